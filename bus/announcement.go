@@ -1,0 +1,30 @@
+package bus
+
+import "time"
+
+// AnomaliesSubject begins the subjects on which cases are announced, which
+// are lastword.anomalies.<handler>.<kind>.
+const AnomaliesSubject = "lastword.anomalies"
+
+// Announcement is the JSON body of the message that says a case has opened.
+// It is sent at least once, with stamps in its headers, so that a Lastword
+// handler can consume it. It holds no data of the messages concerned: read the
+// case with package conflicts for that, and for its present state.
+type Announcement struct {
+	Case     string    `json:"case"`
+	Handler  string    `json:"handler"`
+	Kind     string    `json:"kind"`
+	Key      string    `json:"key,omitempty"`
+	Revision int       `json:"revision"`
+	OpenedAt time.Time `json:"opened_at"`
+
+	// Messages lists the case's messages, or the first ten.
+	Messages []AnnouncedMessage `json:"messages"`
+}
+
+// AnnouncedMessage identifies a message in an [Announcement].
+type AnnouncedMessage struct {
+	ID     string    `json:"id,omitempty"`
+	Source string    `json:"source,omitempty"`
+	Time   time.Time `json:"time,omitzero"`
+}

@@ -1,0 +1,65 @@
+package bus
+
+import (
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// The headers that carry a message's stamps. They are read in any letter case.
+const (
+	HeaderID      = "Transaction-Id" // Nats-Msg-Id is read if it is absent
+	HeaderKey     = "Record-Key"
+	HeaderSource  = "Source-Id"
+	HeaderTime    = "Submitted-At" // RFC 3339
+	HeaderType    = "Message-Type"
+	HeaderSeq     = "Sequence"
+	HeaderDeleted = "Deleted" // true or false
+
+	// HeaderEncoding, with the value "percent", says that the ID, key, source
+	// and type are percent-encoded. Without it they are taken as they stand.
+	HeaderEncoding = "Stamp-Encoding"
+)
+
+// Envelope is a message as a broker carries it, before its stamps are read.
+type Envelope struct {
+	Subject string
+	Header  map[string][]string
+	Body    []byte
+}
+
+// Envelope puts m's stamps in headers. Stamps that a broker would trim or
+// mangle are encoded, so that every byte arrives.
+//
+// It does not set Nats-Msg-Id. The broker would then drop a message that is
+// sent again because it failed, and report success.
+func (m Message) Envelope(subject string) Envelope {
+	header := make(map[string][]string, 4)
+	set := func(name, value string) {
+		if value != "" {
+			header[name] = []string{value}
+		}
+	}
+
+	encode := func(s string) string { return s }
+	if !survivesAsHeader(m.ID) || !survivesAsHeader(m.Key) || !survivesAsHeader(m.Source) || !survivesAsHeader(m.Type) {
+		encode = url.PathEscape
+		set(HeaderEncoding, "percent")
+	}
+	set(HeaderID, encode(m.ID))
+	set(HeaderKey, encode(m.Key))
+	set(HeaderSource, encode(m.Source))
+	set(HeaderType, encode(m.Type))
+	set(HeaderTime, formatTime(m.Time))
+	if m.Seq.Valid {
+		set(HeaderSeq, strconv.FormatInt(m.Seq.N, 10))
+	}
+	if m.Deleted {
+		set(HeaderDeleted, "true")
+	}
+	return Envelope{Subject: subject, Header: header, Body: m.Data}
+}
+
+func survivesAsHeader(s string) bool {
+	return s == strings.TrimSpace(s) && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
+}

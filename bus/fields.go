@@ -1,0 +1,38 @@
+package bus
+
+import "time"
+
+// Fields names the fields of a JSON body that hold a message's stamps, for
+// producers that do not set headers. A field that is present beats its header.
+//
+// A name is a dotted path, such as "meta.id" or "items.0.sku", in which letter
+// case matters. "a|b" takes the first that is present and not empty. In ID and
+// Key, "a,b" joins several fields into one stamp. A backslash makes the next
+// character part of the name.
+//
+// The fields that hold the ID, source, time and sequence number do not count
+// as content, so two sources that send the same values agree.
+type Fields struct {
+	ID     string
+	Key    string
+	Source string
+	Time   string
+	Type   string
+	Seq    string
+
+	// Deleted is a field that is true for a delete, or "field=value" for one
+	// that then has that value.
+	Deleted string
+
+	// Data is the field that holds the payload. By default the body is.
+	Data string
+
+	// TimeFormat is the format of the Time field: a layout for [time.Parse],
+	// or "unix", "unixmilli", "unixmicro" or "unixnano". The default is
+	// RFC 3339, with a T or a space.
+	TimeFormat string
+
+	// Zone is the zone of times that state none, in fields and in headers.
+	// Without it they are invalid.
+	Zone *time.Location
+}

@@ -1,0 +1,64 @@
+package bus
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Sender puts envelopes on a broker. It is safe for concurrent use.
+type Sender interface {
+	// Send returns nil only when the broker has stored the envelope.
+	Send(ctx context.Context, envelope Envelope) error
+}
+
+// Source is where a handler gets its messages and announces its cases.
+// Services use one from natsbus or membus; the methods concern only those who
+// connect another broker.
+type Source interface {
+	Sender
+
+	// Subscribe joins the durable queue that all replicas of the named handler
+	// share. ctx bounds only the call.
+	Subscribe(ctx context.Context, handler string, log *slog.Logger) (Subscription, error)
+}
+
+// Subscription is one replica's share of a queue.
+type Subscription interface {
+	// Receive feeds r until ctx ends, and then returns nil. It rides out broker
+	// outages, and returns an error only for a fault that will not pass. It is
+	// called once, and delivers nothing after it returns.
+	Receive(ctx context.Context, r Receiver) error
+
+	// Close flushes acknowledgements. Until then, a delivery that has not been
+	// settled is kept from going to anyone else; afterwards it is delivered again.
+	Close() error
+}
+
+// Receiver takes deliveries at its own pace.
+type Receiver interface {
+	// Room waits until the receiver wants more, and says how much. A source
+	// may exceed bytes in order to deliver one large message. The error is ctx's.
+	Room(ctx context.Context) (messages, bytes int, err error)
+
+	// Deliver hands over a message, without waiting for it to be handled.
+	// Calls do not overlap.
+	Deliver(Delivery)
+}
+
+// Delivery is one delivery of an envelope. Either Ack or Retry settles it,
+// once, from any goroutine. Neither reports failure, whose only consequence is
+// another delivery.
+type Delivery interface {
+	// Envelope returns the message, which nobody may modify.
+	Envelope() Envelope
+
+	// Redelivered reports whether the broker has delivered this copy before.
+	Redelivered() bool
+
+	// Ack removes the message from the queue.
+	Ack()
+
+	// Retry has the message delivered again, to any replica, after a delay.
+	Retry(after time.Duration)
+}

@@ -1,0 +1,136 @@
+package rule
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// MaxContenders is the most that a head holds.
+const MaxContenders = 100
+
+// Origin says where a contender came from. The numbers are stored.
+type Origin uint8
+
+// The origins.
+const (
+	Sent           Origin = 0 // a message
+	Existing       Origin = 1 // a row of the service's database, with its data
+	ExistingUnread Origin = 2 // such a row, whose data is not known
+)
+
+// Seq is an optional sequence number.
+type Seq struct {
+	N     int64
+	Valid bool
+}
+
+// Contender is a message at a head's instant.
+type Contender struct {
+	ID      string
+	Source  string
+	Seq     Seq
+	Content Digest
+	Origin  Origin
+
+	// The rule carries the remaining fields without reading them.
+	Type    string
+	Deleted bool
+	Data    []byte
+	DataRow string // where the data is, if not in Data
+}
+
+// Head is a record's latest instant and the messages there that nothing
+// outranks. The zero Head is a record never seen.
+type Head struct {
+	Time       time.Time
+	Contenders []Contender // least first
+	Stands     int         // index into Contenders
+	Held       bool        // this instant follows Hold whatever the policy
+}
+
+// Exists reports whether the record has been seen.
+func (h *Head) Exists() bool { return len(h.Contenders) > 0 }
+
+// Standing returns the contender whose content the record has.
+func (h *Head) Standing() *Contender { return &h.Contenders[h.Stands] }
+
+// Tied reports whether the contenders hold two or more contents.
+func (h *Head) Tied() bool {
+	for i := range h.Contenders {
+		if h.Contenders[i].Content != h.Contenders[0].Content {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *Head) standGreatestWith(content Digest) {
+	for i := range h.Contenders {
+		if h.Contenders[i].Content == content {
+			h.Stands = i
+		}
+	}
+}
+
+// join returns head with m among its contenders, less those that m displaces.
+func (p *Policy) join(head Head, m *Message) Head {
+	kept := make([]Contender, 0, len(head.Contenders)+1)
+	for i := range head.Contenders {
+		if !p.displaces(m, &head.Contenders[i]) {
+			kept = append(kept, head.Contenders[i])
+		}
+	}
+	at, _ := slices.BinarySearchFunc(kept, m.Contender, compare)
+	head.Contenders = slices.Insert(kept, at, m.Contender)
+	return head
+}
+
+func (p *Policy) displaces(m *Message, c *Contender) bool {
+	ownTrace := m.RanBefore && c.Origin != Sent && (c.Source == "" || c.Source == m.Source)
+	return ownTrace || p.outranks(&m.Contender, c)
+}
+
+func (p *Policy) outranked(c *Contender, by []Contender) bool {
+	for i := range by {
+		if p.outranks(&by[i], c) {
+			return true
+		}
+	}
+	return false
+}
+
+// outranks is a strict partial order, which is why the contenders of an
+// instant do not depend on the order of arrival.
+func (p *Policy) outranks(a, b *Contender) bool {
+	if rankA, rankB := p.rank(a.Source), p.rank(b.Source); rankA != rankB {
+		return rankA < rankB
+	}
+	sameScope := p.SeqAcrossSources || a.Source == b.Source
+	return sameScope && a.Seq.Valid && b.Seq.Valid && a.Seq.N > b.Seq.N
+}
+
+func (p *Policy) rank(source string) int {
+	if i := slices.Index(p.Prefer, source); i >= 0 {
+		return i
+	}
+	return len(p.Prefer)
+}
+
+// compare is the total order that "greatest" refers to.
+func compare(a, b Contender) int {
+	return cmp.Or(strings.Compare(a.Source, b.Source), compareSeq(a.Seq, b.Seq), strings.Compare(a.ID, b.ID))
+}
+
+func compareSeq(a, b Seq) int {
+	switch {
+	case a.Valid && b.Valid:
+		return cmp.Compare(a.N, b.N)
+	case a.Valid:
+		return 1
+	case b.Valid:
+		return -1
+	}
+	return 0
+}

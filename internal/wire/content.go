@@ -1,0 +1,97 @@
+package wire
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"sync"
+
+	"github.com/google/uuid"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// The first byte hashed keeps the kinds of digest apart.
+const (
+	tagDeleted = 'd'
+	tagJSON    = 'j'
+	tagBytes   = 'b'
+	tagRow     = 'r'
+)
+
+// Content returns the digest of a payload that did not arrive as a message,
+// such as a row of the service's database.
+func (r *Reader) Content(m bus.Message) (rule.Digest, error) {
+	doc, err := jsonvalue.Parse(m.Data)
+	if errors.Is(err, jsonvalue.ErrTooDeep) {
+		return rule.Digest{}, err
+	}
+	if err != nil {
+		return contentOf(&m, nil), nil
+	}
+	defer doc.Release()
+	payload := doc.Root()
+	for s := range stampCount {
+		for _, part := range r.fields[s].parts {
+			if stamps[s].notContent {
+				part.within(r.data).omit(payload)
+			}
+		}
+	}
+	return contentOf(&m, &payload), nil
+}
+
+// contentOf digests m's type and data; payload is the data, if that is JSON.
+func contentOf(m *bus.Message, payload *jsonvalue.Value) rule.Digest {
+	return digest(func(b []byte) []byte {
+		if m.Deleted {
+			return append(b, tagDeleted)
+		}
+		if payload == nil {
+			return append(appendSized(append(b, tagBytes), m.Type), m.Data...)
+		}
+		return payload.AppendCanonical(appendSized(append(b, tagJSON), m.Type))
+	})
+}
+
+// deriveID names a row by its whole value, as a version 8 UUID.
+func deriveID(row jsonvalue.Value) string {
+	return UUID(digest(func(b []byte) []byte { return row.AppendCanonical(append(b, tagRow)) }))
+}
+
+// DigestOf hashes a list of strings. No two lists are run together alike.
+func DigestOf(parts ...string) rule.Digest {
+	var buffer [256]byte
+	b := buffer[:0]
+	for _, part := range parts {
+		b = appendSized(b, part)
+	}
+	sum := sha256.Sum256(b)
+	return rule.Digest(sum[:16])
+}
+
+// UUID spells a digest as a version 8 UUID.
+func UUID(d rule.Digest) string {
+	d[6], d[8] = d[6]&0x0f|0x80, d[8]&0x3f|0x80
+	return uuid.UUID(d).String()
+}
+
+func appendSized(b []byte, s string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// digest is SHA-256, cut to 128 bits, of what write appends.
+func digest(write func([]byte) []byte) rule.Digest {
+	const mostBytesWorthKeeping = 64 << 10
+	buffer := buffers.Get().(*[]byte)
+	*buffer = write((*buffer)[:0])
+	sum := sha256.Sum256(*buffer)
+	if cap(*buffer) <= mostBytesWorthKeeping {
+		buffers.Put(buffer)
+	}
+	return rule.Digest(sum[:16])
+}

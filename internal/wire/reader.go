@@ -1,0 +1,293 @@
+// Package wire reads a message's stamps from headers, from fields of its body
+// and from line form, and works out the digest of its content.
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+type stamp int
+
+const (
+	stampID stamp = iota
+	stampKey
+	stampSource
+	stampTime
+	stampType
+	stampSeq
+	stampDeleted
+	stampCount
+)
+
+var stamps = [stampCount]struct {
+	name       string // in errors
+	setting    string // in bus.Fields
+	header     string
+	notContent bool
+}{
+	stampID:      {"ID", "ID", bus.HeaderID, true},
+	stampKey:     {"key", "Key", bus.HeaderKey, false},
+	stampSource:  {"source", "Source", bus.HeaderSource, true},
+	stampTime:    {"time", "Time", bus.HeaderTime, true},
+	stampType:    {"type", "Type", bus.HeaderType, false},
+	stampSeq:     {"sequence", "Seq", bus.HeaderSeq, true},
+	stampDeleted: {"deleted", "Deleted", bus.HeaderDeleted, false},
+}
+
+// Parsed is a message with the digest of its content. Beside an error, it
+// holds whatever stamps could be read.
+type Parsed struct {
+	bus.Message
+	Content rule.Digest
+}
+
+// Needs says which stamps besides the ID a message must have.
+type Needs struct{ Key, Time bool }
+
+// Reader reads messages under one bus.Fields. It is safe for concurrent use.
+type Reader struct {
+	needs        Needs
+	fields       [stampCount]selector
+	data         selector
+	deletedValue *string
+	fieldTimes   timeFormat
+	headerTimes  timeFormat
+	rows         bool // there are no headers, and the body must be a JSON object
+	lineForm     bool
+}
+
+// FieldError is a mistake in a bus.Fields.
+type FieldError struct {
+	Field   string
+	Problem string
+}
+
+func (e *FieldError) Error() string { return "Fields." + e.Field + ": " + e.Problem }
+
+// NewReader returns a reader of bus messages. Its error is a *FieldError.
+func NewReader(f bus.Fields, needs Needs) (*Reader, error) {
+	r := &Reader{needs: needs, fieldTimes: timeFormat{f.TimeFormat, f.Zone}, headerTimes: timeFormat{zone: f.Zone}}
+	if err := r.fieldTimes.check(); err != nil {
+		return nil, &FieldError{"TimeFormat", err.Error()}
+	}
+	deleted, value, hasValue := cutUnescaped(f.Deleted, '=')
+	if hasValue {
+		r.deletedValue = &value
+	}
+	if hasValue && deleted == "" {
+		return nil, &FieldError{"Deleted", fmt.Sprintf("%q names no field", f.Deleted)}
+	}
+
+	var err error
+	for s, spec := range [stampCount]string{f.ID, f.Key, f.Source, f.Time, f.Type, f.Seq, deleted} {
+		mayJoin := stamp(s) == stampID || stamp(s) == stampKey
+		if r.fields[s], err = parseSelector(spec, mayJoin); err != nil {
+			return nil, &FieldError{stamps[s].setting, err.Error()}
+		}
+	}
+	if r.data, err = parseSelector(f.Data, false); err != nil {
+		return nil, &FieldError{"Data", err.Error()}
+	}
+	return r, nil
+}
+
+// Envelope reads a message as a broker delivered it.
+func (r *Reader) Envelope(e bus.Envelope) (Parsed, error) {
+	found, headerErr := readHeaders(e.Header)
+	p, err := r.read(bus.Message{Data: e.Body}, &found)
+	return p, cmp.Or(headerErr, err)
+}
+
+// Message reads a message whose stamps take the place of headers.
+func (r *Reader) Message(m bus.Message) (Parsed, error) {
+	return r.read(m, new(texts))
+}
+
+// texts holds stamps as they were written, and where.
+type texts [stampCount]struct {
+	text  string
+	field bool
+}
+
+func (r *Reader) read(m bus.Message, found *texts) (Parsed, error) {
+	p := Parsed{Message: m}
+	if len(m.Data) > r.maxBody() {
+		_ = r.setStamps(&p.Message, found) // for the case; the size is the error to report
+		return p, p.CheckLimits()
+	}
+
+	var payload *jsonvalue.Value
+	var fieldErr error
+	doc, syntaxErr := jsonvalue.Parse(m.Data)
+	switch {
+	case syntaxErr == nil:
+		defer doc.Release()
+		var value jsonvalue.Value
+		var isJSON bool
+		if value, isJSON, fieldErr = r.readBody(doc.Root(), &p, found); isJSON {
+			payload = &value
+		}
+	case r.rows || errors.Is(syntaxErr, jsonvalue.ErrTooDeep):
+		fieldErr = syntaxErr
+	}
+
+	if err := cmp.Or(fieldErr, r.setStamps(&p.Message, found), p.CheckLimits()); err != nil {
+		return p, err
+	}
+	if err := r.checkPresent(&p, payload != nil, syntaxErr); err != nil {
+		return p, err
+	}
+	p.Content = contentOf(&p.Message, payload)
+	return p, nil
+}
+
+// maxBody leaves room around data that is only a part of the body.
+func (r *Reader) maxBody() int {
+	if r.data.isSet() {
+		return 4 * bus.MaxDataBytes
+	}
+	return bus.MaxDataBytes
+}
+
+// readBody takes stamps from the body's fields and returns its JSON payload.
+func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalue.Value, isJSON bool, err error) {
+	if r.rows && body.Kind() != jsonvalue.Object {
+		return body, false, errors.New("the row is not a JSON object")
+	}
+	if r.rows && !r.lineForm && !r.fields[stampID].isSet() {
+		p.ID = deriveID(body)
+	}
+	for s := range stampCount {
+		text, fieldErr := r.fields[s].read(body, stamps[s].notContent)
+		if fieldErr != nil && err == nil {
+			err = fmt.Errorf("%s: %w", stamps[s].name, fieldErr)
+		}
+		if text != "" {
+			found[s].text, found[s].field = text, true
+		}
+	}
+	if !r.data.isSet() {
+		return body, true, err
+	}
+
+	p.Data = nil
+	if r.lineForm {
+		payload, isJSON, lineErr := readLineData(body, p, found)
+		return payload, isJSON, cmp.Or(err, lineErr)
+	}
+	if payload, isJSON = r.data.parts[0].first(body); isJSON {
+		p.Data = payload.Raw()
+	}
+	return payload, isJSON, err
+}
+
+// setStamps sets every stamp that it can, and returns the first error.
+func (r *Reader) setStamps(m *bus.Message, found *texts) error {
+	var first error
+	for s := range stampCount {
+		if found[s].text == "" {
+			continue
+		}
+		if err := r.setStamp(m, s, found[s].text, found[s].field); err != nil && first == nil {
+			place := "header " + stamps[s].header
+			if found[s].field {
+				place = r.fields[s].String()
+			}
+			first = fmt.Errorf("%s: %s: %s %w", stamps[s].name, place, Quote(found[s].text), err)
+		}
+	}
+	return first
+}
+
+func (r *Reader) setStamp(m *bus.Message, s stamp, text string, fromField bool) (err error) {
+	switch s {
+	case stampID:
+		m.ID = text
+	case stampKey:
+		m.Key = text
+	case stampSource:
+		m.Source = text
+	case stampType:
+		m.Type = text
+	case stampTime:
+		if fromField {
+			m.Time, err = r.fieldTimes.parse(text)
+		} else {
+			m.Time, err = r.headerTimes.parse(text)
+		}
+	case stampSeq:
+		m.Seq, err = parseSeq(text)
+	case stampDeleted:
+		if fromField && r.deletedValue != nil {
+			m.Deleted = text == *r.deletedValue
+		} else if m.Deleted, err = strconv.ParseBool(strings.TrimSpace(text)); err != nil {
+			err = errors.New("is neither true nor false")
+		}
+	}
+	return err
+}
+
+func parseSeq(text string) (bus.Seq, error) {
+	// Spreadsheets and data frames write whole numbers as 7.0.
+	whole, fraction, _ := strings.Cut(strings.TrimSpace(text), ".")
+	n, err := strconv.ParseInt(whole, 10, 64)
+	if err != nil || strings.Trim(fraction, "0") != "" {
+		return bus.Seq{}, errors.New("is not a whole number that fits a signed 64 bits")
+	}
+	return bus.SeqOf(n), nil
+}
+
+func (r *Reader) checkPresent(p *Parsed, hasPayload bool, syntaxErr error) error {
+	switch {
+	case strings.TrimSpace(p.ID) == "":
+		return r.missing(stampID, syntaxErr)
+	case isNilUUID(p.ID):
+		return errors.New("ID is the nil UUID, which names no transaction")
+	case r.needs.Key && strings.TrimSpace(p.Key) == "":
+		return r.missing(stampKey, syntaxErr)
+	case r.needs.Time && p.Time.IsZero():
+		return r.missing(stampTime, syntaxErr)
+	case r.data.isSet() && !r.lineForm && !hasPayload && !p.Deleted:
+		return withCause(fmt.Errorf("data is missing: nothing in %s", r.data), syntaxErr)
+	}
+	return nil
+}
+
+func (r *Reader) missing(s stamp, syntaxErr error) error {
+	name, header, field := stamps[s].name, stamps[s].header, r.fields[s]
+	switch {
+	case r.rows:
+		return fmt.Errorf("%s is missing: nothing in %s", name, field)
+	case field.isSet():
+		return withCause(fmt.Errorf("%s is missing: nothing in %s or header %s", name, field, header), syntaxErr)
+	}
+	return fmt.Errorf("%s is missing: nothing in Message.%s or header %s", name, stamps[s].setting, header)
+}
+
+func withCause(err, syntaxErr error) error {
+	if syntaxErr == nil {
+		return err
+	}
+	return fmt.Errorf("%w; the body is %w", err, syntaxErr)
+}
+
+func isNilUUID(id string) bool {
+	return strings.Trim(id, "0-{}") == "" && strings.Count(id, "0") == 32
+}
+
+// Quote shortens and quotes a user's text for an error message.
+func Quote(text string) string {
+	const most = 80
+	if len(text) > most {
+		return strconv.Quote(strings.ToValidUTF8(text[:most], "")) + "..."
+	}
+	return strconv.Quote(text)
+}

@@ -1,0 +1,133 @@
+package wire
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/jsonvalue"
+)
+
+// ErrNotLineForm is the fault of a row that needs a mapping and was given none.
+var ErrNotLineForm = errors.New("the row is not in line form")
+
+// lineNames are the members of line form: the stamps, in order, and the data.
+var lineNames = []string{"id", "key", "source", "time", "type", "seq", "deleted", "data"}
+
+const base64Suffix = "_base64"
+
+// NewRowReader returns a reader of a file's rows, each a JSON object. If f
+// names no field, they are in line form. Otherwise a row with no field for its
+// ID is given one that is derived from its value.
+func NewRowReader(f bus.Fields, needs Needs) (*Reader, error) {
+	lineForm := f == bus.Fields{TimeFormat: f.TimeFormat, Zone: f.Zone}
+	switch {
+	case lineForm:
+		f.ID, f.Key, f.Source, f.Time, f.Type, f.Seq, f.Deleted, f.Data = "id", "key", "source", "time", "type", "seq", "deleted", "data"
+	case needs.Key && f.Key == "":
+		return nil, &FieldError{"Key", "is needed when other fields are named"}
+	case needs.Time && f.Time == "":
+		return nil, &FieldError{"Time", "is needed when other fields are named"}
+	}
+	r, err := NewReader(f, needs)
+	if err != nil {
+		return nil, err
+	}
+	r.rows, r.lineForm = true, lineForm
+	return r, nil
+}
+
+// LineForm reports whether r reads rows in line form.
+func (r *Reader) LineForm() bool { return r.lineForm }
+
+func isLineName(name string) bool {
+	return slices.Contains(lineNames, strings.TrimSuffix(name, base64Suffix))
+}
+
+// Names lists the fields that r reads, each as its alternatives.
+func (r *Reader) Names() [][]string {
+	var names [][]string
+	for _, field := range append(r.fields[:], r.data) {
+		for _, part := range field.parts {
+			names = append(names, part)
+		}
+	}
+	return names
+}
+
+// RequiredNames lists those that a table's header must have.
+func (r *Reader) RequiredNames() [][]string {
+	if !r.lineForm {
+		return r.Names()
+	}
+	names := [][]string{{"id"}}
+	if r.needs.Key {
+		names = append(names, []string{"key"})
+	}
+	if r.needs.Time {
+		names = append(names, []string{"time"})
+	}
+	return names
+}
+
+// ColumnError says that a table's header lacks some of the RequiredNames.
+type ColumnError struct {
+	Missing, Columns []string
+	LineForm         bool
+}
+
+func (e *ColumnError) Error() string {
+	const mostListed = 100
+	list := func(names []string) string {
+		quoted := make([]string, min(len(names), mostListed))
+		for i := range quoted {
+			quoted[i] = Quote(names[i])
+		}
+		return strings.Join(quoted, ", ")
+	}
+	return fmt.Sprintf("there is no column %s; the columns are %s", list(e.Missing), list(e.Columns))
+}
+
+// Is makes the error an ErrNotLineForm if no field was named.
+func (e *ColumnError) Is(target error) bool { return e.LineForm && target == ErrNotLineForm }
+
+// readLineData reads what line form has beyond a mapping: members in Base64,
+// and data that may be absent or null.
+func readLineData(row jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalue.Value, isJSON bool, err error) {
+	for _, s := range textStamps {
+		text, err := readBase64(row, lineNames[s])
+		if err != nil {
+			return payload, false, err
+		}
+		if len(text) > 0 {
+			found[s].text, found[s].field = string(text), true
+		}
+	}
+	if payload, isJSON = row.Find("data"); isJSON {
+		p.Data = payload.Raw()
+		return payload, true, nil
+	}
+	for name := range row.Names() {
+		// Taking such a row as one without data would drop its values unseen.
+		if !isLineName(name) {
+			return payload, false, fmt.Errorf(`%w: it has %s and no "data"`, ErrNotLineForm, Quote(name))
+		}
+	}
+	p.Data, err = readBase64(row, "data")
+	return payload, false, err
+}
+
+func readBase64(row jsonvalue.Value, name string) ([]byte, error) {
+	value, ok := row.Find(name + base64Suffix)
+	if !ok || value.Kind() == jsonvalue.Null {
+		return nil, nil
+	}
+	decoded, err := base64.StdEncoding.DecodeString(value.Text())
+	if err != nil {
+		return nil, fmt.Errorf("field %q: %w", name+base64Suffix, err)
+	}
+	return decoded, nil
+}
