@@ -1,0 +1,133 @@
+// Package redisstore keeps handlers' state in Redis 7.0 or later.
+//
+// Redis must not evict (maxmemory-policy noeviction), and should write an
+// append-only file (appendonly yes): what it forgets, Lastword does again.
+// All of one handler's keys share a hash slot.
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Option changes how the store uses Redis.
+type Option func(*driver)
+
+// AllowEviction accepts a Redis whose maxmemory-policy could evict Lastword's
+// keys. If it ever does, messages are repeated and old ones overwrite newer.
+func AllowEviction() Option { return func(d *driver) { d.allowEviction = true } }
+
+// KeyPrefix sets what every key starts with, in place of "lastword:".
+func KeyPrefix(prefix string) Option { return func(d *driver) { d.prefix = prefix } }
+
+// New returns a store that uses client, which stays the caller's to close.
+// It does no I/O: Redis is checked when a handler starts.
+func New(client redis.UniversalClient, options ...Option) *dedupstore.Store {
+	d := &driver{client: client, prefix: "lastword:"}
+	for _, option := range options {
+		option(d)
+	}
+	return (*dedupstore.Store)(storage.NewHandle(d))
+}
+
+type driver struct {
+	client        redis.UniversalClient
+	prefix        string
+	allowEviction bool
+	closed        atomic.Bool
+}
+
+// keyspace begins the keys of one namespace. The braces make it one hash slot.
+type keyspace string
+
+func (d *driver) keyspace(namespace string) keyspace {
+	return keyspace(d.prefix + "{" + namespace + "}:")
+}
+
+func (k keyspace) locks() string                 { return string(k) + "locks" }
+func (k keyspace) notes() string                 { return string(k) + "notes" }
+func (k keyspace) receipt(session string) string { return string(k) + "session:" + session }
+
+// rows is a hash of a table's rows, and order a sorted set of their keys.
+func (k keyspace) rows(t *storage.Table) string  { return string(k) + t.Name }
+func (k keyspace) order(t *storage.Table) string { return k.rows(t) + ":order" }
+
+// bucket lists the rows that expire together, and buckets is a sorted set of those lists.
+func (k keyspace) buckets(t *storage.Table) string { return k.rows(t) + ":expiry" }
+func (k keyspace) bucket(t *storage.Table, b bucket) string {
+	return k.buckets(t) + ":" + b.String()
+}
+
+func (d *driver) Close() error {
+	d.closed.Store(true)
+	return nil
+}
+
+// do runs calls to Redis, unless the store is closed, and names their errors.
+func (d *driver) do(calls func() error) error {
+	if d.closed.Load() {
+		return storage.ErrClosed
+	}
+	err := calls()
+	if errors.Is(err, redis.ErrClosed) {
+		return fmt.Errorf("%w: %w", storage.ErrClosed, err)
+	}
+	if err != nil {
+		return fmt.Errorf("redis: %w", err)
+	}
+	return nil
+}
+
+// Check reads INFO, because hosted Redis often refuses CONFIG.
+func (d *driver) Check(ctx context.Context, namespace string) error {
+	return d.do(func() error {
+		var node redis.Cmdable = d.client
+		if cluster, ok := d.client.(*redis.ClusterClient); ok {
+			primary, err := cluster.MasterForKey(ctx, d.keyspace(namespace).locks())
+			if err != nil {
+				return err
+			}
+			node = primary
+		}
+		info, err := node.Info(ctx).Result()
+		if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {
+			return nil // it cannot be known
+		}
+		if err != nil {
+			return err
+		}
+		return d.checkInfo(info)
+	})
+}
+
+func (d *driver) checkInfo(info string) error {
+	version := infoField(info, "redis_version")
+	major, _, _ := strings.Cut(version, ".")
+	if n, err := strconv.Atoi(major); err == nil && n < 7 {
+		return fmt.Errorf("%w: before 7.0 a script can stop halfway through its writes, and this is Redis %s", storage.ErrUnsafe, version)
+	}
+	policy := infoField(info, "maxmemory_policy")
+	if policy != "" && policy != "noeviction" && !d.allowEviction {
+		return fmt.Errorf("%w: maxmemory-policy is %s, under which Redis may forget what was handled; "+
+			"set it to noeviction, or accept the risk with redisstore.AllowEviction", storage.ErrUnsafe, policy)
+	}
+	return nil
+}
+
+func infoField(info, name string) string {
+	for line := range strings.Lines(info) {
+		if value, ok := strings.CutPrefix(line, name+":"); ok {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,30 @@
+#!lua flags=allow-oom
+-- Deletes rows that one bucket of the expiry index lists. It may run when
+-- Redis is full, since it only frees memory.
+
+local rows, order, buckets, bucket = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local bucketName, prefix, limit = ARGV[1], ARGV[2], tonumber(ARGV[3])
+
+while limit > 0 do
+  local packed = redis.call('LPOP', bucket)
+  if not packed then break end
+
+  local keys, at = {}, 1
+  while at <= #packed do
+    keys[#keys + 1], at = struct.unpack('>I2c0', packed, at)
+  end
+  limit = limit - #keys
+
+  -- A row that was written again since then belongs to another bucket.
+  local values, due = redis.call('HMGET', rows, unpack(keys)), {}
+  for i = 1, #keys do
+    if values[i] and string.sub(values[i], 1, #prefix) == prefix then due[#due + 1] = keys[i] end
+  end
+  if #due > 0 then
+    redis.call('HDEL', rows, unpack(due))
+    redis.call('ZREM', order, unpack(due))
+  end
+end
+
+if redis.call('EXISTS', bucket) == 0 then redis.call('ZREM', buckets, bucketName) end
+return 0

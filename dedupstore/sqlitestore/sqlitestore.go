@@ -1,0 +1,156 @@
+// Package sqlitestore keeps handlers' state in an SQLite file, with no server
+// and no cgo. Several processes on one host may share the file. It must not be
+// on a network file system.
+//
+// Its tables start with "lastword_", so the file may be a service's own
+// database, which it puts in WAL mode. A commit is on disk before it is confirmed.
+package sqlitestore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Open opens the store in the file at path, creating the file if need be.
+func Open(ctx context.Context, path string) (*dedupstore.Store, error) {
+	d, err := open(ctx, path)
+	if err != nil {
+		return nil, fmt.Errorf("open SQLite store %q: %w", path, err)
+	}
+	return (*dedupstore.Store)(storage.NewHandle(d)), nil
+}
+
+type driver struct {
+	path    string
+	file    os.FileInfo
+	readers *sql.DB
+	writer  *writer
+	closed  atomic.Bool
+}
+
+func open(ctx context.Context, path string) (*driver, error) {
+	if path == "" || path == ":memory:" {
+		return nil, errors.New("a file's path is needed; for a store in memory, use memstore")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	// SQLite would only say "unable to open database file".
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+
+	d := &driver{path: path}
+	if d.readers, err = sql.Open("sqlite", dataSource(path, "busy_timeout(5000)")); err != nil {
+		return nil, err
+	}
+	if d.writer, err = openWriter(ctx, path); err != nil {
+		return nil, errors.Join(err, d.readers.Close())
+	}
+	if err = d.migrate(ctx); err == nil {
+		d.file, err = os.Stat(path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+// dataSource escapes the path, in which ? and # are ordinary characters.
+func dataSource(path string, pragmas ...string) string {
+	path = "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: url.Values{"_pragma": pragmas}.Encode()}).String()
+}
+
+// whileBusy polls for the file's write lock. SQLite's own busy handler sleeps
+// ever longer, and so starves beside a process that writes without pause.
+func whileBusy(ctx context.Context, try func() error) error {
+	const patience = 10 * time.Second
+	for deadline := time.Now().Add(patience); ; {
+		err := try()
+		if failure, ok := errors.AsType[*sqlite.Error](err); !ok || failure.Code()&0xff != sqlite3.SQLITE_BUSY {
+			return err
+		}
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(100*time.Microsecond + rand.N(time.Millisecond))
+	}
+}
+
+// Check notices a file that was deleted or replaced. SQLite would go on
+// writing to the old one, and confirm commits that nobody will ever read.
+func (d *driver) Check(context.Context, string) error {
+	if d.closed.Load() {
+		return storage.ErrClosed
+	}
+	file, err := os.Stat(d.path)
+	if errors.Is(err, os.ErrNotExist) || err == nil && !os.SameFile(file, d.file) {
+		return fmt.Errorf("%w: %s was deleted or replaced", storage.ErrEmptied, d.path)
+	}
+	return err
+}
+
+func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage.Reply, err error) {
+	err = d.write(ctx, func(w *writer) error {
+		now := time.Now()
+		reply, err = storage.ExchangeSerially(&serial{w, b.Namespace, now}, b, now)
+		return err
+	})
+	return reply, err
+}
+
+func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, before time.Time, limit int) (more bool, err error) {
+	err = d.write(ctx, func(w *writer) error {
+		result, err := w.exec(`
+			DELETE FROM lastword_rows WHERE handler = ?1 AND tbl = ?2 AND key IN (
+				SELECT key FROM lastword_rows INDEXED BY lastword_rows_since
+				WHERE handler = ?1 AND tbl = ?2 AND since < ?3 LIMIT ?4)`,
+			namespace, t.ID, before.Unix(), limit)
+		if err != nil {
+			return err
+		}
+		deleted, err := result.RowsAffected()
+		more = deleted == int64(limit)
+		return err
+	})
+	return more, err
+}
+
+func (d *driver) write(ctx context.Context, do func(*writer) error) error {
+	return d.do(ctx, func() error { return d.writer.transact(ctx, do) })
+}
+
+// do runs calls to SQLite, if the file is still there, and names their errors.
+func (d *driver) do(ctx context.Context, calls func() error) error {
+	if err := d.Check(ctx, ""); err != nil {
+		return err
+	}
+	if err := calls(); err != nil {
+		return fmt.Errorf("sqlite: %w", err)
+	}
+	return nil
+}
+
+func (d *driver) Close() error {
+	if d.closed.Swap(true) {
+		return nil
+	}
+	return errors.Join(d.readers.Close(), d.writer.close())
+}

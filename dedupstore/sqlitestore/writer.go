@@ -1,0 +1,107 @@
+package sqlitestore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// writer is a store's one writing connection, with its prepared statements.
+// Statements take no context: they never wait, and the driver would start a
+// goroutine for each.
+type writer struct {
+	turn       chan struct{} // held during a transaction
+	db         *sql.DB
+	conn       *sql.Conn // nil once closed
+	statements map[string]*sql.Stmt
+}
+
+func openWriter(ctx context.Context, path string) (*writer, error) {
+	db, err := sql.Open("sqlite", dataSource(path,
+		"journal_mode(WAL)",
+		"synchronous(FULL)", // with less, a power cut undoes commits that were acknowledged
+		"cache_size(-16384)",
+		"temp_store(MEMORY)",
+		"wal_autocheckpoint(8192)", // pages; batches rewrite many of the same ones
+		"journal_size_limit(67108864)",
+	))
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{turn: make(chan struct{}, 1), db: db, statements: map[string]*sql.Stmt{}}
+	if err := whileBusy(ctx, func() (err error) { w.conn, err = db.Conn(ctx); return err }); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return w, nil
+}
+
+func (w *writer) transact(ctx context.Context, do func(*writer) error) error {
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if w.conn == nil {
+		return storage.ErrClosed
+	}
+
+	// IMMEDIATE, because a reader that later wants to write cannot wait its turn.
+	if err := whileBusy(ctx, func() error { _, err := w.exec("BEGIN IMMEDIATE"); return err }); err != nil {
+		return err
+	}
+	err := do(w)
+	if err == nil {
+		_, err = w.exec("COMMIT")
+	}
+	if err != nil {
+		_, _ = w.exec("ROLLBACK") // fails if SQLite has already rolled back
+	}
+	return err
+}
+
+func (w *writer) prepare(query string) (*sql.Stmt, error) {
+	if statement := w.statements[query]; statement != nil {
+		return statement, nil
+	}
+	statement, err := w.conn.PrepareContext(context.Background(), query)
+	if err == nil {
+		w.statements[query] = statement
+	}
+	return statement, err
+}
+
+func (w *writer) exec(query string, args ...any) (sql.Result, error) {
+	statement, err := w.prepare(query)
+	if err != nil {
+		return nil, err
+	}
+	return statement.Exec(args...)
+}
+
+func (w *writer) query(query string, args ...any) (*sql.Rows, error) {
+	statement, err := w.prepare(query)
+	if err != nil {
+		return nil, err
+	}
+	return statement.Query(args...)
+}
+
+// queryRow leaves into as it is if there is no row.
+func (w *writer) queryRow(query string, args []any, into ...any) error {
+	return eachRow(w.query, query, args, func(rows *sql.Rows) error { return rows.Scan(into...) })
+}
+
+func (w *writer) close() error {
+	w.turn <- struct{}{}
+	defer func() { <-w.turn }()
+	var err error
+	for _, statement := range w.statements {
+		err = errors.Join(err, statement.Close())
+	}
+	err = errors.Join(err, w.conn.Close(), w.db.Close())
+	w.conn = nil
+	return err
+}

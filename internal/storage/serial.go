@@ -1,0 +1,203 @@
+package storage
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"time"
+)
+
+// ErrSuperseded answers a batch that arrives after a later one of its session.
+var ErrSuperseded = errors.New("a later batch of this session has already been carried out")
+
+// Lock is a lock that somebody has claimed and not released.
+type Lock struct {
+	Name    string
+	Token   Token
+	Expires time.Time
+}
+
+// Receipt remembers a session's last batch.
+type Receipt struct {
+	Number  uint64
+	Token   Token
+	Results []byte // a byte for each commit, then for each claim
+}
+
+// Serial is a transaction on one namespace that has the store to itself. A
+// driver that can offer one gets Exchange from ExchangeSerially.
+type Serial interface {
+	Rows(refs []Ref) ([][]byte, error)
+	Write(writes []Write) error
+
+	// Locks returns those of the named locks that exist. Names may repeat.
+	Locks(names []string) (map[string]Lock, error)
+	// Grant replaces locks and their notes, which may be nil.
+	Grant(locks []Lock, notes [][]byte) error
+	// Renew replaces locks and keeps their notes.
+	Renew(locks []Lock) error
+	Release(names []string) error
+	Note(name string) ([]byte, error)
+
+	// Receipt returns the session's receipt, or the zero Receipt.
+	Receipt(session string) (Receipt, error)
+	SaveReceipt(session string, receipt Receipt) error
+	// NextToken stores and returns a token above the last, and at least floor.
+	NextToken(floor Token) (Token, error)
+}
+
+// ExchangeSerially carries out a batch. On error, the caller rolls back.
+func ExchangeSerially(tx Serial, b *Batch, now time.Time) (*Reply, error) {
+	if b.Guard.Table != nil {
+		values, err := tx.Rows([]Ref{b.Guard.Ref})
+		if err != nil {
+			return nil, err
+		}
+		if !bytes.Equal(values[0], b.Guard.Value) {
+			return nil, ErrEmptied
+		}
+	}
+	receipt, err := tx.Receipt(b.Session)
+	if err != nil {
+		return nil, err
+	}
+
+	var reply *Reply
+	switch {
+	case receipt.Number > b.Number:
+		return nil, ErrSuperseded
+	case receipt.Number == b.Number:
+		reply = receipt.Reply(len(b.Commits))
+	default:
+		if reply, err = exchangeOnce(tx, b, now); err != nil {
+			return nil, err
+		}
+	}
+	reply.Values, err = tx.Rows(b.Reads)
+	return reply, err
+}
+
+func exchangeOnce(tx Serial, b *Batch, now time.Time) (reply *Reply, err error) {
+	reply = new(Reply)
+	// Following the clock keeps tokens rising even if the store is replaced.
+	if reply.Token, err = tx.NextToken(Token(max(now.UnixMicro(), 1))); err != nil {
+		return nil, err
+	}
+	if reply.Held, err = commit(tx, b.Commits, now.Add(b.Lease)); err != nil {
+		return nil, err
+	}
+	if reply.Grants, err = claim(tx, b.Claims, Lock{Token: reply.Token, Expires: now.Add(b.Lease)}, now); err != nil {
+		return nil, err
+	}
+	return reply, tx.SaveReceipt(b.Session, reply.receipt(b.Number))
+}
+
+func commit(tx Serial, commits []Commit, expires time.Time) ([]bool, error) {
+	var names []string
+	for i := range commits {
+		names = append(names, commits[i].Locks...)
+	}
+	locks, err := tx.Locks(names)
+	if err != nil {
+		return nil, err
+	}
+
+	held := make([]bool, len(commits))
+	var writes []Write
+	var renewed []Lock
+	released := names[:0]
+	for i, c := range commits {
+		if slices.ContainsFunc(c.Locks, func(name string) bool { return locks[name].Token != c.Token }) {
+			continue
+		}
+		held[i] = true
+		writes = append(writes, c.Writes...)
+		if !c.Renew {
+			released = append(released, c.Locks...)
+			continue
+		}
+		for _, name := range c.Locks {
+			renewed = append(renewed, Lock{name, c.Token, expires})
+		}
+	}
+	if err := tx.Write(writes); err != nil {
+		return nil, err
+	}
+	if err := tx.Renew(renewed); err != nil {
+		return nil, err
+	}
+	return held, tx.Release(released)
+}
+
+func claim(tx Serial, claims []Claim, lease Lock, now time.Time) ([]Grant, error) {
+	var names []string
+	for i := range claims {
+		names = append(names, claims[i].Locks...)
+	}
+	locks, err := tx.Locks(names)
+	if err != nil {
+		return nil, err
+	}
+
+	grants := make([]Grant, len(claims))
+	granted, notes := make([]Lock, 0, len(names)), make([][]byte, 0, len(names))
+	for i, c := range claims {
+		if grants[i], err = judgeClaim(tx, &c, locks, now); err != nil {
+			return nil, err
+		}
+		if status := grants[i].Status; status != Granted && status != Inherited {
+			continue
+		}
+		note := c.Note
+		for _, lease.Name = range c.Locks {
+			locks[lease.Name] = lease
+			granted, notes, note = append(granted, lease), append(notes, note), nil
+		}
+	}
+	return grants, tx.Grant(granted, notes)
+}
+
+func judgeClaim(tx Serial, c *Claim, locks map[string]Lock, now time.Time) (Grant, error) {
+	if slices.ContainsFunc(c.Locks, func(name string) bool { return locks[name].Expires.After(now) }) {
+		return Grant{Status: Busy}, nil
+	}
+	first, expired := locks[c.Locks[0]]
+	if !expired {
+		return Grant{Status: Granted}, nil
+	}
+	note, err := tx.Note(first.Name)
+	switch {
+	case len(note) == 0:
+		return Grant{Status: Granted}, err
+	case first.Token == c.Inherit:
+		return Grant{Status: Inherited}, err
+	}
+	return Grant{Status: Abandoned, Holder: first.Token, Note: note}, err
+}
+
+func (r *Reply) receipt(number uint64) Receipt {
+	results := make([]byte, len(r.Held), len(r.Held)+len(r.Grants))
+	for i, held := range r.Held {
+		if held {
+			results[i] = 1
+		}
+	}
+	for _, grant := range r.Grants {
+		results = append(results, byte(grant.Status))
+	}
+	return Receipt{Number: number, Token: r.Token, Results: results}
+}
+
+// Reply rebuilds the reply to a batch with that many commits. A receipt holds
+// no notes, so it reports Busy for Abandoned, and the claimant asks again.
+func (r Receipt) Reply(commits int) *Reply {
+	reply := &Reply{Token: r.Token, Held: make([]bool, commits), Grants: make([]Grant, len(r.Results)-commits)}
+	for i, result := range r.Results {
+		if i < commits {
+			reply.Held[i] = result == 1
+		} else {
+			reply.Grants[i-commits].Status = min(Status(result), Busy)
+		}
+	}
+	return reply
+}
