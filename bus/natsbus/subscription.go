@@ -1,0 +1,102 @@
+package natsbus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/lastword/lastword/bus"
+)
+
+type subscription struct {
+	js       jetstream.JetStream
+	consumer jetstream.Consumer
+	info     *jetstream.ConsumerInfo
+	log      *slog.Logger
+	held     *held
+}
+
+func newSubscription(js jetstream.JetStream, consumer jetstream.Consumer, info *jetstream.ConsumerInfo, log *slog.Logger) *subscription {
+	ackWait := slices.Min(append([]time.Duration{info.Config.AckWait}, info.Config.BackOff...))
+	return &subscription{js, consumer, info, log.With("consumer", info.Name), newHeld(js.Conn(), ackWait)}
+}
+
+func (s *subscription) Receive(ctx context.Context, r bus.Receiver) error {
+	puller, err := newPuller(s.js, s.info, func(m *nats.Msg) { r.Deliver(s.held.add(m)) })
+	if err != nil {
+		return fmt.Errorf("natsbus: %w", err)
+	}
+	defer puller.close()
+
+	var trouble outage
+	for {
+		messages, bytes, err := r.Room(ctx)
+		if err == nil {
+			err = puller.pull(ctx, messages, bytes)
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil:
+			if err := s.endure(ctx, &trouble, err); err != nil {
+				return fmt.Errorf("natsbus: %w", err)
+			}
+		case trouble.failures > 0:
+			s.log.Info("the broker has recovered")
+			trouble = outage{}
+		}
+	}
+}
+
+type outage struct {
+	failures  int
+	goneSince time.Time // since when the server has been saying that the consumer does not exist
+}
+
+// endure waits a little after a failed pull, or says why there is no point.
+func (s *subscription) endure(ctx context.Context, o *outage, cause error) error {
+	const timeToBelieveGone = 3 * time.Second // a cluster may say so briefly while it recovers
+	conn := s.js.Conn()
+	if conn.IsClosed() {
+		return fmt.Errorf("%w; if it ran out of reconnection attempts, connect with nats.MaxReconnects(-1)", nats.ErrConnectionClosed)
+	}
+	if o.failures++; o.failures == 1 {
+		s.log.Warn("cannot fetch from the broker; retrying", "error", cause)
+	}
+
+	var err error
+	if conn.IsConnected() {
+		_, err = s.consumer.Info(ctx)
+	}
+	switch gone := errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound); {
+	case !gone:
+		o.goneSince = time.Time{}
+	case o.goneSince.IsZero():
+		o.goneSince = time.Now()
+	case time.Since(o.goneSince) > timeToBelieveGone:
+		// Making it again could skip messages, depending on its start.
+		return fmt.Errorf("consumer %s of stream %s has been deleted: %w", s.info.Name, s.info.Stream, err)
+	}
+
+	select {
+	case <-time.After(min(time.Duration(o.failures)*50*time.Millisecond, time.Second)):
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+func (s *subscription) Close() error {
+	s.held.close()
+	if conn := s.js.Conn(); conn.IsConnected() {
+		if err := conn.FlushTimeout(2 * time.Second); err != nil {
+			s.log.Warn("the last acknowledgements may not have arrived; their messages will come again as duplicates", "error", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package handler
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+)
+
+// Config holds a handler's settings. The zero Config is safe for production.
+// All but Mode may change between deployments.
+type Config struct {
+	// Mode says whether messages are states or commands. The default is Latest.
+	Mode Mode
+
+	// Ties says what stands while a tie is open. The default is Hold.
+	Ties TiePolicy
+
+	// Prefer settles ties by source: one listed earlier outranks those listed
+	// later and those not listed.
+	Prefer []string
+
+	// SeqScope says whose sequence numbers can be compared. The default is SeqPerSource.
+	SeqScope SeqScope
+
+	// Precision cuts times down to a multiple of itself, for sources that keep
+	// them with different precision. The default keeps nanoseconds.
+	Precision time.Duration
+
+	// MaxSkew is how far ahead of this machine's clock a message's time may be.
+	// A later one, which would block its record until then, becomes a case.
+	// The default is an hour.
+	MaxSkew time.Duration
+
+	// Retention is how long IDs are remembered. The default is 30 days in mode
+	// Latest, where a record's head stops older messages regardless, and
+	// Forever in mode Once. With any other retention, mode Once needs a time on
+	// each message, and does not run those that are older.
+	Retention time.Duration
+
+	// Current reads a record from the service's own database, so that a late
+	// message cannot overwrite a row that was there before Lastword, or was
+	// edited beside it. It returns the zero Existing if there is no such row.
+	// It is called under the record's lock, and its errors count as the handler's.
+	Current func(ctx context.Context, key string) (Existing, error)
+
+	// Fields finds stamps in a JSON body. By default they are read from headers.
+	Fields bus.Fields
+
+	// Decode replaces encoding/json.
+	Decode Decoder
+
+	// MaxAttempts is how many failures make a message a failed case. The default is 10.
+	MaxAttempts int
+
+	// MinBackoff is the wait after a first failure, by default a second. It
+	// doubles with each further one up to MaxBackoff, by default five minutes.
+	MinBackoff time.Duration
+	MaxBackoff time.Duration
+
+	// Timeout ends the context of a run. The default is five minutes.
+	Timeout time.Duration
+
+	// Lease is how long a crashed replica's keys stay locked. It is renewed
+	// while the handler runs, so it does not limit a run. The default is 30
+	// seconds, and the least is 100 ms.
+	Lease time.Duration
+
+	// DrainTimeout is how long runs may take to finish at shutdown before their
+	// contexts end. The default is 25 seconds.
+	DrainTimeout time.Duration
+
+	// Concurrency is the most runs at once. The default is 64.
+	Concurrency int
+
+	// MaxInFlight and MaxInFlightBytes bound the messages that Run or a replay
+	// holds. The defaults are 2,048, or twice Concurrency if that is more, and 32 MiB.
+	MaxInFlight      int
+	MaxInFlightBytes int
+
+	// Observe is called with each outcome once it is stored, from many
+	// goroutines. It holds up the message's key, so it should be quick. A crash
+	// can skip a call: effects belong in the handler.
+	Observe func(Outcome)
+
+	// Logger defaults to slog.Default(). Messages' data is never logged.
+	Logger *slog.Logger
+}
+
+// Forever is the Config.Retention that never forgets an ID.
+const Forever time.Duration = math.MaxInt64
+
+// Mode says what a handler's messages are.
+type Mode int
+
+const (
+	// Latest is for messages that state what a record is. The one submitted last wins.
+	Latest Mode = iota
+
+	// Once is for commands, such as "add 5". Each ID runs once, however late.
+	// A message needs only an ID; a key keeps its messages from running together.
+	Once
+)
+
+// TiePolicy says what a record holds while a tie waits for a person.
+type TiePolicy int
+
+const (
+	// Hold keeps the content that was there first.
+	Hold TiePolicy = iota
+
+	// Converge lets the greatest contender stand, by source, sequence number
+	// and ID, so that every consumer has the same content whatever the order.
+	Converge
+)
+
+// SeqScope says whose sequence numbers can be compared.
+type SeqScope int
+
+const (
+	// SeqPerSource is for sources that each count for themselves.
+	SeqPerSource SeqScope = iota
+
+	// SeqPerRecord is for a count that all sources share, such as a row's version.
+	SeqPerRecord
+)
+
+// Existing is a record as the service's own database has it.
+type Existing struct {
+	// Time is when the row's content was submitted. A handler stores
+	// Message.Time for this, not the time of its own write.
+	Time   time.Time
+	Source string
+	Seq    bus.Seq
+
+	// Deleted is for a row that is kept as a tombstone.
+	Deleted bool
+
+	// Type and Data are the row as a message would carry it. They may be left
+	// out; a message from the very same instant is then always a conflict.
+	Type string
+	Data []byte
+}

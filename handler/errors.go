@@ -1,0 +1,39 @@
+package handler
+
+import (
+	"errors"
+	"time"
+
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// ErrMismatch means that the store has state under the handler's name that was
+// made with another [Mode], or by a handler with or without code when this one
+// is the opposite. The error says what differs.
+var ErrMismatch = ledger.ErrMismatch
+
+// Permanent marks a handler's error as one that no retry will cure. The message
+// becomes a failed case at once. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &engine.PermanentError{Err: err}
+}
+
+// RetryAfter is returned by a handler to have the message come again after d.
+// It costs no attempt, and other messages for the key go ahead meanwhile.
+func RetryAfter(d time.Duration) error {
+	return &engine.PostponedError{After: max(d, 0)}
+}
+
+// RetryDelay returns how long to wait before sending a message again, given an
+// error from [Handler.Process]. It has an answer if the handler failed or asked
+// for a retry.
+func RetryDelay(err error) (time.Duration, bool) {
+	if retry, ok := errors.AsType[*engine.RetryError](err); ok {
+		return retry.After, true
+	}
+	return 0, false
+}

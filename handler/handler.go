@@ -1,0 +1,147 @@
+// Package handler runs a function on messages that may arrive twice, late, out
+// of order or across a crash, so that the result is right regardless.
+//
+// A repeat of a transaction ID is dropped. Of the messages for one record, the
+// one submitted last wins. What no rule can settle, such as two different
+// updates at one instant, becomes a case in the anomalies queue: see package
+// conflicts.
+//
+// Make a [Handler] with [New], then give it a broker with [Handler.Run], or
+// single messages with [Handler.Process].
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Handler is a function under the rule. It is safe for concurrent use.
+//
+// Its state is kept in a store under its name. Handlers with the same name and
+// store, in any process, are replicas: they never run at once for one key or
+// one ID, and do not repeat each other's work.
+type Handler engine.Engine
+
+// Func makes a message take effect. It returns nil once the effect is durable.
+// Any other result is retried: see [Permanent] and [RetryAfter].
+//
+// It must return when ctx ends, which is at Config.Timeout, or just before the
+// lease if that cannot be renewed. A crash after the effect runs it again with
+// the same [Message.IdempotencyKey].
+type Func[T any] func(ctx context.Context, m *Message[T]) error
+
+// Message is what a [Func] is given: the message that now stands for its
+// record. After a tie, that need not be the one that just arrived.
+type Message[T any] struct {
+	// Its Data must not be modified.
+	bus.Message
+
+	// Value is Data, decoded. It is zero for a delete.
+	Value T
+
+	// IdempotencyKey is a UUID for the target to recognise a repeat by. It is
+	// the same for every attempt at the arriving message, on any replica. It
+	// changes only if another message has run on the record between two
+	// attempts, since the effect must then be made again.
+	IdempotencyKey string
+
+	// FencingToken is greater for every later run on the key. A target that
+	// refuses a lower token than it has seen is safe from a replica that was
+	// paused past its lease. It fits an int64, and a float64 exactly.
+	FencingToken uint64
+
+	// Attempt counts from 1 to Config.MaxAttempts.
+	Attempt int
+}
+
+// New returns a handler that decodes each message's data into a T and gives it
+// to fn. A T of []byte gets the data as it is.
+//
+// The name is 1 to 64 ASCII letters, digits, '-' and '_'. New does no I/O: the
+// store is first checked by Run, Process or Maintain.
+func New[T any](name string, store *dedupstore.Store, fn Func[T], config Config) (*Handler, error) {
+	if fn == nil {
+		return nil, fmt.Errorf("handler %s: the function is nil", name)
+	}
+	return build(name, store, config, bindTo(fn))
+}
+
+// NewRecords returns a handler with no code, as the command line makes. It
+// only keeps the standing message of each record, for replay.Records to read.
+// A name cannot serve both for such a handler and for one with code.
+func NewRecords(name string, store *dedupstore.Store, config Config) (*Handler, error) {
+	if config.Current != nil {
+		return nil, fmt.Errorf("handler %s: Config.Current needs a handler with code", name)
+	}
+	if config.Mode == Once {
+		return nil, fmt.Errorf("handler %s: Config.Mode Once keeps no records, so it needs a handler with code", name)
+	}
+	return build(name, store, config, nil)
+}
+
+func build(name string, store *dedupstore.Store, config Config, bind binder) (*Handler, error) {
+	if err := ledger.CheckName(name); err != nil {
+		return nil, err
+	}
+	cfg, err := config.resolve(bind)
+	if cfg.Driver = (*storage.Handle)(store).Driver(); err == nil && cfg.Driver == nil {
+		err = errors.New("the store is nil")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("handler %s: %w", name, err)
+	}
+	cfg.Name, cfg.Log = name, cfg.Log.With("handler", name)
+	return (*Handler)(engine.New(cfg)), nil
+}
+
+func (h *Handler) engine() *engine.Engine { return (*engine.Engine)(h) }
+
+// Run consumes source until ctx ends, and does the work of [Handler.Maintain].
+// A message is acknowledged only after its verdict is stored.
+//
+// When ctx ends, runs that have started get Config.DrainTimeout to finish, the
+// other messages go back to the broker, and Run returns nil. It waits out
+// outages of the store and the broker, and returns an error only for what will
+// not pass, such as [ErrMismatch] or the errors of package dedupstore.
+func (h *Handler) Run(ctx context.Context, source bus.Source) error {
+	if source == nil {
+		return errors.New("handler: Run was given a nil source")
+	}
+	return h.engine().Run(ctx, source)
+}
+
+// Process settles one message, for a consumer, webhook or endpoint of your own.
+//
+// With a nil error the outcome is stored, whatever its verdict: acknowledge the
+// message. With any other, have it sent again, after [RetryDelay] if that has
+// an answer. It may have been settled all the same, and is then a duplicate.
+//
+// The handler's context derives from ctx. Process waits for a busy key until
+// ctx ends, and for a store that is down for Config.Lease at most. A service
+// that does not call Run must call [Handler.Maintain].
+func (h *Handler) Process(ctx context.Context, m bus.Message) (Outcome, error) {
+	outcome, err := h.engine().Process(ctx, m)
+	return outcomeOf(outcome), err
+}
+
+// ProcessEnvelope is [Handler.Process] for a message whose stamps are still in
+// its headers or body. An [net/http.Header] or a nats.Header will do as its Header.
+func (h *Handler) ProcessEnvelope(ctx context.Context, envelope bus.Envelope) (Outcome, error) {
+	outcome, err := h.engine().ProcessEnvelope(ctx, envelope)
+	return outcomeOf(outcome), err
+}
+
+// Maintain does a handler's upkeep until ctx ends: it announces cases through
+// sender, sweeps expired marks, and finishes the messages that crashed replicas
+// had in hand. With a nil sender, announcements wait in the store. Any number
+// of replicas may call it. It returns as [Handler.Run] does.
+func (h *Handler) Maintain(ctx context.Context, sender bus.Sender) error {
+	return h.engine().Maintain(ctx, sender)
+}

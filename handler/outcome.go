@@ -1,0 +1,62 @@
+package handler
+
+import (
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/engine"
+)
+
+// Verdict is what became of a message. Every verdict is stored, and means that
+// the message may be acknowledged.
+type Verdict string
+
+const (
+	// Applied: the message is the latest for its record, and the handler has run.
+	Applied Verdict = "applied"
+
+	// Duplicate: a message with its ID and content has been settled before.
+	Duplicate Verdict = "duplicate"
+
+	// Stale: the record has a later message, or one that outranks this.
+	Stale Verdict = "stale"
+
+	// Agreed: the record has the same content from the same instant.
+	Agreed Verdict = "agreed"
+
+	// Conflict: the record has other content from the same instant. The
+	// message is a contender in a tie.
+	Conflict Verdict = "conflict"
+
+	// Reused: its ID belongs to a message with another key, source or content.
+	Reused Verdict = "reused"
+
+	// Future: its time is more than Config.MaxSkew ahead.
+	Future Verdict = "future"
+
+	// Expired: in mode Once, it is older than marks are kept.
+	Expired Verdict = "expired"
+
+	// Invalid: a stamp is missing or malformed, the data does not decode, or a limit is passed.
+	Invalid Verdict = "invalid"
+
+	// Failed: the handler has used up its attempts, or returned a permanent error.
+	Failed Verdict = "failed"
+)
+
+// Outcome is a message's stored verdict.
+type Outcome struct {
+	// Message is the one that arrived, as far as it could be read. Its Data
+	// must not be modified.
+	Message bus.Message
+
+	Verdict Verdict
+
+	// Case is the ID of the case that the message has become part of, if any.
+	Case string
+
+	// Reason explains the verdicts from Reused to Failed.
+	Reason string
+}
+
+func outcomeOf(o engine.Outcome) Outcome {
+	return Outcome{Message: o.Message, Verdict: Verdict(o.Verdict), Case: o.Case, Reason: o.Reason}
+}

@@ -1,0 +1,151 @@
+package handler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+const (
+	day     = 24 * time.Hour
+	century = 100 * 365 * day
+)
+
+// resolve checks c and fills in its defaults. bind is nil for a handler with no code.
+func (c Config) resolve(bind binder) (engine.Config, error) {
+	c = c.withDefaults()
+	if err := c.check(); err != nil {
+		return engine.Config{}, err
+	}
+	cfg := engine.Config{
+		Policy: rule.Policy{
+			Once: c.Mode == Once, Converge: c.Ties == Converge, Prefer: slices.Clone(c.Prefer),
+			SeqAcrossSources: c.SeqScope == SeqPerRecord, Precision: c.Precision, MaxSkew: c.MaxSkew,
+		},
+		Log: c.Logger, Clock: time.Now,
+		MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff,
+		Timeout: c.Timeout, Lease: c.Lease, DrainTimeout: c.DrainTimeout,
+		Concurrency: c.Concurrency, MaxInFlight: c.MaxInFlight, MaxInFlightBytes: c.MaxInFlightBytes,
+	}
+	if c.Retention != Forever {
+		cfg.Policy.Retention = c.Retention
+	}
+	if bind != nil {
+		cfg.Bind = func(m bus.Message) (engine.Effect, error) { return bind(m, c.Decode) }
+	}
+	if c.Observe != nil {
+		cfg.Observe = func(o engine.Outcome) { c.Observe(outcomeOf(o)) }
+	}
+	if c.Current != nil {
+		cfg.Current = func(ctx context.Context, key string) (bus.Message, error) {
+			row, err := c.Current(ctx, key)
+			return bus.Message{Time: row.Time, Source: row.Source, Seq: row.Seq, Deleted: row.Deleted, Type: row.Type, Data: row.Data}, err
+		}
+	}
+	var err error
+	if cfg.Reader, err = wire.NewReader(c.Fields, engine.Needs(&cfg.Policy)); err != nil {
+		return cfg, fmt.Errorf("Config.%w", err)
+	}
+	return cfg, nil
+}
+
+func (c Config) withDefaults() Config {
+	if c.Mode == Once {
+		c.Retention = cmp.Or(c.Retention, Forever)
+	} else {
+		c.Retention, c.MaxSkew = cmp.Or(c.Retention, 30*day), cmp.Or(c.MaxSkew, time.Hour)
+	}
+	if c.Decode == nil {
+		c.Decode = decodeJSON
+	}
+	c.MaxAttempts = cmp.Or(c.MaxAttempts, 10)
+	c.MaxBackoff = cmp.Or(c.MaxBackoff, max(c.MinBackoff, 5*time.Minute))
+	c.MinBackoff = cmp.Or(c.MinBackoff, max(min(c.MaxBackoff, time.Second), 1))
+	c.Timeout = cmp.Or(c.Timeout, 5*time.Minute)
+	c.Lease = cmp.Or(c.Lease, 30*time.Second)
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 25*time.Second)
+	c.Concurrency = cmp.Or(c.Concurrency, 64)
+	c.MaxInFlight = cmp.Or(c.MaxInFlight, max(2048, 2*c.Concurrency))
+	c.MaxInFlightBytes = cmp.Or(c.MaxInFlightBytes, 32<<20)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+func (c Config) check() error {
+	const mostOfAnything = 1 << 30
+	if c.Retention == Forever {
+		c.Retention = century
+	}
+	return cmp.Or(
+		oneOf("Mode", int(c.Mode), "Latest", "Once"),
+		oneOf("Ties", int(c.Ties), "Hold", "Converge"),
+		oneOf("SeqScope", int(c.SeqScope), "SeqPerSource", "SeqPerRecord"),
+		c.checkPrefer(),
+		c.checkOnce(),
+		within("Precision", c.Precision, 0, day),
+		within("MaxSkew", c.MaxSkew, 0, Forever),
+		within("Retention", c.Retention, time.Second, century),
+		within("MaxAttempts", c.MaxAttempts, 1, mostOfAnything),
+		within("MinBackoff", c.MinBackoff, 1, century),
+		within("MaxBackoff", c.MaxBackoff, c.MinBackoff, century),
+		within("Timeout", c.Timeout, time.Millisecond, century),
+		within("Lease", c.Lease, 100*time.Millisecond, day),
+		within("DrainTimeout", c.DrainTimeout, time.Millisecond, century),
+		within("Concurrency", c.Concurrency, 1, mostOfAnything/2),
+		within("MaxInFlight", c.MaxInFlight, 1, mostOfAnything),
+		within("MaxInFlightBytes", c.MaxInFlightBytes, 1, int(^uint(0)>>1)),
+	)
+}
+
+func within[T int | time.Duration](field string, value, least, most T) error {
+	if value < least {
+		return fmt.Errorf("Config.%s is %v, and must be at least %v", field, value, least)
+	}
+	if value > most {
+		return fmt.Errorf("Config.%s is %v, and must be at most %v", field, value, most)
+	}
+	return nil
+}
+
+func oneOf(field string, value int, zero, one string) error {
+	if value != 0 && value != 1 {
+		return fmt.Errorf("Config.%s is %d, and must be %s or %s", field, value, zero, one)
+	}
+	return nil
+}
+
+func (c Config) checkPrefer() error {
+	for i, source := range c.Prefer {
+		if source == "" {
+			return fmt.Errorf("Config.Prefer has an empty source at index %d", i)
+		}
+		if slices.Contains(c.Prefer[:i], source) {
+			return fmt.Errorf("Config.Prefer lists %q twice", source)
+		}
+	}
+	return nil
+}
+
+// checkOnce refuses settings that would be ignored in silence.
+func (c Config) checkOnce() error {
+	for _, setting := range []struct {
+		field string
+		isSet bool
+	}{
+		{"Ties", c.Ties != Hold}, {"Prefer", len(c.Prefer) > 0}, {"SeqScope", c.SeqScope != SeqPerSource},
+		{"MaxSkew", c.MaxSkew != 0}, {"Current", c.Current != nil},
+	} {
+		if c.Mode == Once && setting.isSet {
+			return fmt.Errorf("Config.%s has no effect in mode Once, which does not order messages", setting.field)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package handler
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// binder decodes a message and returns its run, which hides the decoded type.
+type binder func(m bus.Message, decode Decoder) (engine.Effect, error)
+
+func bindTo[T any](fn Func[T]) binder {
+	return func(m bus.Message, decode Decoder) (engine.Effect, error) {
+		typed := &Message[T]{Message: m}
+		if raw, ok := any(&typed.Value).(*[]byte); ok && !m.Deleted {
+			*raw = bytes.Clone(m.Data)
+		} else if !m.Deleted {
+			if err := decode(m.Data, &typed.Value); err != nil {
+				return nil, fmt.Errorf("data: %w", err)
+			}
+		}
+		return func(ctx context.Context, call engine.Call) error {
+			typed.IdempotencyKey, typed.FencingToken, typed.Attempt = call.IdempotencyKey, uint64(call.Token), call.Attempt
+			return fn(ctx, typed)
+		}, nil
+	}
+}
+
+// Decoder decodes data into the value that into points to. It must be safe for
+// concurrent use, and not modify data. An error makes the message invalid.
+type Decoder func(data []byte, into any) error
+
+func decodeJSON(data []byte, into any) error {
+	// encoding/json takes null for "leave the value zero", which would blank a record.
+	if trimmed := bytes.TrimSpace(data); len(trimmed) == 0 || string(trimmed) == "null" {
+		return errors.New("is empty or null, and the message is not marked as a delete")
+	}
+	return json.Unmarshal(data, into)
+}
+
+// Route gives the messages of one type to a function. See [NewRouter].
+type Route struct {
+	messageType string
+	deletes     bool
+	bind        binder
+}
+
+// On routes the messages of a type to fn, decoded into a T.
+func On[T any](messageType string, fn Func[T]) Route {
+	if fn == nil {
+		return Route{messageType: messageType}
+	}
+	return Route{messageType: messageType, bind: bindTo(fn)}
+}
+
+// OnDelete routes every delete to fn, whatever its type. Without it, a delete
+// takes the route of its type.
+func OnDelete(fn Func[struct{}]) Route {
+	route := On("", fn)
+	route.deletes = true
+	return route
+}
+
+// NewRouter is [New] for several types of message about the same records. They
+// share locks and heads, so the latest for a key wins whatever its type. A
+// message of a type with no route is invalid.
+func NewRouter(name string, store *dedupstore.Store, routes []Route, config Config) (*Handler, error) {
+	r := router{byType: map[string]binder{}}
+	for _, route := range routes {
+		if err := r.add(route); err != nil {
+			return nil, fmt.Errorf("handler %s: %w", name, err)
+		}
+	}
+	if len(routes) == 0 {
+		return nil, fmt.Errorf("handler %s: there are no routes", name)
+	}
+	return build(name, store, config, r.bind)
+}
+
+type router struct {
+	byType  map[string]binder
+	deletes binder
+}
+
+func (r *router) add(route Route) error {
+	what, taken := fmt.Sprintf("type %q", route.messageType), r.byType[route.messageType]
+	if route.deletes {
+		what, taken = "deletes", r.deletes
+	}
+	switch {
+	case route.bind == nil:
+		return fmt.Errorf("the route for %s has no function", what)
+	case taken != nil:
+		return fmt.Errorf("there are two routes for %s", what)
+	case route.deletes:
+		r.deletes = route.bind
+	default:
+		r.byType[route.messageType] = route.bind
+	}
+	return nil
+}
+
+func (r *router) bind(m bus.Message, decode Decoder) (engine.Effect, error) {
+	if m.Deleted && r.deletes != nil {
+		return r.deletes(m, decode)
+	}
+	if bind := r.byType[m.Type]; bind != nil {
+		return bind(m, decode)
+	}
+	return nil, fmt.Errorf("type %s has no route; there are routes for %q", wire.Quote(m.Type), slices.Sorted(maps.Keys(r.byType)))
+}

@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// breaker tells an outage of whatever the handler depends on from messages
+// that are at fault, so that an outage spends no attempts.
+//
+// It pauses when a message fails again with no success since its last failure,
+// and several keys have failed in that time. First failures alone never pause,
+// so a burst of bad messages does not hold up the good ones behind it.
+type breaker struct {
+	cfg *Config
+
+	lastSuccess atomic.Int64 // Unix nanoseconds by cfg.Clock
+	troubled    atomic.Bool  // failedKeys is not empty
+
+	mu         sync.Mutex
+	failedKeys map[string]struct{} // since the last success
+	pausedAt   time.Time
+	resumed    chan struct{} // nil unless paused
+
+	// Messages that have failed before take turns apart from new ones, so that
+	// neither kind can keep the other from showing that all is well.
+	nextRetryProbe, nextFreshProbe time.Time
+}
+
+const (
+	keysToPause       = 5
+	longestProbeGap   = 5 * time.Second
+	longestPausedWait = 30 * time.Second
+)
+
+func (b *breaker) succeeded() {
+	b.lastSuccess.Store(b.cfg.Clock().UnixNano())
+	if !b.troubled.Load() {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.troubled.Store(false)
+	b.failedKeys = nil
+	if b.resumed != nil {
+		close(b.resumed)
+		b.resumed = nil
+		b.cfg.Log.Info("a run succeeded; consumption resumes", "after", time.Since(b.pausedAt).Round(time.Millisecond))
+	}
+}
+
+// failed reports whether consumption is paused, and if so when to retry.
+func (b *breaker) failed(key string, previousFailure time.Time, err error) (retryAfter time.Duration, paused bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.troubled.Store(true)
+	if b.failedKeys == nil {
+		b.failedKeys = map[string]struct{}{}
+	}
+	if len(b.failedKeys) < keysToPause {
+		b.failedKeys[key] = struct{}{}
+	}
+	if b.resumed == nil && len(b.failedKeys) == keysToPause && b.noSuccessSince(previousFailure) {
+		b.pausedAt, b.resumed = time.Now(), make(chan struct{})
+		b.nextRetryProbe, b.nextFreshProbe = b.pausedAt.Add(b.probeGap()), b.pausedAt
+		b.cfg.Log.Error("every run is failing; consumption pauses and probes, and spends no attempts", "error", err)
+	}
+	if b.resumed == nil {
+		return 0, false
+	}
+	return b.pausedWait(), true
+}
+
+func (b *breaker) noSuccessSince(failure time.Time) bool {
+	return !failure.IsZero() && failure.UnixNano() >= b.lastSuccess.Load()
+}
+
+// refusal tells a message why it may not run now.
+type refusal struct {
+	wait    time.Duration
+	resumed <-chan struct{} // if it is to wait in its lane; otherwise it goes back to the bus
+}
+
+func (*refusal) Error() string { return "consumption is paused because every run is failing" }
+
+// admit lets a message run, always or as a probe, or refuses it. New messages
+// wait in their lanes, which stops more from being fetched. Those that have
+// failed go back, or they would fill the lanes and keep new ones out.
+func (b *breaker) admit(failedBefore bool) *refusal {
+	if !b.troubled.Load() {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now, next := time.Now(), &b.nextFreshProbe
+	if failedBefore {
+		next = &b.nextRetryProbe
+	}
+	switch {
+	case b.resumed == nil:
+		return nil
+	case !now.Before(*next):
+		*next = now.Add(b.probeGap())
+		return nil
+	case failedBefore:
+		return &refusal{wait: b.pausedWait()}
+	}
+	return &refusal{wait: next.Sub(now), resumed: b.resumed}
+}
+
+// Both waits grow with the pause, so that a short outage ends soon and a long one costs little.
+
+func (b *breaker) probeGap() time.Duration {
+	return min(max(time.Since(b.pausedAt)/4, b.cfg.MinBackoff), longestProbeGap)
+}
+
+func (b *breaker) pausedWait() time.Duration {
+	return jitter(max(min(time.Since(b.pausedAt), longestPausedWait, b.cfg.MaxBackoff), b.cfg.MinBackoff))
+}

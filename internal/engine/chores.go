@@ -1,0 +1,160 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// chore is upkeep that every replica does. Each has a goroutine, so that a
+// broker that is down holds up only the outbox.
+type chore struct {
+	what  string
+	every time.Duration
+	wake  <-chan struct{}
+	do    func(context.Context) error
+}
+
+func (e *Engine) chores(in *intake, sender bus.Sender) []chore {
+	chores := []chore{
+		{what: "checking the store", every: time.Second, do: e.ledger.Verify},
+		{what: "recovering expired locks", every: e.cfg.Lease, do: e.lockRecovery(in)},
+	}
+	if e.cfg.Policy.Retention > 0 {
+		chores = append(chores, chore{what: "sweeping expired marks", every: storage.SweepGrain, do: e.sweep})
+	}
+	if sender != nil {
+		publish := func(ctx context.Context) error { return e.publishOutbox(ctx, sender) }
+		chores = append(chores, chore{what: "announcing cases", every: time.Second, wake: e.outboxFilled, do: publish})
+	}
+	return chores
+}
+
+func (e *Engine) repeat(ctx context.Context, c chore) {
+	trouble := trouble{log: e.cfg.Log, failing: c.what + " failed, and will be retried", working: c.what + " works again"}
+	for {
+		err := e.haltIfLasting(c.do(ctx))
+		if ctx.Err() != nil || e.halted.Err() != nil {
+			return
+		}
+		wake := c.wake
+		if err == nil {
+			trouble.over()
+		} else {
+			trouble.note(err)
+			wake = nil
+		}
+		select {
+		case <-time.After(jitter(c.every)):
+		case <-wake:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+var errBusy = errors.New("another replica holds the lock")
+
+// exclusively changes a sheet under one lock, and commits what change has
+// written even if it fails. It returns errBusy if the lock is taken.
+func (e *Engine) exclusively(ctx context.Context, lock string, change func(*ledger.Sheet) error) error {
+	j := newJob(clearLock, lock, e.direct)
+	j.ctx = ctx
+	t := new(tenure)
+	t.start(e, j)
+	grant, err := t.claim(ledger.Needs{Locks: []string{lock}}, nil)
+	if err != nil {
+		return err
+	}
+	if grant.Status != storage.Granted {
+		return errBusy
+	}
+	defer t.end()
+	return errors.Join(change(&t.sheet), t.commit())
+}
+
+func ignoreBusy(err error) error {
+	if errors.Is(err, errBusy) {
+		return nil
+	}
+	return err
+}
+
+// publishOutbox sends until the outbox is empty. A message leaves it only
+// after the broker has stored it.
+func (e *Engine) publishOutbox(ctx context.Context, sender bus.Sender) error {
+	const batch = 256
+	for {
+		// Looking first keeps an idle handler from writing.
+		if waiting, err := e.ledger.Outbox(ctx, 1); err != nil || len(waiting) == 0 {
+			return err
+		}
+		err := e.exclusively(ctx, ledger.OutboxLock, func(sheet *ledger.Sheet) error {
+			outgoing, err := e.ledger.Outbox(ctx, batch)
+			for i := 0; i < len(outgoing) && err == nil; i++ {
+				if err = sender.Send(ctx, outgoing[i].Envelope); err == nil {
+					sheet.Published(outgoing[i])
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return ignoreBusy(err)
+		}
+	}
+}
+
+// flushOutbox announces the last cases of a handler that is shutting down.
+// What it misses stays in the outbox.
+func (e *Engine) flushOutbox(ctx context.Context, sender bus.Sender) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if err := e.publishOutbox(ctx, sender); err != nil {
+		e.cfg.Log.Warn("cases that have not been announced stay in the outbox", "error", err)
+	}
+}
+
+func (e *Engine) sweep(ctx context.Context) error {
+	before := e.cfg.Clock().Add(-e.cfg.Policy.Retention).Truncate(time.Second)
+	if e.cfg.Policy.Once {
+		err := e.exclusively(ctx, ledger.SweepLock, func(sheet *ledger.Sheet) error {
+			sheet.ExpectSweep(before)
+			return nil
+		})
+		if err != nil {
+			return ignoreBusy(err)
+		}
+	}
+	for {
+		started := time.Now()
+		more, err := e.ledger.SweepMarks(ctx, before)
+		// Resting for as long as a batch took leaves the store to the consumers half the time.
+		if !more || err != nil || !sleep(ctx, time.Since(started)) {
+			return err
+		}
+	}
+}
+
+// lockRecovery settles messages that dead holders left on keys that nothing
+// else touches. A lock must be found expired twice, which gives a holder that
+// has only been cut off from the store the time to commit.
+func (e *Engine) lockRecovery(in *intake) func(context.Context) error {
+	var suspects []string
+	return func(ctx context.Context) error {
+		const most = 4096
+		expired, err := e.cfg.Driver.Expired(ctx, e.cfg.Name, most)
+		slices.Sort(expired)
+		for _, lock := range expired {
+			if _, again := slices.BinarySearch(suspects, lock); again {
+				e.enqueueUnlessQueued(newJob(clearLock, lock, in))
+			}
+		}
+		suspects = expired
+		return err
+	}
+}

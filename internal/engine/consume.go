@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+)
+
+// Run consumes a source, and maintains the handler, until ctx ends.
+func (e *Engine) Run(ctx context.Context, source bus.Source) error {
+	if err := e.openPatiently(ctx); err != nil {
+		return unlessEnded(ctx, err)
+	}
+	subscription, err := source.Subscribe(ctx, e.cfg.Name, e.cfg.Log)
+	if err != nil {
+		return unlessEnded(ctx, e.named(err))
+	}
+	err = e.serve(ctx, source, func(ctx context.Context, in *intake) error {
+		return subscription.Receive(ctx, &receiver{engine: e, intake: in})
+	})
+	return errors.Join(err, subscription.Close())
+}
+
+// Maintain only maintains the handler, until ctx ends. sender may be nil.
+func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
+	if err := e.openPatiently(ctx); err != nil {
+		return unlessEnded(ctx, err)
+	}
+	return e.serve(ctx, sender, func(ctx context.Context, _ *intake) error {
+		<-ctx.Done()
+		return nil
+	})
+}
+
+// unlessEnded drops the error of a start that the caller cut short.
+func unlessEnded(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// serve runs the chores beside receive, and then drains.
+func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(context.Context, *intake) error) error {
+	working, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	in := newIntake(working, fromBus)
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(e.halted, stop)()
+	var chores sync.WaitGroup
+	for _, chore := range e.chores(in, sender) {
+		chores.Go(func() { e.repeat(ctx, chore) })
+	}
+
+	err := receive(ctx, in)
+	if err != nil {
+		err = e.named(err)
+	}
+	stop()
+	err = errors.Join(err, e.drain(in, abort))
+	abort()
+	chores.Wait()
+	if sender != nil && e.halted.Err() == nil {
+		e.flushOutbox(working, sender)
+	}
+	return errors.Join(context.Cause(e.halted), err)
+}
+
+// drain lets the runs that have started finish, and gives back the rest.
+func (e *Engine) drain(in *intake, abort context.CancelFunc) error {
+	const timeToReturn = 2 * time.Second
+	close(in.stopping)
+	e.giveBack(in)
+	if e.awaitEmpty(in, e.cfg.DrainTimeout) {
+		return nil
+	}
+	abort()
+	err := fmt.Errorf("work was still in hand after DrainTimeout (%s), and was cancelled; its messages will be delivered again", e.cfg.DrainTimeout)
+	if !e.awaitEmpty(in, timeToReturn) {
+		err = fmt.Errorf("%w; some of it has not returned", err)
+	}
+	return e.named(err)
+}
+
+// receiver implements bus.Receiver.
+type receiver struct {
+	engine *Engine
+	intake *intake
+	pace   pace
+}
+
+// Room asks for a message for each idle worker, and for as many more as have
+// lately been finished in a moment. Quick handlers then get full batches,
+// while slow ones leave the rest of the queue to other replicas.
+func (r *receiver) Room(ctx context.Context) (messages, bytes int, err error) {
+	e, in := r.engine, r.intake
+	if err := ctx.Err(); err != nil {
+		return 0, 0, err
+	}
+	err = e.await(ctx, in, func() bool {
+		messages, bytes = e.room(in)
+		messages = min(messages, e.cfg.Concurrency+r.pace.recent(in.finished)-in.active)
+		return messages > 0 && bytes > 0
+	})
+	return messages, bytes, err
+}
+
+func (r *receiver) Deliver(d bus.Delivery) {
+	e := r.engine
+	a := Arrival{Raw: d.Envelope()}
+	a.Parsed, a.Err = e.cfg.Reader.Envelope(a.Raw)
+	j := e.admit(&a, r.intake)
+	j.delivery, j.done = d, r.settle
+	e.enqueue(j)
+}
+
+func (r *receiver) settle(j *job) {
+	switch retry, isRetry := errors.AsType[*RetryError](j.err); {
+	case j.err == nil:
+		j.delivery.Ack()
+	case isRetry:
+		j.delivery.Retry(retry.After)
+	case errors.Is(j.err, errStopping):
+		j.delivery.Retry(0)
+	default:
+		j.delivery.Retry(r.engine.cfg.MinBackoff)
+	}
+}
+
+// pace turns a running total into the count of the last moment.
+type pace struct {
+	since            time.Time
+	atStart, earlier int
+}
+
+func (p *pace) recent(total int) int {
+	const moment = 100 * time.Millisecond
+	if elapsed := time.Since(p.since); elapsed >= moment {
+		p.earlier = int(time.Duration(total-p.atStart) * moment / elapsed)
+		p.since, p.atStart = time.Now(), total
+	}
+	return max(p.earlier, total-p.atStart)
+}

@@ -1,0 +1,174 @@
+// Package engine runs a handler under the rule. Package handler is its typed,
+// public face.
+//
+// A message becomes a job, and waits in the lane of its key. The lane's
+// goroutine plays one turn after another: it claims locks and loads rows,
+// applies the rule, runs the handler if need be, and commits. The store calls
+// of all lanes go through one pipe, which batches them. The keeper renews
+// leases, and the breaker pauses consumption when every run fails.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Config is a checked handler.Config with its defaults filled in.
+type Config struct {
+	Name   string
+	Driver storage.Driver
+	Policy rule.Policy
+	Reader *wire.Reader
+
+	// Bind decodes a message and returns its run. Without it, the handler has no code.
+	Bind func(bus.Message) (Effect, error)
+
+	// Current may be nil. It returns a message with no time for a record that
+	// does not exist, and nil Data if that is unknown.
+	Current func(ctx context.Context, key string) (bus.Message, error)
+
+	Observe func(Outcome) // may be nil
+	Log     *slog.Logger
+	Clock   func() time.Time // for the rule and what is stored, not for leases or waits
+
+	MaxAttempts                   int
+	MinBackoff, MaxBackoff        time.Duration
+	Timeout, Lease, DrainTimeout  time.Duration
+	Concurrency                   int
+	MaxInFlight, MaxInFlightBytes int
+}
+
+// Effect runs the handler on a decoded message.
+type Effect func(ctx context.Context, call Call) error
+
+// Call is what a run is told about itself.
+type Call struct {
+	IdempotencyKey string
+	Token          storage.Token
+	Attempt        int
+}
+
+// Outcome is a stored verdict.
+type Outcome struct {
+	Message bus.Message
+	Verdict rule.Verdict
+	Case    string
+	Reason  string
+}
+
+// Engine is the representation of a handler.Handler, which converts to and from it.
+type Engine struct {
+	cfg Config
+
+	opening chan struct{} // held while opening the ledger
+	opened  atomic.Bool
+	ledger  *ledger.Ledger // set before opened
+	pipe    *pipe
+
+	// halted ends, with its cause, on a fault that no retry will cure.
+	halted context.Context
+	halt   context.CancelCauseFunc
+
+	lanes   lanes
+	workers semaphore
+	alone   semaphore // for messages suspected of killing the process
+	keeper  keeper
+	breaker breaker
+
+	direct       *intake // of Process
+	outboxFilled chan struct{}
+}
+
+// New returns an engine. It does no I/O.
+func New(cfg Config) *Engine {
+	e := &Engine{
+		cfg:          cfg,
+		opening:      make(chan struct{}, 1),
+		workers:      make(semaphore, cfg.Concurrency),
+		alone:        make(semaphore, 1),
+		outboxFilled: make(chan struct{}, 1),
+	}
+	e.halted, e.halt = context.WithCancelCause(context.Background())
+	e.lanes.byLock = map[string]*lane{}
+	e.keeper.engine, e.keeper.leases = e, map[*lease]struct{}{}
+	e.breaker.cfg = &e.cfg
+	e.direct = newIntake(context.Background(), fromCaller)
+	return e
+}
+
+// Needs says which stamps a message must have under a policy.
+func Needs(p *rule.Policy) wire.Needs {
+	return wire.Needs{Key: !p.Once, Time: !p.Once || p.Retention > 0}
+}
+
+// Needs says which stamps the handler's messages must have.
+func (e *Engine) Needs() wire.Needs { return Needs(&e.cfg.Policy) }
+
+// open connects the engine to its state, the first time that it succeeds.
+func (e *Engine) open(ctx context.Context) error {
+	if e.opened.Load() {
+		return context.Cause(e.halted)
+	}
+	select {
+	case e.opening <- struct{}{}:
+		defer func() { <-e.opening }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if e.opened.Load() {
+		return nil
+	}
+
+	l, err := ledger.Open(ctx, e.cfg.Driver, e.cfg.Name, ledger.Shape{Once: e.cfg.Policy.Once, NoCode: e.cfg.Bind == nil})
+	if err != nil {
+		return e.named(err)
+	}
+	if l.Created {
+		e.cfg.Log.Info("the store had no state for this handler, which starts empty")
+	}
+	e.ledger, e.pipe = l, newPipe(e)
+	e.opened.Store(true)
+	return nil
+}
+
+// openPatiently waits out an outage. It returns ctx's error if that ends first.
+func (e *Engine) openPatiently(ctx context.Context) error {
+	for trouble := e.storeTrouble(); ; {
+		err := e.open(ctx)
+		if err == nil {
+			trouble.over()
+		}
+		if err == nil || storage.Lasting(err) || errors.Is(err, ledger.ErrMismatch) {
+			return err
+		}
+		if ctx.Err() != nil || !sleep(ctx, trouble.note(err)) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (e *Engine) named(err error) error { return fmt.Errorf("handler %s: %w", e.cfg.Name, err) }
+
+// haltIfLasting stops the engine for good if a store's error will not pass,
+// and returns the error to report.
+func (e *Engine) haltIfLasting(err error) error {
+	if !storage.Lasting(err) {
+		return err
+	}
+	if errors.Is(err, storage.ErrEmptied) {
+		err = fmt.Errorf("%w; it has stopped, because old messages would run again and overwrite newer ones: "+
+			"restore the store, or restart the service to begin empty", err)
+	}
+	e.halt(e.named(err))
+	return context.Cause(e.halted)
+}

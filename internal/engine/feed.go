@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"context"
+	"sync"
+)
+
+// Feed settles a series of messages side by side, with the result of settling
+// them one after another. One goroutine calls its methods.
+type Feed struct {
+	engine  *Engine
+	intake  *intake
+	fail    context.CancelCauseFunc
+	settled func(Outcome)
+
+	// inFlight is for the one order that lanes do not keep: of messages that
+	// share an ID but not a key, the first must be the one that gets it.
+	mu       sync.Mutex
+	inFlight map[string]idInFlight
+}
+
+type idInFlight struct {
+	lock string
+	jobs int
+}
+
+// NewFeed opens the handler's state. settled is called for each message, one
+// call at a time. The caller must Close the feed.
+func (e *Engine) NewFeed(ctx context.Context, settled func(Outcome)) (*Feed, error) {
+	if err := e.open(ctx); err != nil {
+		return nil, err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	return &Feed{engine: e, intake: newIntake(ctx, fromFeed), fail: fail, settled: settled, inFlight: map[string]idInFlight{}}, nil
+}
+
+// Add waits for room and queues a message. An error is that of an earlier
+// message, or of the feed's context, and ends the feed.
+func (f *Feed) Add(a *Arrival) error {
+	e, in := f.engine, f.intake
+	j := e.admit(a, in)
+	j.done = f.finish
+	_ = e.await(in.ctx, in, func() bool { // the cause is returned below
+		jobs, bytes := e.room(in)
+		return jobs > 0 && bytes > 0 && f.reserveID(j)
+	})
+	if err := context.Cause(in.ctx); err != nil {
+		return err
+	}
+	e.enqueue(j)
+	return nil
+}
+
+func (f *Feed) reserveID(j *job) bool {
+	if j.task != settleMessage {
+		return true
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	other := f.inFlight[j.entry.ID]
+	if other.jobs > 0 && other.lock != j.lock {
+		return false
+	}
+	f.inFlight[j.entry.ID] = idInFlight{j.lock, other.jobs + 1}
+	return true
+}
+
+func (f *Feed) finish(j *job) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if same := f.inFlight[j.entry.ID]; same.jobs > 1 {
+		f.inFlight[j.entry.ID] = idInFlight{same.lock, same.jobs - 1}
+	} else {
+		delete(f.inFlight, j.entry.ID)
+	}
+	if j.err != nil {
+		f.fail(j.err)
+	} else {
+		f.settled(j.outcome)
+	}
+}
+
+// Close waits for the queued messages, and returns the first error.
+func (f *Feed) Close() error {
+	defer f.fail(nil)
+	in := f.intake
+	_ = f.engine.await(context.WithoutCancel(in.ctx), in, func() bool { return in.jobs == 0 }) // cannot fail
+	return context.Cause(in.ctx)
+}

@@ -1,0 +1,156 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+type task uint8
+
+const (
+	settleMessage task = iota
+	settleOrphan       // a message that a dead holder left with its lease
+	fileCase
+	clearLock // one whose lease has ended
+)
+
+// job is a piece of work for a lane.
+type job struct {
+	task task
+	lock string // names the lane
+
+	entry  ledger.Entry
+	effect Effect
+	filing *ledger.Case
+
+	intake   *intake
+	ctx      context.Context // ends the handler's context too
+	stopping <-chan struct{} // closes when work that has not started should be given back
+	size     int
+	delivery bus.Delivery // if it came from a broker
+	done     func(*job)   // may be nil
+
+	inherit   storage.Token // of the dead holder of this same message
+	ranBefore bool          // and its commit was refused
+
+	// The result is an outcome or an error.
+	outcome Outcome
+	err     error
+}
+
+var errStopping = errors.New("the handler is shutting down")
+
+func (j *job) interruption() error {
+	select {
+	case <-j.stopping:
+		return errStopping
+	default:
+		return j.ctx.Err()
+	}
+}
+
+func newJob(task task, lock string, in *intake) *job {
+	return &job{task: task, lock: lock, intake: in, ctx: in.ctx, stopping: in.stopping}
+}
+
+// Arrival is a message as it was read. If it could not be, Err says why.
+type Arrival struct {
+	wire.Parsed
+	Err error
+
+	// Raw is what an invalid case keeps, and is named after.
+	Raw bus.Envelope
+
+	// File and Line, if set, are where the message was found.
+	File string
+	Line int
+}
+
+// Place names the file and line.
+func (a *Arrival) Place() string { return fmt.Sprintf("%s: line %d", a.File, a.Line) }
+
+// Check applies row 1 of the rule without storing anything.
+func (e *Engine) Check(a *Arrival) error {
+	if a.Err != nil || e.cfg.Bind == nil {
+		return a.Err
+	}
+	_, err := e.bind(a.Message)
+	return err
+}
+
+// admit turns an arrival into a job: to settle it, or to file it as invalid.
+func (e *Engine) admit(a *Arrival, in *intake) *job {
+	j := newJob(settleMessage, "", in)
+	j.size = max(len(a.Raw.Body), len(a.Data))
+	err := a.Err
+	if err == nil {
+		a.Time = e.cfg.Policy.Cut(a.Time)
+	}
+	if err == nil && e.cfg.Bind != nil {
+		j.effect, err = e.bind(a.Message)
+	}
+	j.outcome.Message = a.Message
+	if err == nil {
+		j.entry = ledger.NewEntry(&a.Parsed)
+		j.lock = j.entry.Lock
+		return j
+	}
+
+	reason := err.Error()
+	if a.File != "" {
+		reason = a.Place() + ": " + reason
+	}
+	j.task, j.filing = fileCase, e.ledger.InvalidCase(a.Raw, a.Message, reason)
+	j.lock = j.filing.Needs().Locks[0]
+	j.outcome.Verdict, j.outcome.Case, j.outcome.Reason = rule.Invalid, j.filing.ID, reason
+	return j
+}
+
+func (e *Engine) bind(m bus.Message) (effect Effect, err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = fmt.Errorf("data: the decoder panicked: %v", panicked)
+		}
+	}()
+	return e.cfg.Bind(m)
+}
+
+// rebind is for a stored message, which a later deployment may no longer
+// decode. It is too late then to call it invalid, so its run fails.
+func (e *Engine) rebind(m bus.Message) Effect {
+	effect, err := e.bind(m)
+	if err != nil {
+		return func(context.Context, Call) error {
+			return &PermanentError{fmt.Errorf("stored message %s no longer decodes: %w", wire.Quote(m.ID), err)}
+		}
+	}
+	return effect
+}
+
+// PermanentError is a handler's error that no retry will cure.
+type PermanentError struct{ Err error }
+
+func (e *PermanentError) Error() string { return e.Err.Error() }
+func (e *PermanentError) Unwrap() error { return e.Err }
+
+// PostponedError is a handler's request to be run again later.
+type PostponedError struct{ After time.Duration }
+
+func (e *PostponedError) Error() string { return fmt.Sprintf("asked for a retry after %s", e.After) }
+
+// RetryError is the result of a job that is to be tried again after a wait.
+type RetryError struct {
+	Err   error
+	After time.Duration
+}
+
+func (e *RetryError) Error() string { return e.Err.Error() }
+func (e *RetryError) Unwrap() error { return e.Err }

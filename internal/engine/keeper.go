@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// A lease is renewed once a third of it has gone. With a sixth left, the
+// context of whatever runs under it is ended. The keeper looks twice as often
+// as that, so the context always ends first.
+const (
+	renewAfterPart = 3
+	cutWithinPart  = 6
+	lookEveryPart  = 12
+)
+
+// lease is a grant of locks.
+type lease struct {
+	locks []string
+	token storage.Token
+
+	// The rest is guarded by the keeper's mutex.
+	expires  time.Time // by this process's monotonic clock, and no later than by the store's
+	renewing bool
+	lost     bool // the store says so
+
+	cancel   context.CancelFunc // of what runs under it
+	cut      bool               // cancel has been called
+	deadline time.Time          // of that run, until it has been reported as overdue
+}
+
+// keeper renews leases. It has a timer only while there are any.
+type keeper struct {
+	engine *Engine
+
+	mu     sync.Mutex
+	leases map[*lease]struct{}
+	timer  *time.Timer
+}
+
+func (k *keeper) hold(l *lease) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.leases[l] = struct{}{}
+	if k.timer == nil {
+		k.timer = time.AfterFunc(k.engine.cfg.Lease/lookEveryPart, k.look)
+	}
+}
+
+func (k *keeper) drop(l *lease) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.leases, l)
+}
+
+// guard has cancel called before the lease ends. It refuses if too little of
+// the lease is left to start a run.
+func (k *keeper) guard(l *lease, cancel context.CancelFunc, deadline time.Time) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if l.lost || time.Until(l.expires) < k.engine.cfg.Lease/renewAfterPart {
+		return false
+	}
+	l.cancel, l.deadline = cancel, deadline
+	return true
+}
+
+// standing says how a run has fared under its lease.
+type standing struct {
+	cut     bool // the keeper ended its context
+	overran bool // the lease ended first, so someone else may have run beside it
+	expires time.Time
+}
+
+func (k *keeper) standing(l *lease) standing {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return standing{cut: l.cut, overran: l.lost || time.Now().After(l.expires), expires: l.expires}
+}
+
+func (k *keeper) look() {
+	length := k.engine.cfg.Lease
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Now()
+	for l := range k.leases {
+		left := l.expires.Sub(now)
+		if left < length/cutWithinPart {
+			l.cutRun()
+		}
+		if left < length-length/renewAfterPart && !l.renewing && !l.lost {
+			k.renew(l)
+		}
+		if !l.deadline.IsZero() && now.Sub(l.deadline) > length {
+			l.deadline = time.Time{}
+			k.engine.cfg.Log.Error("a run has ignored its timeout, and blocks its key until it returns", "key", l.locks[0][1:])
+		}
+	}
+	if len(k.leases) == 0 {
+		k.timer = nil
+	} else {
+		k.timer.Reset(length / lookEveryPart)
+	}
+}
+
+func (l *lease) cutRun() {
+	if l.cancel != nil {
+		l.cut = true
+		l.cancel()
+	}
+}
+
+func (k *keeper) renew(l *lease) {
+	l.renewing = true
+	r := &request{commit: &storage.Commit{Locks: l.locks, Token: l.token, Renew: true}, ctx: expired}
+	r.answered = func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		l.renewing = false
+		k.note(l, r)
+	}
+	k.engine.pipe.submit(r)
+}
+
+// expired makes a renewal give up at the store's first failure. The next look
+// asks again, if the lease is still wanted.
+var expired = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// renewed records the answer to a renewal that the lease's holder made itself.
+func (k *keeper) renewed(l *lease, r *request) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.note(l, r)
+}
+
+func (k *keeper) note(l *lease, renewal *request) {
+	switch expires := renewal.queued.Add(k.engine.cfg.Lease); {
+	case renewal.err != nil:
+	case !renewal.held:
+		l.lost = true
+		l.cutRun()
+	case expires.After(l.expires):
+		l.expires = expires
+	}
+}

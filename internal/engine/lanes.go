@@ -1,0 +1,177 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// lanes holds every job in the engine. Its mutex also guards the intakes' counts.
+type lanes struct {
+	mu     sync.Mutex
+	byLock map[string]*lane
+}
+
+// lane is the queue of one lock. It has a goroutine for as long as it has jobs.
+type lane struct {
+	lock  string
+	queue []*job
+	taken int // the jobs at the front that the goroutine has in hand
+
+	timesBusy int // in a row; belongs to the goroutine
+}
+
+// step is what a turn leaves its lane to do.
+type step struct {
+	finished int  // jobs that have their result
+	first    *job // to go before the others
+
+	wait time.Duration
+	wake <-chan struct{} // cuts the wait short
+	busy bool            // the wait is for another holder, so other work may be fetched
+}
+
+// mostJobsPerTurn is for a handler with no code, which needs no commit between two messages.
+const mostJobsPerTurn = 64
+
+func (e *Engine) enqueue(j *job) {
+	e.lanes.mu.Lock()
+	defer e.lanes.mu.Unlock()
+	if l := e.lanes.byLock[j.lock]; l != nil {
+		j.intake.add(j)
+		l.queue = append(l.queue, j)
+		return
+	}
+	e.startLane(j)
+}
+
+// enqueueUnlessQueued is for a job that any other on its lock makes needless.
+func (e *Engine) enqueueUnlessQueued(j *job) {
+	e.lanes.mu.Lock()
+	defer e.lanes.mu.Unlock()
+	if e.lanes.byLock[j.lock] == nil {
+		e.startLane(j)
+	}
+}
+
+func (e *Engine) startLane(j *job) {
+	j.intake.add(j)
+	l := &lane{lock: j.lock, queue: []*job{j}}
+	e.lanes.byLock[j.lock] = l
+	go e.work(l, e.take(l))
+}
+
+// take gives the lane's goroutine its next jobs, or ends the lane.
+func (e *Engine) take(l *lane) []*job {
+	if len(l.queue) == 0 {
+		delete(e.lanes.byLock, l.lock)
+		return nil
+	}
+	l.taken = 1
+	if e.cfg.Bind == nil && l.queue[0].task == settleMessage {
+		for l.taken < min(len(l.queue), mostJobsPerTurn) && l.queue[l.taken].task == settleMessage {
+			l.taken++
+		}
+	}
+	l.queue[0].intake.active++
+	return l.queue[:l.taken:l.taken]
+}
+
+func (e *Engine) work(l *lane, jobs []*job) {
+	defer func() {
+		if jobs == nil {
+			return
+		}
+		if panicked := recover(); panicked != nil {
+			panic(panicked)
+		}
+		// The handler called runtime.Goexit. Its lease lapses, as after a crash.
+		go e.work(l, jobs)
+	}()
+	for jobs != nil {
+		next := e.play(l, jobs)
+		for _, j := range jobs[:next.finished] {
+			e.report(j)
+		}
+		if next.wait > 0 {
+			e.wait(jobs[0], next)
+		}
+		jobs = e.advance(l, next)
+	}
+}
+
+func (e *Engine) wait(j *job, next step) {
+	if next.busy {
+		e.countActive(j.intake, -1)
+		defer e.countActive(j.intake, +1)
+	}
+	select {
+	case <-time.After(next.wait):
+	case <-next.wake:
+	case <-j.ctx.Done():
+	case <-j.stopping:
+	case <-e.halted.Done():
+	}
+}
+
+func (e *Engine) countActive(in *intake, change int) {
+	e.lanes.mu.Lock()
+	defer e.lanes.mu.Unlock()
+	in.active += change
+	signal(in.changed)
+}
+
+func (e *Engine) advance(l *lane, next step) []*job {
+	e.lanes.mu.Lock()
+	defer e.lanes.mu.Unlock()
+	l.queue[0].intake.active--
+	signal(l.queue[0].intake.changed)
+	for _, j := range l.queue[:next.finished] {
+		j.intake.remove(j)
+	}
+	clear(l.queue[:next.finished])
+	l.queue = l.queue[next.finished:]
+	if next.first != nil {
+		next.first.intake.add(next.first)
+		l.queue = slices.Insert(l.queue, 0, next.first)
+	}
+	return e.take(l)
+}
+
+// withdraw takes out of a lane the chosen jobs that its goroutine has not
+// reached. The caller holds the mutex.
+func (l *lane) withdraw(chosen func(*job) bool) (withdrawn []*job) {
+	kept := slices.DeleteFunc(l.queue[l.taken:], func(j *job) bool {
+		if !chosen(j) {
+			return false
+		}
+		withdrawn = append(withdrawn, j)
+		j.intake.remove(j)
+		return true
+	})
+	l.queue = l.queue[:l.taken+len(kept)]
+	return withdrawn
+}
+
+// withdrawJob forgets a job whose caller has gone, unless it has started.
+func (e *Engine) withdrawJob(j *job) {
+	e.lanes.mu.Lock()
+	defer e.lanes.mu.Unlock()
+	if l := e.lanes.byLock[j.lock]; l != nil {
+		l.withdraw(func(other *job) bool { return other == j })
+	}
+}
+
+// giveBack fails the jobs of an intake that are still queued behind others.
+func (e *Engine) giveBack(in *intake) {
+	var withdrawn []*job
+	e.lanes.mu.Lock()
+	for _, l := range e.lanes.byLock {
+		withdrawn = append(withdrawn, l.withdraw(func(j *job) bool { return j.intake == in })...)
+	}
+	e.lanes.mu.Unlock()
+	for _, j := range withdrawn {
+		j.err = errStopping
+		e.report(j)
+	}
+}

@@ -1,0 +1,217 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// pipe carries requests to the store, one batch at a time. A batch is whatever
+// queued while the previous one was away, so it never waits for a timer.
+type pipe struct {
+	engine *Engine
+
+	mu      sync.Mutex
+	queue   []*request
+	pumping bool
+
+	// These belong to the pump.
+	session string
+	number  uint64
+	trouble trouble
+}
+
+// request is a commit, a claim, some reads, or several of those.
+type request struct {
+	commit *storage.Commit
+	claim  *storage.Claim
+	reads  []storage.Ref
+
+	// While the store fails, the request is given up on if ctx has ended,
+	// stopping has closed, or it is impatient and has waited a lease's time.
+	// It may have been carried out all the same.
+	ctx       context.Context
+	stopping  <-chan struct{}
+	impatient bool
+
+	answered func() // called by the pump, and must not block
+
+	queued time.Time // a lease that the request starts cannot have begun earlier
+	err    error
+	held   bool
+	grant  storage.Grant
+	token  storage.Token
+	values [][]byte
+}
+
+func newPipe(e *Engine) *pipe {
+	return &pipe{engine: e, session: rand.Text(), trouble: e.storeTrouble()}
+}
+
+func (p *pipe) submit(r *request) {
+	r.queued = time.Now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue = append(p.queue, r)
+	if !p.pumping {
+		p.pumping = true
+		go p.pump()
+	}
+}
+
+func (p *pipe) pump() {
+	for requests := p.next(); len(requests) > 0; requests = p.next() {
+		p.exchange(requests)
+	}
+}
+
+// next takes a batch's worth, small enough not to hold up the store's other users.
+func (p *pipe) next() []*request {
+	const mostItems, mostBytes = 8192, 4 << 20
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	count := 0
+	for items, bytes := 0, 0; count < len(p.queue) && items < mostItems && bytes < mostBytes; count++ {
+		moreItems, moreBytes := p.queue[count].weight()
+		items, bytes = items+moreItems, bytes+moreBytes
+	}
+	requests := slices.Clone(p.queue[:count])
+	p.queue = slices.Delete(p.queue, 0, count)
+	p.pumping = count > 0
+	return requests
+}
+
+func (r *request) weight() (items, bytes int) {
+	items = 1 + len(r.reads)
+	if r.claim != nil {
+		items, bytes = items+len(r.claim.Locks), len(r.claim.Note)
+	}
+	if r.commit != nil {
+		items += len(r.commit.Locks) + len(r.commit.Writes)
+		for i := range r.commit.Writes {
+			bytes += len(r.commit.Writes[i].Value)
+		}
+	}
+	return items, bytes
+}
+
+// waiter is a request with the places of its items in a batch.
+type waiter struct {
+	*request
+	commitAt, claimAt, readsAt int
+}
+
+// exchange sends the same batch until it is answered, since only that answer
+// says whether an earlier sending was carried out.
+func (p *pipe) exchange(requests []*request) {
+	batch, waiters := p.assemble(requests)
+	for len(waiters) > 0 {
+		reply, err := p.send(batch)
+		if err == nil {
+			p.trouble.over()
+			for _, w := range waiters {
+				w.accept(reply)
+			}
+			return
+		}
+
+		if storage.Lasting(err) {
+			for _, w := range waiters {
+				w.fail(err)
+			}
+			return
+		}
+		wait := p.trouble.note(err)
+		err = p.engine.named(fmt.Errorf("the store is unavailable: %w", err))
+		waiters = slices.DeleteFunc(waiters, func(w waiter) bool { return p.giveUp(w.request, err) })
+		p.mu.Lock()
+		queue := p.queue
+		p.queue = nil
+		p.mu.Unlock()
+		queue = slices.DeleteFunc(queue, func(r *request) bool { return p.giveUp(r, err) })
+		p.mu.Lock()
+		p.queue = append(queue, p.queue...)
+		idle := len(waiters)+len(p.queue) == 0
+		p.mu.Unlock()
+		if !idle {
+			time.Sleep(wait)
+		}
+	}
+}
+
+func (p *pipe) assemble(requests []*request) (*storage.Batch, []waiter) {
+	l := p.engine.ledger
+	p.number++
+	batch := &storage.Batch{Namespace: l.Name, Session: p.session, Number: p.number, Guard: l.Guard, Lease: p.engine.cfg.Lease}
+	var commits, claims, reads int
+	waiters := make([]waiter, len(requests))
+	for i, r := range requests {
+		waiters[i] = waiter{r, commits, claims, reads}
+		reads += len(r.reads)
+		if r.commit != nil {
+			commits++
+		}
+		if r.claim != nil {
+			claims++
+		}
+	}
+
+	batch.Commits, batch.Claims = make([]storage.Commit, commits), make([]storage.Claim, claims)
+	batch.Reads = make([]storage.Ref, reads)
+	for _, w := range waiters {
+		copy(batch.Reads[w.readsAt:], w.reads)
+		if w.commit != nil {
+			batch.Commits[w.commitAt] = *w.commit
+		}
+		if w.claim != nil {
+			batch.Claims[w.claimAt] = *w.claim
+		}
+	}
+	return batch, waiters
+}
+
+func (p *pipe) send(batch *storage.Batch) (*storage.Reply, error) {
+	const callTimeout = 30 * time.Second
+	e := p.engine
+	if err := context.Cause(e.halted); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	reply, err := e.cfg.Driver.Exchange(ctx, batch)
+	return reply, e.haltIfLasting(err)
+}
+
+func (p *pipe) giveUp(r *request, err error) bool {
+	select {
+	case <-r.ctx.Done():
+	case <-r.stopping:
+	default:
+		if !r.impatient || time.Since(r.queued) < p.engine.cfg.Lease {
+			return false
+		}
+	}
+	r.fail(err)
+	return true
+}
+
+func (r *request) fail(err error) {
+	r.err = err
+	r.answered()
+}
+
+func (w waiter) accept(reply *storage.Reply) {
+	if w.commit != nil {
+		w.held = reply.Held[w.commitAt]
+	}
+	if w.claim != nil {
+		w.grant, w.token = reply.Grants[w.claimAt], reply.Token
+	}
+	w.values = reply.Values[w.readsAt:][:len(w.reads)]
+	w.answered()
+}

@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lastword/lastword/bus"
+)
+
+// MaxKeptBytes is the largest invalid message that a case can keep. It is as
+// much as NATS will carry.
+const MaxKeptBytes = 64 << 20
+
+// Process settles one message.
+func (e *Engine) Process(ctx context.Context, m bus.Message) (Outcome, error) {
+	if err := e.checkKeepable(m.Data); err != nil {
+		return Outcome{}, err
+	}
+	m.Data = bytes.Clone(m.Data) // the job may outlive the call
+	a := Arrival{Raw: m.Envelope("")}
+	a.Parsed, a.Err = e.cfg.Reader.Message(m)
+	return e.process(ctx, &a)
+}
+
+// ProcessEnvelope settles one message whose stamps have yet to be read.
+func (e *Engine) ProcessEnvelope(ctx context.Context, raw bus.Envelope) (Outcome, error) {
+	if err := e.checkKeepable(raw.Body); err != nil {
+		return Outcome{}, err
+	}
+	raw.Body, raw.Header = bytes.Clone(raw.Body), maps.Clone(raw.Header)
+	for name, values := range raw.Header {
+		raw.Header[name] = slices.Clone(values)
+	}
+	a := Arrival{Raw: raw}
+	a.Parsed, a.Err = e.cfg.Reader.Envelope(raw)
+	return e.process(ctx, &a)
+}
+
+func (e *Engine) checkKeepable(data []byte) error {
+	if len(data) > MaxKeptBytes {
+		return e.named(fmt.Errorf("data is %d bytes, over the limit of %d MiB, and too large even to keep in a case (%d MiB)",
+			len(data), bus.MaxDataBytes>>20, MaxKeptBytes>>20))
+	}
+	return nil
+}
+
+func (e *Engine) process(ctx context.Context, a *Arrival) (Outcome, error) {
+	if err := e.open(ctx); err != nil {
+		return Outcome{}, err
+	}
+	j, done := e.admit(a, e.direct), make(chan struct{})
+	j.ctx, j.done = ctx, func(*job) { close(done) }
+	e.enqueue(j)
+	select {
+	case <-done:
+	case <-ctx.Done():
+		e.withdrawJob(j)
+		return Outcome{}, e.named(ctx.Err())
+	}
+	if j.err != nil {
+		return Outcome{}, j.err
+	}
+	return j.outcome, nil
+}

@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"log/slog"
+
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// report tells everyone concerned of a job's result.
+func (e *Engine) report(j *job) {
+	switch outcome := &j.outcome; {
+	case j.task == fileCase && j.filing.Kind == ledger.KindUncertain:
+		attrs := append(about(j), slog.String("reason", outcome.Reason))
+		if j.err == nil {
+			attrs = append(attrs, slog.String("case", outcome.Case))
+		} else {
+			attrs = append(attrs, slog.Any("error", j.err)) // this line is then the only trace
+		}
+		e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "a commit was refused after its handler had run", attrs...)
+	case j.err == nil && j.task != clearLock:
+		e.logOutcome(j)
+		if e.cfg.Observe != nil {
+			e.cfg.Observe(*outcome)
+		}
+	}
+	if j.done != nil {
+		j.done(j)
+	}
+}
+
+func (e *Engine) logOutcome(j *job) {
+	outcome := &j.outcome
+	level, text := slog.LevelDebug, "message settled"
+	if outcome.Case != "" {
+		level, text = slog.LevelWarn, "message is in the anomalies queue"
+	}
+	if !e.cfg.Log.Enabled(j.ctx, level) {
+		return
+	}
+	attrs := append(about(j), slog.String("verdict", string(outcome.Verdict)))
+	if outcome.Case != "" {
+		attrs = append(attrs, slog.String("case", outcome.Case))
+	}
+	if outcome.Reason != "" {
+		attrs = append(attrs, slog.String("reason", outcome.Reason))
+	}
+	e.cfg.Log.LogAttrs(j.ctx, level, text, attrs...)
+}
+
+// about names a job's message. Its data is never logged.
+func about(j *job) []slog.Attr {
+	const most = 200 // an invalid message's stamps have no limit
+	m := &j.outcome.Message
+	return []slog.Attr{slog.String("id", m.ID[:min(len(m.ID), most)]), slog.String("key", m.Key[:min(len(m.Key), most)])}
+}

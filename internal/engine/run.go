@@ -1,0 +1,197 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// run is the part of a turn that is spent in the user's code: Config.Current,
+// then the handler.
+type run struct {
+	ctx    context.Context // nil until the first call
+	cancel context.CancelFunc
+
+	hasWorker, isAlone bool
+	ran                bool // the handler has been called
+	afterRun           standing
+}
+
+// runFailure is an error of the user's code, as opposed to one of the engine.
+type runFailure struct {
+	err error
+
+	interrupted bool // by shutdown, the caller or the lease, and so not the message's fault
+	lethal      bool // the message is given up on after a process died with it
+}
+
+func (f *runFailure) Error() string { return f.err.Error() }
+
+// callUser calls the user's code, and wraps its error in a *runFailure.
+func (t *turn) callUser(j *job, slate *ledger.Slate, call func(context.Context) error) error {
+	if t.ctx == nil {
+		if err := t.prepare(j, slate); err != nil {
+			return err
+		}
+	}
+	err := t.ctx.Err() // the handler must not start if Current has used up the lease
+	if err == nil {
+		err = t.protected(j, call)
+	}
+	t.afterRun = t.engine.keeper.standing(&t.lease)
+	if err == nil {
+		return nil
+	}
+	failure := &runFailure{err: err, interrupted: t.afterRun.cut || t.afterRun.overran || j.ctx.Err() != nil}
+	if !failure.interrupted && t.ctx.Err() != nil {
+		failure.err = fmt.Errorf("timed out after %s: %w", t.engine.cfg.Timeout, err)
+	}
+	return failure
+}
+
+func (t *turn) protected(j *job, call func(context.Context) error) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = fmt.Errorf("panic: %v", panicked)
+			t.engine.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the handler panicked",
+				append(about(j), slog.Any("error", err), slog.String("stack", string(debug.Stack())))...)
+		}
+	}()
+	return call(t.ctx)
+}
+
+// prepare waits until the user's code may run, and makes its context.
+func (t *turn) prepare(j *job, slate *ledger.Slate) error {
+	e, attempts := t.engine, &slate.Attempts
+	if attempts.Lethal && (t.inherited || j.delivery != nil && j.delivery.Redelivered()) {
+		return t.lethal(attempts) // it was only waiting to be acknowledged
+	}
+	// After a second death, or before a last attempt, suspects run one at a
+	// time, so that the one that kills the process spends only its own attempts.
+	if t.inherited && (attempts.Deaths > 0 || attempts.Spent+2 >= e.cfg.MaxAttempts) {
+		if err := e.alone.acquire(j); err != nil {
+			return err
+		}
+		t.isAlone = true
+	}
+	if err := e.workers.acquire(j); err != nil {
+		return err
+	}
+	t.hasWorker = true
+	if err := j.interruption(); err != nil {
+		return err
+	}
+
+	if t.inherited {
+		if err := t.countDeath(slate); err != nil {
+			return err
+		}
+	} else if j.intake.origin != fromCaller {
+		if refused := e.breaker.admit(!attempts.FailedAt.IsZero()); refused != nil {
+			return refused
+		}
+	}
+
+	for {
+		deadline := time.Now().Add(e.cfg.Timeout)
+		t.ctx, t.cancel = context.WithDeadline(j.ctx, deadline)
+		if e.keeper.guard(&t.lease, t.cancel, deadline) {
+			return nil
+		}
+		t.cancel()
+		if err := errors.Join(t.checkpoint(), j.interruption()); err != nil {
+			return err
+		}
+	}
+}
+
+// countDeath stores the dead holder's attempt before the message gets another,
+// since this process may not live to do so afterwards.
+func (t *turn) countDeath(slate *ledger.Slate) error {
+	attempts := &slate.Attempts
+	attempts.Spent++
+	attempts.Deaths++
+	slate.CountDoubtfulRun()
+	if attempts.Spent >= t.engine.cfg.MaxAttempts {
+		return t.lethal(attempts)
+	}
+	slate.SaveAttempts()
+	return t.checkpoint()
+}
+
+func (t *turn) lethal(attempts *ledger.Attempts) error {
+	return &runFailure{lethal: true, err: fmt.Errorf("the process died, or lost its lease, with the message in hand (%d of %d attempts)",
+		attempts.Deaths, attempts.Spent)}
+}
+
+// releaseWorker lets another handler run while this lane waits for its commit.
+func (t *turn) releaseWorker() {
+	if t.cancel != nil {
+		t.cancel()
+	}
+	if t.hasWorker {
+		t.hasWorker = false
+		t.engine.workers.release()
+	}
+}
+
+func (t *turn) stopRunning() {
+	t.releaseWorker()
+	if t.isAlone {
+		t.engine.alone.release()
+	}
+}
+
+// fail writes a failure on the sheet: another attempt to come, or a case.
+func (t *turn) fail(j *job, slate *ledger.Slate, failure *runFailure) {
+	if t.ran {
+		slate.CountDoubtfulRun()
+	}
+	attempts := &slate.Attempts
+	attempts.Lethal = failure.lethal
+	retryAfter, givenUp := t.charge(j, attempts, failure)
+	if !givenUp {
+		slate.SaveAttempts()
+		j.err = &RetryError{t.engine.named(failure.err), retryAfter}
+		return
+	}
+	if !failure.lethal {
+		// If the message is sent again, that is a fresh start.
+		attempts.Spent, attempts.Deaths, attempts.FailedAt = 0, 0, time.Time{}
+	}
+	j.outcome.Verdict, j.outcome.Reason = rule.Failed, failure.Error()
+	j.outcome.Case = slate.SetAside(ledger.KindFailed, j.outcome.Reason)
+}
+
+// charge spends an attempt if the failure costs one.
+func (t *turn) charge(j *job, attempts *ledger.Attempts, failure *runFailure) (retryAfter time.Duration, givenUp bool) {
+	cfg := &t.engine.cfg
+	if postponed, ok := errors.AsType[*PostponedError](failure.err); ok {
+		return postponed.After, false
+	}
+	if failure.interrupted {
+		return 0, false
+	}
+	if _, permanent := errors.AsType[*PermanentError](failure.err); permanent || failure.lethal {
+		return 0, true
+	}
+
+	retryAfter, paused := t.engine.breaker.failed(j.lock, attempts.FailedAt, failure.err)
+	attempts.FailedAt = cfg.Clock()
+	if paused {
+		return retryAfter, false
+	}
+	if attempts.Spent++; attempts.Spent >= cfg.MaxAttempts {
+		return 0, true
+	}
+	retryAfter = backoff(attempts.Spent, cfg.MinBackoff, cfg.MaxBackoff)
+	cfg.Log.LogAttrs(j.ctx, slog.LevelWarn, "the handler failed; the message will be retried", append(about(j),
+		slog.Int("attempt", attempts.Spent), slog.Duration("retry_after", retryAfter), slog.Any("error", failure.err))...)
+	return retryAfter, false
+}

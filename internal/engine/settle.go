@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// settle applies the rule to a job's message, and writes what becomes of it on
+// the sheet. A failure of the handler is such a result; an error is not.
+func (t *turn) settle(j *job) error {
+	cfg := &t.engine.cfg
+	j.outcome = Outcome{Message: j.outcome.Message}
+	slate, err := t.sheet.Slate(&j.entry)
+	if err != nil {
+		return err
+	}
+	j.entry.RanBefore = t.inherited || j.ranBefore || slate.RanBefore()
+	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends {
+		t.turnAway(j, &slate, verdict)
+		return nil
+	}
+
+	ruling, err := t.judgeAndRun(j, &slate)
+	if failure, ok := err.(*runFailure); ok { //nolint:errorlint // what a handler returns must not be mistaken for the engine's own errors
+		t.fail(j, &slate, failure)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	j.outcome.Verdict, j.outcome.Case = ruling.Verdict, slate.Settle(&ruling, cfg.Policy.Retention > 0)
+	return nil
+}
+
+func (t *turn) turnAway(j *job, slate *ledger.Slate, verdict rule.Verdict) {
+	policy, submitted := &t.engine.cfg.Policy, j.entry.Time.Format(time.RFC3339)
+	var kind ledger.Kind
+	switch j.outcome.Verdict = verdict; verdict {
+	case rule.Reused:
+		kind, j.outcome.Reason = ledger.KindReused, "the ID belongs to a message with another key, source or content, "+slate.FirstUse()
+	case rule.Future:
+		kind, j.outcome.Reason = ledger.KindFuture, fmt.Sprintf("its time, %s, is more than MaxSkew (%s) ahead of the consumer's clock", submitted, policy.MaxSkew)
+	case rule.Expired:
+		kind, j.outcome.Reason = ledger.KindExpired, fmt.Sprintf("its time, %s, is older than marks have been kept (see Retention), so it may already have run", submitted)
+	default:
+		return
+	}
+	j.outcome.Case = slate.SetAside(kind, j.outcome.Reason)
+}
+
+// judgeAndRun applies rows 5 to 9, and runs the handler if they call for it.
+func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
+	cfg := &t.engine.cfg
+	ruling := rule.Ruling{Verdict: rule.Applied, Run: true}
+	if !cfg.Policy.Once {
+		head, err := t.headToContest(j, slate)
+		if err != nil {
+			return ruling, err
+		}
+		ruling = cfg.Policy.Contest(head, &j.entry.Message)
+	}
+	if !ruling.Run || cfg.Bind == nil {
+		return ruling, nil
+	}
+
+	effect := j.effect
+	if !cfg.Policy.Once {
+		if standing := ruling.Head.Standing(); standing.ID != j.entry.ID || standing.Origin != rule.Sent {
+			m, err := slate.Message(standing, ruling.Head.Time)
+			if err != nil {
+				return ruling, err
+			}
+			effect = t.engine.rebind(m)
+		}
+	}
+	err := t.callUser(j, slate, func(ctx context.Context) error {
+		t.ran = true
+		j.effect = t.engine.decodeAgain(j)
+		return effect(ctx, Call{IdempotencyKey: slate.IdempotencyKey(), Token: t.lease.token, Attempt: slate.Attempts.Spent + 1})
+	})
+	if err == nil {
+		t.engine.breaker.succeeded()
+	}
+	return ruling, err
+}
+
+// decodeAgain is for a second run of one job: the first may have changed the decoded value.
+func (e *Engine) decodeAgain(j *job) Effect {
+	return func(ctx context.Context, call Call) error { return e.rebind(j.outcome.Message)(ctx, call) }
+}
+
+// existingID stands in for the ID of a row that did not come as a message.
+const existingID = "(existing)"
+
+// headToContest returns the stored head, or the service's own row if that is later.
+func (t *turn) headToContest(j *job, slate *ledger.Slate) (rule.Head, error) {
+	cfg, head := &t.engine.cfg, slate.Known.Head
+	if cfg.Current == nil {
+		return head, nil
+	}
+	err := t.callUser(j, slate, func(ctx context.Context) error {
+		row, err := cfg.Current(ctx, j.entry.Key)
+		if err == nil && !row.Time.IsZero() {
+			head, err = t.engine.adoptRow(head, row)
+		}
+		if err != nil {
+			return fmt.Errorf("Config.Current: %w", err)
+		}
+		return nil
+	})
+	return head, err
+}
+
+func (e *Engine) adoptRow(head rule.Head, row bus.Message) (rule.Head, error) {
+	row.ID = existingID
+	content, err := e.cfg.Reader.Content(row)
+	if err := errors.Join(err, row.CheckLimits()); err != nil {
+		return head, &PermanentError{err}
+	}
+	existing := ledger.ContenderOf(&row, content)
+	existing.Origin = rule.Existing
+	if row.Data == nil && !row.Deleted {
+		existing.Origin, existing.Content = rule.ExistingUnread, rule.Digest{}
+	}
+	return e.cfg.Policy.Adopt(head, row.Time, existing), nil
+}

@@ -1,0 +1,85 @@
+package ledger
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Entry is a valid message on its way into the ledger.
+type Entry struct {
+	rule.Message
+	Key string
+
+	// Lock is the first lock that the entry needs. Entries with the same one
+	// cannot be settled side by side.
+	Lock string
+
+	markKey string
+}
+
+// NewEntry returns the entry of a message whose time has been cut.
+func NewEntry(p *wire.Parsed) Entry {
+	return newEntry(p.Key, p.Time, ContenderOf(&p.Message, p.Content))
+}
+
+func newEntry(key string, at time.Time, c rule.Contender) Entry {
+	e := Entry{Key: key, markKey: markKey(c.ID)}
+	e.Message = rule.Message{Contender: c, Time: at, Fingerprint: wire.DigestOf(key, c.Source, string(c.Content[:]))}
+	if key != "" {
+		e.Lock = keyLockPrefix + key
+	} else {
+		e.Lock = keylessLockPrefix + e.markKey
+	}
+	return e
+}
+
+// BusMessage returns the entry as a handler sees it.
+func (e *Entry) BusMessage() bus.Message { return messageOf(&e.Contender, e.Key, e.Time) }
+
+func (e *Entry) markRef() storage.Ref { return storage.Ref{Table: marksTable, Key: e.markKey} }
+
+// Needs lists the locks to claim and the rows to load with them.
+type Needs struct {
+	Locks []string
+	Rows  []storage.Ref
+}
+
+// AddNeeds adds what it takes to settle e. All the entries of one Needs must
+// have the same Lock.
+func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
+	if len(n.Locks) == 0 {
+		n.Locks, n.Rows = append(make([]string, 0, 2), e.Lock), make([]storage.Ref, 0, 2)
+		if l.Shape.Once {
+			n.Rows = append(n.Rows, sweptRef)
+		} else {
+			n.Rows = append(n.Rows, recordRef(e.Key))
+		}
+	}
+	if lock := idLockPrefix + e.markKey; !slices.Contains(n.Locks, lock) {
+		n.Locks, n.Rows = append(n.Locks, lock), append(n.Rows, e.markRef())
+	}
+}
+
+// Note encodes the entry to be stored with its lease, for whoever takes the
+// key next if the holder dies.
+func (e *Entry) Note() []byte {
+	enc := newEncoder(16 + len(e.Key) + contenderSize(&e.Contender))
+	enc.byte(digestAlgorithm)
+	enc.string(e.Key)
+	enc.time(e.Time)
+	enc.contender(&e.Contender)
+	return enc.out
+}
+
+// DecodeNote is the inverse of Note.
+func DecodeNote(note []byte) (Entry, error) {
+	d := newDecoder("a message left with a lease", note)
+	d.algorithm()
+	e := newEntry(d.string(), d.time(), d.contender())
+	return e, d.finish()
+}

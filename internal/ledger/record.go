@@ -1,0 +1,136 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// record is the row of a key.
+type record struct {
+	head rule.Head
+
+	// runs counts the handler's runs on the key, failed ones too.
+	runs uint64
+
+	// hasTie says that a tie case, open or not, exists for the head's instant.
+	hasTie bool
+}
+
+func (r *record) encode() []byte {
+	e := newEncoder(24 + contendersSize(r.head.Contenders))
+	e.byte(digestAlgorithm)
+	e.flags(r.head.Held, r.hasTie)
+	e.uint(r.runs)
+	e.time(r.head.Time)
+	e.contenders(r.head.Contenders, r.head.Stands)
+	return e.out
+}
+
+func decodeRecord(value []byte) (r record, err error) {
+	if value == nil {
+		return r, nil
+	}
+	d := newDecoder("a record", value)
+	d.algorithm()
+	d.flags(&r.head.Held, &r.hasTie)
+	r.runs = d.uint()
+	r.head.Time = d.time()
+	r.head.Contenders, r.head.Stands = d.contenders()
+	return r, d.finish()
+}
+
+func contendersSize(contenders []rule.Contender) (size int) {
+	for i := range contenders {
+		size += contenderSize(&contenders[i])
+	}
+	return size
+}
+
+func contenderSize(c *rule.Contender) int {
+	return 40 + len(c.ID) + len(c.Source) + len(c.Type) + len(c.Data) + len(c.DataRow)
+}
+
+func (e *encoder) contenders(contenders []rule.Contender, stands int) {
+	e.count(len(contenders))
+	e.count(stands)
+	for i := range contenders {
+		e.contender(&contenders[i])
+	}
+}
+
+func (d *decoder) contenders() (contenders []rule.Contender, stands int) {
+	count, stands := d.count(), d.count()
+	if count > rule.MaxContenders || stands >= max(count, 1) {
+		d.fail(damaged)
+		return nil, 0
+	}
+	contenders = make([]rule.Contender, count)
+	for i := range contenders {
+		contenders[i] = d.contender()
+	}
+	return contenders, stands
+}
+
+var origins = []rule.Origin{rule.Sent, rule.Existing, rule.ExistingUnread}
+
+func (e *encoder) contender(c *rule.Contender) {
+	packedID, isUUID := packUUID(c.ID)
+	e.flags(isUUID, c.Seq.Valid, c.Deleted, c.DataRow != "")
+	e.byte(byte(c.Origin))
+	if isUUID {
+		e.digest(rule.Digest(packedID))
+	} else {
+		e.string(c.ID)
+	}
+	if c.Seq.Valid {
+		e.int(c.Seq.N)
+	}
+	e.string(c.Source)
+	e.string(c.Type)
+	e.digest(c.Content)
+	if c.DataRow != "" {
+		e.string(c.DataRow)
+	} else {
+		e.bytes(c.Data)
+	}
+}
+
+func (d *decoder) contender() (c rule.Contender) {
+	var isUUID, hasDataRow bool
+	d.flags(&isUUID, &c.Seq.Valid, &c.Deleted, &hasDataRow)
+	c.Origin = decodeCode(d, origins)
+	if isUUID {
+		c.ID = uuid.UUID(d.digest()).String()
+	} else {
+		c.ID = d.string()
+	}
+	if c.Seq.Valid {
+		c.Seq.N = d.int()
+	}
+	c.Source, c.Type, c.Content = d.string(), d.string(), d.digest()
+	if hasDataRow {
+		c.DataRow = d.string()
+	} else {
+		c.Data = d.bytes()
+	}
+	return c
+}
+
+// ContenderOf returns the part of a message that a head keeps for each contender.
+func ContenderOf(m *bus.Message, content rule.Digest) rule.Contender {
+	return rule.Contender{
+		ID: m.ID, Source: m.Source, Seq: rule.Seq(m.Seq), Content: content,
+		Type: m.Type, Deleted: m.Deleted, Data: m.Data,
+	}
+}
+
+func messageOf(c *rule.Contender, key string, at time.Time) bus.Message {
+	return bus.Message{
+		ID: c.ID, Key: key, Source: c.Source, Time: at, Type: c.Type,
+		Seq: bus.Seq(c.Seq), Deleted: c.Deleted, Data: c.Data,
+	}
+}

@@ -1,0 +1,126 @@
+package ledger
+
+import (
+	"bytes"
+	"fmt"
+	"time"
+
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Fetcher loads rows that were not known to be needed when the locks were claimed.
+type Fetcher interface {
+	Fetch(ref storage.Ref) ([]byte, error)
+}
+
+// Sheet is a working copy of the rows under a set of locks. It reads its own
+// writes, so any number of messages can be settled on it before one commit.
+// After a failure it goes on with zeros, and Err and Writes report the failure.
+type Sheet struct {
+	ledger  *Ledger
+	fetcher Fetcher
+	clock   func() time.Time
+	rows    []sheetRow
+	err     error
+}
+
+type sheetRow struct {
+	storage.Write
+	dirty bool
+}
+
+// NewSheet returns a sheet that holds the given rows.
+func (l *Ledger) NewSheet(refs []storage.Ref, values [][]byte, fetcher Fetcher, clock func() time.Time) Sheet {
+	s := Sheet{ledger: l, fetcher: fetcher, clock: clock, rows: make([]sheetRow, 0, len(refs))}
+	for i, ref := range refs {
+		s.add(ref, values[i])
+	}
+	return s
+}
+
+// Err returns the first failure to load or decode a row.
+func (s *Sheet) Err() error { return s.err }
+
+// Writes returns the changes since it was last called, to be committed.
+func (s *Sheet) Writes() ([]storage.Write, error) {
+	writes := make([]storage.Write, 0, len(s.rows))
+	for i := range s.rows {
+		if row := &s.rows[i]; row.dirty {
+			writes = append(writes, row.Write)
+			row.dirty, row.Replaces = false, row.Value != nil
+		}
+	}
+	return writes, s.err
+}
+
+func (s *Sheet) check(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
+func (s *Sheet) add(ref storage.Ref, value []byte) *sheetRow {
+	s.rows = append(s.rows, sheetRow{Write: storage.Write{Row: storage.Row{Ref: ref, Value: value}, Replaces: value != nil}})
+	return &s.rows[len(s.rows)-1]
+}
+
+func (s *Sheet) find(ref storage.Ref) *sheetRow {
+	for i := range s.rows {
+		if s.rows[i].Ref == ref {
+			return &s.rows[i]
+		}
+	}
+	return nil
+}
+
+func (s *Sheet) get(ref storage.Ref) []byte {
+	if row := s.find(ref); row != nil {
+		return row.Value
+	}
+	if s.err != nil {
+		return nil
+	}
+	value, err := s.fetcher.Fetch(ref)
+	s.check(err)
+	return s.add(ref, value).Value
+}
+
+// put sets a row, or deletes it if value is nil.
+func (s *Sheet) put(ref storage.Ref, value []byte) { s.putExpiring(ref, value, 0) }
+
+func (s *Sheet) putExpiring(ref storage.Ref, value []byte, since int64) {
+	row := s.find(ref)
+	if row == nil {
+		row = s.add(ref, nil)
+	} else if bytes.Equal(row.Value, value) {
+		return
+	}
+	row.Value, row.Since, row.dirty = value, since, true
+}
+
+// mostInlineBytes keeps rows that are read for every message small.
+const mostInlineBytes = 2 << 10
+
+// putData moves large data to a row of its own, named after what owns it.
+func (s *Sheet) putData(c *rule.Contender, owner string, at time.Time) {
+	if len(c.Data) <= mostInlineBytes {
+		return
+	}
+	name := wire.DigestOf(owner, instant(at), c.ID, string(c.Content[:]))
+	c.DataRow = string(name[:])
+	s.put(dataRef(c.DataRow), append(newEncoder(len(c.Data)).out, c.Data...))
+	c.Data = nil
+}
+
+func decodeData(value []byte) ([]byte, error) {
+	if value == nil {
+		return nil, fmt.Errorf("%w: the row with a message's data is missing", storage.ErrVersion)
+	}
+	d := newDecoder("a message's data", value)
+	data := d.take(len(d.in))
+	return data, d.finish()
+}
+
+func instant(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }

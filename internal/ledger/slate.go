@@ -1,0 +1,146 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Slate is what a sheet holds about one entry: its ID's row and its record.
+// Its methods write what becomes of the entry.
+type Slate struct {
+	Known rule.Known
+
+	// Attempts may be changed, and then saved with SaveAttempts.
+	Attempts Attempts
+
+	sheet  *Sheet
+	entry  *Entry
+	mark   idRow
+	record record
+}
+
+// Slate decodes the rows that concern e.
+func (s *Sheet) Slate(e *Entry) (Slate, error) {
+	slate := Slate{sheet: s, entry: e}
+	var err error
+	slate.mark, err = decodeIDRow(s.get(e.markRef()))
+	s.check(err)
+	if s.ledger.Shape.Once {
+		slate.Known.SweptBefore = s.sweptBefore()
+	} else {
+		slate.record, err = decodeRecord(s.get(recordRef(e.Key)))
+		s.check(err)
+	}
+	slate.Attempts = slate.mark.attempts
+	slate.Known.Marked, slate.Known.Fingerprint = slate.mark.verdict != "", slate.mark.fingerprint
+	slate.Known.Head = slate.record.head
+	return slate, s.err
+}
+
+// Message returns a contender of the entry's record, with its data.
+func (s *Slate) Message(c *rule.Contender, at time.Time) (m bus.Message, err error) {
+	m = messageOf(c, s.entry.Key, at)
+	if c.DataRow != "" {
+		m.Data, err = decodeData(s.sheet.get(dataRef(c.DataRow)))
+		s.sheet.check(err)
+	}
+	return m, s.sheet.err
+}
+
+// RanBefore reports whether an earlier run of the entry may have taken effect.
+func (s *Slate) RanBefore() bool { return s.Attempts.ran }
+
+// IdempotencyKey names the entry's effect. It stays the same from one attempt
+// to the next, unless another message has run on the record in between. That
+// may have overwritten an attempt that took effect although it failed, and a
+// target that skipped the retry as a repeat would then keep the older value.
+func (s *Slate) IdempotencyKey() string {
+	generation := ""
+	if n := s.generation(); n > 0 {
+		generation = fmt.Sprint(n)
+	}
+	return wire.UUID(wire.DigestOf(s.sheet.ledger.Name, s.entry.ID, generation))
+}
+
+func (s *Slate) generation() uint64 {
+	if s.Attempts.ran && s.Attempts.runs != s.record.runs {
+		return s.Attempts.generation + 1
+	}
+	return s.Attempts.generation
+}
+
+// CountDoubtfulRun notes a run that did not succeed, and yet may have taken effect.
+func (s *Slate) CountDoubtfulRun() {
+	s.Attempts.generation, s.Attempts.ran = s.generation(), true
+	if !s.sheet.ledger.Shape.Once {
+		s.record.runs++
+		s.Attempts.runs = s.record.runs
+		s.sheet.put(recordRef(s.entry.Key), s.record.encode())
+	}
+}
+
+// SaveAttempts writes Attempts. The ID stays unsettled.
+func (s *Slate) SaveAttempts() {
+	var since int64 // an open case keeps the row, so that it can be closed
+	if len(s.Attempts.cases) == 0 {
+		since = s.sheet.clock().Unix()
+	}
+	s.sheet.putExpiring(s.entry.markRef(), (&idRow{attempts: s.Attempts}).encode(), since)
+}
+
+// Settle marks the entry and, outside mode Once, stores the ruling's head. It
+// returns the case that the entry is part of, if any.
+func (s *Slate) Settle(ruling *rule.Ruling, marksExpire bool) (caseID string) {
+	now := s.sheet.clock()
+	if !s.sheet.ledger.Shape.Once {
+		caseID = s.storeHead(ruling)
+	}
+	if ruling.Overflow {
+		caseID = s.openCase(KindOverflow, fmt.Sprintf(
+			"the record already has the limit of %d contenders at this instant, so this message did not join them", rule.MaxContenders))
+	}
+	for _, id := range s.Attempts.cases {
+		s.sheet.supersede(s.sheet.loadCase(id), fmt.Sprintf("its ID has since been settled as %s", ruling.Verdict))
+	}
+
+	// A mark must outlast its message's own time, which may be ahead of the clock.
+	var since int64
+	if marksExpire {
+		since = max(now.Unix(), s.entry.Time.Unix())
+	}
+	mark := idRow{verdict: ruling.Verdict, settledAt: now, fingerprint: s.entry.Fingerprint}
+	s.sheet.putExpiring(s.entry.markRef(), mark.encode(), since)
+	return caseID
+}
+
+// SetAside opens a case for an entry that is not settled, and returns its ID.
+func (s *Slate) SetAside(kind Kind, reason string) string {
+	const mostCasesPerID = 100
+	id := s.openCase(kind, reason)
+	if kind.closesWithItsID() {
+		if cases := s.Attempts.cases; len(cases) < mostCasesPerID && !slices.Contains(cases, id) {
+			s.Attempts.cases = append(cases, id)
+		}
+		s.SaveAttempts()
+	}
+	return id
+}
+
+// FirstUse says what became of the message that had the entry's ID first.
+func (s *Slate) FirstUse() string {
+	if s.mark.verdict == "" {
+		return "which is in the record's head"
+	}
+	return fmt.Sprintf("settled as %s at %s", s.mark.verdict, s.mark.settledAt.Format(time.RFC3339))
+}
+
+func (s *Slate) openCase(kind Kind, reason string) string {
+	c := s.sheet.ledger.entryCase(kind, s.entry, "", reason)
+	s.sheet.Open(c)
+	return c.ID
+}

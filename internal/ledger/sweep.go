@@ -1,0 +1,33 @@
+package ledger
+
+import (
+	"context"
+	"time"
+)
+
+func (s *Sheet) sweptBefore() time.Time {
+	value := s.get(sweptRef)
+	if value == nil {
+		return time.Time{}
+	}
+	d := newDecoder("the time of the last sweep", value)
+	before := d.time()
+	s.check(d.finish())
+	return before
+}
+
+// ExpectSweep records that marks from before a time may be gone. In mode Once
+// it must be committed, under SweepLock, before SweepMarks is called.
+func (s *Sheet) ExpectSweep(before time.Time) {
+	if before.After(s.sweptBefore()) {
+		e := newEncoder(9)
+		e.time(before)
+		s.put(sweptRef, e.out)
+	}
+}
+
+// SweepMarks deletes a small batch of the marks from before a time.
+func (l *Ledger) SweepMarks(ctx context.Context, before time.Time) (more bool, err error) {
+	const batch = 500
+	return l.Driver.Sweep(ctx, l.Name, marksTable, before, batch)
+}

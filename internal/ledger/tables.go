@@ -1,0 +1,74 @@
+// Package ledger defines what is stored, once for all stores: tables, keys,
+// versioned encodings and the transitions of cases. docs/storage.md describes
+// the format.
+package ledger
+
+import (
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+var (
+	metaTable      = &storage.Table{ID: 1, Name: "meta"}
+	marksTable     = &storage.Table{ID: 2, Name: "marks", Expiring: true}
+	recordsTable   = &storage.Table{ID: 3, Name: "records", Ordered: true}
+	dataTable      = &storage.Table{ID: 4, Name: "data"}
+	casesTable     = &storage.Table{ID: 5, Name: "cases", Ordered: true}
+	caseIndexTable = &storage.Table{ID: 6, Name: "queue", Ordered: true}
+	outboxTable    = &storage.Table{ID: 7, Name: "outbox", Ordered: true}
+	handlersTable  = &storage.Table{ID: 8, Name: "handlers", Ordered: true}
+)
+
+// directory is the namespace that lists the handlers. No handler can have its name.
+const directory = "_"
+
+var (
+	identityRef = storage.Ref{Table: metaTable, Key: "identity"}
+	sweptRef    = storage.Ref{Table: metaTable, Key: "swept"}
+)
+
+// A lock's first byte says what it guards.
+const (
+	keyLockPrefix     = "k"
+	idLockPrefix      = "i"
+	keylessLockPrefix = "u" // stands in for the key of a message that has none
+	caseLockPrefix    = "c"
+
+	identityLock = "m"
+
+	// OutboxLock is held while publishing the outbox.
+	OutboxLock = "o"
+	// SweepLock is held while recording how far marks are swept.
+	SweepLock = "s"
+)
+
+// markKey shortens an ID, since marks are most of a store. UUIDs keep their
+// order, so that those of version 7 fill a B-tree from one end.
+func markKey(id string) string {
+	const longestKeptWhole = 24
+	if packed, ok := packUUID(id); ok {
+		return "u" + string(packed[:])
+	}
+	if len(id) <= longestKeptWhole {
+		return "t" + id
+	}
+	digest := wire.DigestOf(id)
+	return "h" + string(digest[:])
+}
+
+// packUUID accepts only the spelling that unpacking gives back.
+func packUUID(id string) (uuid.UUID, bool) {
+	if len(id) != 36 || strings.ContainsAny(id, "ABCDEF") {
+		return uuid.Nil, false
+	}
+	packed, err := uuid.Parse(id)
+	return packed, err == nil
+}
+
+func recordRef(key string) storage.Ref { return storage.Ref{Table: recordsTable, Key: key} }
+func dataRef(row string) storage.Ref   { return storage.Ref{Table: dataTable, Key: row} }
+func caseRef(id string) storage.Ref    { return storage.Ref{Table: casesTable, Key: id} }
