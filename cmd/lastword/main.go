@@ -1,0 +1,105 @@
+// Command lastword replays files of messages into a store, exports the records
+// that result, and lists the anomalies queue. Run "lastword help" for more.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	_ "time/tzdata" // so that --zone works on machines without a zone database
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills at once
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// app holds the flags and streams that all commands share.
+type app struct {
+	storeFlag     string
+	handler       string
+	allowEviction bool
+
+	results, advice *output
+	started         bool // the command line has been parsed
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	a := &app{results: newOutput(stdout), advice: newOutput(stderr)}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if flushErr := a.results.flush(); err == nil {
+		err = flushErr
+	}
+	if err == nil {
+		return exitDone
+	}
+
+	a.advise("lastword: %v", err)
+	if _, wrong := errors.AsType[usageError](err); wrong || !a.started {
+		a.advise("Run '%s --help' for usage.", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("lastword", "Replay messages so that the last writer wins, and review what no rule can settle")
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.storeFlag, "store", "", "sqlite:PATH or redis://HOST:PORT/DB (default $"+storeVariable+", or "+defaultStore+")")
+	flags.StringVar(&a.handler, "handler", "records", "the `name` that the state is kept under")
+	flags.BoolVar(&a.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
+
+	anomalies := group("anomalies", "Work with the cases that need a person")
+	anomalies.AddCommand(a.listCommand())
+	root.AddCommand(a.replayCommand(), a.exportCommand(), anomalies)
+	return root
+}
+
+// group returns a command that only has subcommands. Cobra would print help
+// and exit 0 for one that is misspelt.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Short: short, Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var names []string
+			for _, sub := range cmd.Commands() {
+				names = append(names, sub.Name())
+			}
+			if len(args) == 0 {
+				return usagef("name a command: %s", strings.Join(names, ", "))
+			}
+			return usagef("unknown command %q; the commands are %s", args[0], strings.Join(names, ", "))
+		},
+	}
+}
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// advise writes a line to standard error, where there is nowhere to report a failure.
+func (a *app) advise(format string, args ...any) {
+	a.advice.line(fmt.Appendf(nil, format, args...))
+	_ = a.advice.flush()
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/redisstore"
+	"github.com/lastword/lastword/dedupstore/sqlitestore"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+const (
+	storeVariable = "LASTWORD_STORE"
+	defaultStore  = "sqlite:lastword.db"
+)
+
+func init() { logging.Disable() } // go-redis would log what its errors already say
+
+func (a *app) storeAddress() string {
+	return cmp.Or(a.storeFlag, os.Getenv(storeVariable), defaultStore)
+}
+
+// withStore opens the store for use. No error repeats a URL, which may hold a password.
+func (a *app) withStore(ctx context.Context, use func(*dedupstore.Store) error) error {
+	if err := ledger.CheckName(a.handler); err != nil {
+		return usagef("--handler: %w", err)
+	}
+	switch scheme, path, _ := strings.Cut(a.storeAddress(), ":"); scheme {
+	case "sqlite":
+		if path == "" {
+			return usagef("--store: sqlite: needs a path, as in %s", defaultStore)
+		}
+		store, err := sqlitestore.Open(ctx, path)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(use(store), store.Close())
+	case "redis", "rediss":
+		return a.withRedis(use)
+	}
+	return usagef("--store must be sqlite:PATH, redis://HOST:PORT/DB or rediss://HOST:PORT/DB")
+}
+
+func (a *app) withRedis(use func(*dedupstore.Store) error) error {
+	options, err := redis.ParseURL(a.storeAddress())
+	if _, malformed := errors.AsType[*url.Error](err); malformed {
+		return usagef("--store is not a well-formed URL; special characters in a password must be percent-encoded")
+	}
+	if err != nil {
+		return usagef("--store: %w", err)
+	}
+	var storeOptions []redisstore.Option
+	if a.allowEviction {
+		storeOptions = append(storeOptions, redisstore.AllowEviction())
+	}
+	client := redis.NewClient(options)
+	return cmp.Or(use(redisstore.New(client, storeOptions...)), client.Close())
+}
+
+// readHandler is withStore for commands that only read. It makes no file for a
+// misspelt path, and skips use if nothing has been stored yet.
+func (a *app) readHandler(ctx context.Context, use func(*dedupstore.Store) error) error {
+	if path, ok := strings.CutPrefix(a.storeAddress(), "sqlite:"); ok && path != "" {
+		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf("there is no store at %s; name one with --store, or make it with 'lastword replay'", path)
+		}
+	}
+	return a.withStore(ctx, func(store *dedupstore.Store) error {
+		names, err := conflicts.New(store).Handlers(ctx)
+		switch {
+		case err != nil:
+			return err
+		case len(names) == 0:
+			a.advise("The store is empty.")
+			return nil
+		case !slices.Contains(names, a.handler):
+			return fmt.Errorf("the store has no handler %q; choose one with --handler: %s", a.handler, strings.Join(names, ", "))
+		}
+		return use(store)
+	})
+}

@@ -1,0 +1,144 @@
+package replay
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/csv"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+func csvRows(text *bufio.Reader, reader *wire.Reader, yield func(row) bool) error {
+	h, err := readHeader(text, reader)
+	if err != nil || h == nil {
+		return err
+	}
+	recent := &recorder{from: text}
+	records := csv.NewReader(recent)
+	records.Comma, records.FieldsPerRecord, records.ReuseRecord = h.separator, -1, true
+	for {
+		cells, err := records.Read()
+		raw := bytes.Trim(recent.takeUpTo(records.InputOffset()), "\r\n")
+		var line int
+		malformed, isMalformed := errors.AsType[*csv.ParseError](err)
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case isMalformed:
+			line = malformed.StartLine
+			if cells, err = nil, fmt.Errorf("not CSV: %w", malformed.Err); errors.Is(err, csv.ErrBareQuote) {
+				cells, err = splitLeniently(raw, h.separator) // as in: 5" disk
+			}
+		case err != nil:
+			return err
+		default:
+			line, _ = records.FieldPos(0)
+		}
+		if err == nil && isBlank(cells) {
+			continue
+		}
+
+		r := row{line: h.lines + line, err: err}
+		if r.err == nil {
+			r.text, r.err = h.object(cells)
+		}
+		if r.err != nil {
+			r.text = bytes.Clone(raw)
+		}
+		if !yield(r) {
+			return nil
+		}
+	}
+}
+
+// splitLeniently is for one record. On a whole file, a stray quote would
+// swallow the rows after it.
+func splitLeniently(record []byte, separator rune) ([]string, error) {
+	r := csv.NewReader(bytes.NewReader(record))
+	r.Comma, r.LazyQuotes = separator, true
+	return r.Read()
+}
+
+func isBlank(cells []string) bool {
+	return !slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
+}
+
+// object spells a row as a JSON object of strings.
+func (h *header) object(cells []string) ([]byte, error) {
+	if len(cells) < h.named || !isBlank(cells[min(len(cells), len(h.names)):]) {
+		return nil, fmt.Errorf("the row has %d cells, and the header has %d", len(cells), len(h.names))
+	}
+	size := 2
+	for i, cell := range cells[:min(len(cells), len(h.names))] {
+		size += len(h.names[i]) + len(cell) + len(`"":"",`)
+	}
+	out := append(make([]byte, 0, size), '{')
+	for i, cell := range cells[:min(len(cells), len(h.names))] {
+		if !utf8.ValidString(cell) {
+			return nil, fmt.Errorf("column %s is not UTF-8, although other text in the file is", wire.Quote(h.names[i]))
+		}
+		if cell == "" && (h.unnamed[i] || h.lineForm) {
+			continue
+		}
+		if len(out) > 1 {
+			out = append(out, ',')
+		}
+		out = append(appendString(out, h.names[i]), ':')
+		if h.lineForm && h.names[i] == "data" && json.Valid([]byte(cell)) {
+			out = append(out, cell...)
+		} else {
+			out = appendString(out, cell)
+		}
+	}
+	return append(out, '}'), nil
+}
+
+// appendString escapes only what JSON requires, so that exports stay readable.
+func appendString(out []byte, s string) []byte {
+	out = append(out, '"')
+	for i := range len(s) {
+		switch c := s[i]; {
+		case c == '"' || c == '\\':
+			out = append(out, '\\', c)
+		case c == '\n':
+			out = append(out, `\n`...)
+		case c < ' ':
+			out = fmt.Appendf(out, `\u%04x`, c)
+		default:
+			out = append(out, c)
+		}
+	}
+	return append(out, '"')
+}
+
+// recorder keeps what has been read and not yet taken, so that a malformed row
+// can go into its case as it was written.
+type recorder struct {
+	from   io.Reader
+	kept   bytes.Buffer
+	offset int64 // of the first byte kept
+}
+
+func (r *recorder) Read(p []byte) (int, error) {
+	if r.kept.Len() > engine.MaxKeptBytes {
+		return 0, fmt.Errorf("%w; is a quote left open?", errRowTooLong)
+	}
+	n, err := r.from.Read(p)
+	r.kept.Write(p[:n])
+	return n, err
+}
+
+// takeUpTo returns bytes that are valid until the next Read.
+func (r *recorder) takeUpTo(offset int64) []byte {
+	taken := r.kept.Next(int(offset - r.offset))
+	r.offset = offset
+	return taken
+}

@@ -1,0 +1,107 @@
+package replay
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// header is the row of a CSV file that names its columns.
+type header struct {
+	separator rune
+	lines     int // of the file, up to and including this row
+	lineForm  bool
+
+	names   []string
+	unnamed []bool // the name is made up
+	named   int    // columns up to the last that has a name of its own
+}
+
+// readHeader consumes a file up to the first row that has the wanted columns,
+// under any usual separator. That skips a title above it, too. It returns nil
+// for an empty file.
+func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
+	const mostLinesAbove = 30
+	start, err := text.Peek(lookAhead)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if len(bytes.TrimSpace(start)) == 0 && len(start) < lookAhead {
+		return nil, nil
+	}
+
+	wanted := reader.Names()
+	var likeliest, missing []string
+	var mostFound int
+	offset, line := 0, 0
+	for above := range bytes.Lines(start) {
+		for _, separator := range ",;\t|" {
+			records := csv.NewReader(bytes.NewReader(start[offset:]))
+			records.Comma, records.LazyQuotes = separator, true
+			cells, err := records.Read()
+			if err != nil {
+				continue
+			}
+			h := newHeader(cells, wanted)
+			lacks := h.lacking(reader.RequiredNames())
+			if len(lacks) == 0 {
+				end := offset + int(records.InputOffset())
+				h.separator, h.lines, h.lineForm = separator, bytes.Count(start[:end], []byte("\n")), reader.LineForm()
+				_, err := text.Discard(end)
+				return h, err
+			}
+			if found := len(wanted) - len(h.lacking(wanted)); likeliest == nil || found > mostFound || found == mostFound && len(cells) > len(likeliest) {
+				likeliest, missing, mostFound = h.names, lacks, found
+			}
+		}
+		if offset, line = offset+len(above), line+1; line > mostLinesAbove {
+			break
+		}
+	}
+	return nil, &wire.ColumnError{Missing: missing, Columns: likeliest, LineForm: reader.LineForm()}
+}
+
+// newHeader gives every column a name of its own, so that no cell is lost. A
+// wanted column in another letter case takes the spelling that is wanted.
+func newHeader(cells []string, wanted [][]string) *header {
+	h := &header{names: make([]string, len(cells)), unnamed: make([]bool, len(cells))}
+	for i, cell := range cells {
+		h.names[i] = strings.TrimSpace(cell)
+	}
+	for _, name := range slices.Concat(wanted...) {
+		i := slices.IndexFunc(h.names, func(has string) bool { return strings.EqualFold(has, name) })
+		if i >= 0 && !slices.Contains(h.names, name) {
+			h.names[i] = name
+		}
+	}
+
+	taken := map[string]bool{}
+	for i, name := range h.names {
+		if h.unnamed[i] = name == ""; h.unnamed[i] {
+			name = fmt.Sprintf("column_%d", i+1)
+		} else {
+			h.named = i + 1
+		}
+		for taken[name] {
+			name = fmt.Sprintf("%s_%d", name, i+1)
+		}
+		h.names[i], taken[name] = name, true
+	}
+	return h
+}
+
+func (h *header) lacking(wanted [][]string) (missing []string) {
+	for _, alternatives := range wanted {
+		if !slices.ContainsFunc(alternatives, func(name string) bool { return slices.Contains(h.names, name) }) {
+			missing = append(missing, strings.Join(alternatives, "|"))
+		}
+	}
+	return missing
+}

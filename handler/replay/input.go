@@ -1,0 +1,198 @@
+package replay
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// input is a file that can be read more than once, with the same result even
+// if rows are appended to it meanwhile.
+type input struct {
+	name    string
+	file    *os.File
+	size    int64
+	spooled bool
+
+	isJSON      bool
+	windows1252 bool
+	note        string
+}
+
+func openInput(ctx context.Context, path string) (*input, error) {
+	in := &input{name: path}
+	err := in.open(ctx)
+	if err == nil {
+		if err = in.examine(); err != nil {
+			err = fmt.Errorf("%s: %w", in.name, err)
+		}
+	}
+	if err != nil {
+		in.close()
+		return nil, err
+	}
+	return in, nil
+}
+
+func (in *input) open(ctx context.Context) (err error) {
+	if in.name == "-" {
+		in.name = "standard input"
+		return in.spool(ctx, os.Stdin)
+	}
+	if in.file, err = os.Open(in.name); err != nil {
+		return err
+	}
+	info, err := in.file.Stat()
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("%s is a directory; name the files in it", in.name)
+	case !info.Mode().IsRegular():
+		pipe := in.file
+		in.file = nil
+		return errors.Join(in.spool(ctx, pipe), pipe.Close())
+	}
+	in.size = info.Size()
+	return nil
+}
+
+// spool copies what can only be read once to a temporary file.
+func (in *input) spool(ctx context.Context, from io.Reader) (err error) {
+	if in.file, err = os.CreateTemp("", "lastword-replay-"); err != nil {
+		return err
+	}
+	// Where an open file can be removed, that leaves nothing behind a kill.
+	in.spooled = os.Remove(in.file.Name()) != nil
+
+	// Reading a terminal cannot be interrupted, so it is left behind instead.
+	copied := make(chan error, 1)
+	go func() {
+		var err error
+		in.size, err = io.Copy(in.file, from)
+		copied <- err
+	}()
+	select {
+	case err := <-copied:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// close has nothing to report: the file was only read.
+func (in *input) close() {
+	_ = in.file.Close()
+	if in.spooled {
+		_ = os.Remove(in.file.Name())
+	}
+}
+
+const lookAhead = 256 << 10
+
+// text returns the input from its start, unzipped and as UTF-8.
+func (in *input) text() (*bufio.Reader, error) {
+	text := bufio.NewReaderSize(io.NewSectionReader(in.file, 0, in.size), lookAhead)
+	if magic, _ := text.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(text)
+		if err != nil {
+			return nil, explainGzip(err)
+		}
+		text = bufio.NewReaderSize(gzipErrors{unzipped}, lookAhead)
+	}
+	var fallback transform.Transformer = transform.Nop
+	if in.windows1252 {
+		fallback = charmap.Windows1252.NewDecoder()
+	}
+	// BOMOverride would replace bytes that are not UTF-8 after a UTF-8 mark.
+	if mark, _ := text.Peek(3); string(mark) == "\xef\xbb\xbf" {
+		_, err := text.Discard(len(mark))
+		return text, err
+	}
+	return bufio.NewReaderSize(transform.NewReader(text, unicode.BOMOverride(fallback)), lookAhead), nil
+}
+
+type gzipErrors struct{ io.Reader }
+
+func (g gzipErrors) Read(p []byte) (int, error) {
+	n, err := g.Reader.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // a Reader returns io.EOF itself
+		err = explainGzip(err)
+	}
+	return n, err
+}
+
+func explainGzip(err error) error {
+	return fmt.Errorf("the gzip data is cut short or damaged: %w", err)
+}
+
+// examine finds the input's format and encoding.
+func (in *input) examine() error {
+	text, err := in.text()
+	if err != nil {
+		return err
+	}
+	start, err := text.Peek(lookAhead)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	start = bytes.TrimSpace(start)
+	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(in.name), ".gz"))
+	switch {
+	case bytes.HasPrefix(start, []byte("PK\x03\x04")):
+		return errors.New("this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
+	case bytes.HasPrefix(start, []byte("[")) && bytes.HasPrefix(bytes.TrimSpace(start[1:]), []byte("{")):
+		return errors.New("this is a JSON array, and replay reads one object a line; convert it with: jq -c '.[]'")
+	}
+	in.isJSON = bytes.HasPrefix(start, []byte("{")) || extension == ".jsonl" || extension == ".ndjson" || extension == ".json"
+	if !in.isJSON {
+		if in.windows1252, err = neverUTF8(text); in.windows1252 {
+			in.note = "it is not UTF-8, and was read as Windows-1252"
+		}
+		return err
+	}
+	return nil
+}
+
+// neverUTF8 reports whether text has bytes beyond ASCII, none of which are
+// UTF-8. A UTF-8 file with a damaged row must not have the rest misread.
+func neverUTF8(text *bufio.Reader) (bool, error) {
+	beyondASCII := false
+	for {
+		r, size, err := text.ReadRune()
+		switch {
+		case errors.Is(err, io.EOF):
+			return beyondASCII, nil
+		case err != nil || size > 1:
+			return false, err
+		}
+		beyondASCII = beyondASCII || r == utf8.RuneError
+	}
+}
+
+// rows calls yield with each row until that returns false. Its error is one
+// that makes the rest of the input unreadable.
+func (in *input) rows(reader *wire.Reader, yield func(row) bool) error {
+	text, err := in.text()
+	if err != nil {
+		return err
+	}
+	if in.isJSON {
+		return jsonRows(text, yield)
+	}
+	return csvRows(text, reader, yield)
+}

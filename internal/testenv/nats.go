@@ -1,0 +1,144 @@
+package testenv
+
+import (
+	"context"
+	"flag"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/lastword/lastword/bus"
+)
+
+// NATS is a server with JetStream, in this process.
+type NATS struct {
+	t       testing.TB
+	options *server.Options
+	server  *server.Server
+}
+
+// StartNATS starts a server, after any changes to its options.
+func StartNATS(t testing.TB, changes ...func(*server.Options)) *NATS {
+	t.Helper()
+	options := new(server.Options)
+	flags := flag.NewFlagSet("nats-server", flag.ContinueOnError)
+	flags.BoolVar(&options.JetStream, "jetstream", false, "")
+	flags.String("store_dir", "", "")
+	flags.Int("http_port", 0, "")
+	Must(t, flags.Parse(composeArgs(t, "nats-server")))
+	options.Host, options.Port, options.StoreDir = "127.0.0.1", server.RANDOM_PORT, t.TempDir()
+	options.NoSigs, options.NoLog = true, true
+	for _, change := range changes {
+		change(options)
+	}
+
+	n := &NATS{t: t, options: options}
+	n.Start()
+	n.options.Port = n.server.Addr().(*net.TCPAddr).Port
+	t.Cleanup(n.Stop)
+	return n
+}
+
+// Start starts the server again, on the same port and files.
+func (n *NATS) Start() {
+	n.t.Helper()
+	Eventually(n.t, "nats-server has its port", func() bool {
+		var err error
+		n.server, err = server.NewServer(n.options.Clone())
+		Must(n.t, err)
+		n.server.Start()
+		if n.server.ReadyForConnections(10 * time.Second) {
+			return true
+		}
+		n.Stop()
+		return false
+	})
+}
+
+// Stop shuts the server down.
+func (n *NATS) Stop() {
+	n.server.Shutdown()
+	n.server.WaitForShutdown()
+}
+
+// URL returns the server's URL.
+func (n *NATS) URL() string { return n.server.ClientURL() }
+
+// Connect returns a new connection, which is closed when the test ends.
+func (n *NATS) Connect() jetstream.JetStream {
+	n.t.Helper()
+	conn, err := nats.Connect(n.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.Timeout(Patience))
+	Must(n.t, err)
+	n.t.Cleanup(conn.Close)
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(30*time.Second))
+	Must(n.t, err)
+	return js
+}
+
+// Subject is the one that the stream of NewStream takes.
+const Subject = "updates"
+
+// Stream is a stream on a server of its own.
+type Stream struct {
+	*NATS
+	JS jetstream.JetStream
+}
+
+// NewStream starts a server with a stream named UPDATES.
+func NewStream(t testing.TB, changes ...func(*server.Options)) *Stream {
+	t.Helper()
+	s := &Stream{NATS: StartNATS(t, changes...)}
+	s.JS = s.Connect()
+	_, err := s.JS.CreateStream(t.Context(), jetstream.StreamConfig{Name: "UPDATES", Subjects: []string{Subject, Subject + ".>"}})
+	Must(t, err)
+	return s
+}
+
+// Publish stores messages in the stream, quickly and in order.
+func (s *Stream) Publish(messages ...bus.Message) {
+	s.t.Helper()
+	var pending []jetstream.PubAckFuture
+	for i, m := range messages {
+		e := m.Envelope(Subject)
+		future, err := s.JS.PublishMsgAsync(&nats.Msg{Subject: e.Subject, Header: e.Header, Data: e.Body})
+		Must(s.t, err)
+		if pending = append(pending, future); len(pending) < 1000 && i < len(messages)-1 {
+			continue
+		}
+		for _, future := range pending {
+			select {
+			case <-future.Ok():
+			case err := <-future.Err():
+				s.t.Fatal(err)
+			}
+		}
+		pending = pending[:0]
+	}
+}
+
+// Consumer returns the state of a consumer, or nil if there is none to be had.
+func (s *Stream) Consumer(name string) *jetstream.ConsumerInfo {
+	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
+	defer cancel()
+	consumer, err := s.JS.Consumer(ctx, "UPDATES", name)
+	if err != nil {
+		return nil
+	}
+	return consumer.CachedInfo()
+}
+
+// AwaitAcknowledged waits until a consumer has acknowledged the whole stream.
+func (s *Stream) AwaitAcknowledged(name string) {
+	s.t.Helper()
+	stream, err := s.JS.Stream(s.t.Context(), "UPDATES")
+	Must(s.t, err)
+	last := stream.CachedInfo().State.LastSeq
+	Eventually(s.t, "all is acknowledged", func() bool {
+		info := s.Consumer(name)
+		return info != nil && info.Delivered.Stream >= last && info.NumAckPending == 0
+	})
+}

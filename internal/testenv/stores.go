@@ -1,0 +1,77 @@
+package testenv
+
+import (
+	"context"
+	"path/filepath"
+	"testing"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/memstore"
+	"github.com/lastword/lastword/dedupstore/redisstore"
+	"github.com/lastword/lastword/dedupstore/sqlitestore"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Backend is an empty store that replicas can share.
+type Backend struct {
+	// Open returns a connection of its own, as another replica would have.
+	Open func() *dedupstore.Store
+
+	// Address is for --store, and is empty if another process cannot reach the store.
+	Address string
+}
+
+// Memory returns a backend in memory.
+func Memory(testing.TB) Backend {
+	store := memstore.New()
+	return Backend{Open: func() *dedupstore.Store { return store }}
+}
+
+// SQLite returns a backend in a new file.
+func SQLite(t testing.TB) Backend {
+	path := filepath.Join(t.TempDir(), "lastword.db")
+	return Backend{Address: "sqlite:" + path, Open: func() *dedupstore.Store {
+		store, err := sqlitestore.Open(context.Background(), path)
+		Must(t, err)
+		t.Cleanup(func() { Must(t, store.Close()) })
+		return store
+	}}
+}
+
+// Backend returns the server as a backend.
+func (r *Redis) Backend() Backend {
+	return Backend{Address: r.URL(), Open: func() *dedupstore.Store { return redisstore.New(r.Client()) }}
+}
+
+// EachStore runs a test on every kind of store, side by side.
+func EachStore(t *testing.T, test func(*testing.T, Backend)) {
+	t.Run("memory", func(t *testing.T) { t.Parallel(); test(t, Memory(t)) })
+	EachDurableStore(t, test)
+}
+
+// EachDurableStore is EachStore for those that another process can reach.
+func EachDurableStore(t *testing.T, test func(*testing.T, Backend)) {
+	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, SQLite(t)) })
+	t.Run("redis", func(t *testing.T) { t.Parallel(); test(t, StartRedis(t).Backend()) })
+}
+
+// Driver returns what is inside a store.
+func Driver(store *dedupstore.Store) storage.Driver { return (*storage.Handle)(store).Driver() }
+
+// Exchange sends a batch to a store.
+type Exchange func(context.Context, *storage.Batch) (*storage.Reply, error)
+
+// Intercept returns a store whose batches go through around, which can delay,
+// drop or repeat them, or lose their replies.
+func Intercept(store *dedupstore.Store, around func(ctx context.Context, b *storage.Batch, send Exchange) (*storage.Reply, error)) *dedupstore.Store {
+	return (*dedupstore.Store)(storage.NewHandle(intercepted{Driver(store), around}))
+}
+
+type intercepted struct {
+	storage.Driver
+	around func(context.Context, *storage.Batch, Exchange) (*storage.Reply, error)
+}
+
+func (i intercepted) Exchange(ctx context.Context, b *storage.Batch) (*storage.Reply, error) {
+	return i.around(ctx, b, i.Driver.Exchange)
+}
