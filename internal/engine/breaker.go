@@ -11,7 +11,9 @@ import (
 //
 // It pauses when a message fails again with no success since its last failure,
 // and several keys have failed in that time. First failures alone never pause,
-// so a burst of bad messages does not hold up the good ones behind it.
+// so a burst of bad messages does not hold up the good ones behind it. A
+// message that has seen another succeed since it failed is itself the suspect,
+// and its next attempt counts even during a pause.
 type breaker struct {
 	cfg *Config
 
@@ -50,7 +52,7 @@ func (b *breaker) succeeded() {
 	}
 }
 
-// failed reports whether consumption is paused, and if so when to retry.
+// failed reports whether the failure is put down to an outage, and if so when to retry.
 func (b *breaker) failed(key string, previousFailure time.Time, err error) (retryAfter time.Duration, paused bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -61,7 +63,10 @@ func (b *breaker) failed(key string, previousFailure time.Time, err error) (retr
 	if len(b.failedKeys) < keysToPause {
 		b.failedKeys[key] = struct{}{}
 	}
-	if b.resumed == nil && len(b.failedKeys) == keysToPause && b.noSuccessSince(previousFailure) {
+	if b.succeededSince(previousFailure) {
+		return 0, false
+	}
+	if b.resumed == nil && len(b.failedKeys) == keysToPause && !previousFailure.IsZero() {
 		b.pausedAt, b.resumed = time.Now(), make(chan struct{})
 		b.nextRetryProbe, b.nextFreshProbe = b.pausedAt.Add(b.probeGap()), b.pausedAt
 		b.cfg.Log.Error("every run is failing; consumption pauses and probes, and spends no attempts", "error", err)
@@ -72,8 +77,8 @@ func (b *breaker) failed(key string, previousFailure time.Time, err error) (retr
 	return b.pausedWait(), true
 }
 
-func (b *breaker) noSuccessSince(failure time.Time) bool {
-	return !failure.IsZero() && failure.UnixNano() >= b.lastSuccess.Load()
+func (b *breaker) succeededSince(failure time.Time) bool {
+	return !failure.IsZero() && failure.UnixNano() < b.lastSuccess.Load()
 }
 
 // refusal tells a message why it may not run now.
@@ -87,10 +92,11 @@ func (*refusal) Error() string { return "consumption is paused because every run
 // admit lets a message run, always or as a probe, or refuses it. New messages
 // wait in their lanes, which stops more from being fetched. Those that have
 // failed go back, or they would fill the lanes and keep new ones out.
-func (b *breaker) admit(failedBefore bool) *refusal {
-	if !b.troubled.Load() {
+func (b *breaker) admit(previousFailure time.Time) *refusal {
+	if !b.troubled.Load() || b.succeededSince(previousFailure) {
 		return nil
 	}
+	failedBefore := !previousFailure.IsZero()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now, next := time.Now(), &b.nextFreshProbe

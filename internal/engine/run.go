@@ -93,7 +93,7 @@ func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 			return err
 		}
 	} else if j.intake.origin != fromCaller {
-		if refused := e.breaker.admit(!attempts.FailedAt.IsZero()); refused != nil {
+		if refused := e.breaker.admit(attempts.FailedAt); refused != nil {
 			return refused
 		}
 	}

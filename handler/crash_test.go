@@ -1,0 +1,325 @@
+package handler_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/redisstore"
+	"github.com/lastword/lastword/dedupstore/sqlitestore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+const (
+	replicaVariable = "LASTWORD_TEST_REPLICA"
+	crashLease      = 2 * time.Second
+	crashAckWait    = 500 * time.Millisecond
+)
+
+var crashConfig = handler.Config{Lease: crashLease, MaxAttempts: 4}
+
+// runReplicaProcess is a replica in a process of its own. Its effect is a line
+// in a file. After that it hangs on the content "hang", and exits on "lethal".
+func runReplicaProcess() {
+	must := func(err error) {
+		if err != nil {
+			log.Fatal(err)
+		}
+	}
+	ctx, args := context.Background(), strings.Split(os.Getenv(replicaVariable), "\n")
+	natsURL, address, effectsPath := args[0], args[1], args[2]
+
+	var store *dedupstore.Store
+	if path, ok := strings.CutPrefix(address, "sqlite:"); ok {
+		var err error
+		store, err = sqlitestore.Open(ctx, path)
+		must(err)
+	} else {
+		store = redisstore.New(redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(address, "redis://")}))
+	}
+	conn, err := nats.Connect(natsURL, nats.Timeout(testenv.Patience))
+	must(err)
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(testenv.Patience))
+	must(err)
+	effects, err := os.OpenFile(effectsPath, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
+	must(err)
+
+	h, err := handler.New(name, store, func(_ context.Context, m *message) error {
+		_, err := fmt.Fprintln(effects, m.ID, m.IdempotencyKey)
+		switch m.Value {
+		case "hang":
+			time.Sleep(time.Hour)
+		case "lethal":
+			os.Exit(3)
+		}
+		return err
+	}, quiet(crashConfig))
+	must(err)
+	must(h.Run(ctx, natsbus.New(js).Source(natsbus.Consumer{Subjects: []string{testenv.Subject}, Start: natsbus.FromFirst(), AckWait: crashAckWait})))
+}
+
+type replicaProcess struct {
+	*exec.Cmd
+	exited chan struct{}
+}
+
+func startProcess(t *testing.T, stream *testenv.Stream, backend testenv.Backend, effects string) *replicaProcess {
+	p := &replicaProcess{exec.Command(os.Args[0]), make(chan struct{})}
+	p.Env = append(os.Environ(), replicaVariable+"="+stream.URL()+"\n"+backend.Address+"\n"+effects)
+	p.Stderr = os.Stderr
+	testenv.Must(t, p.Start())
+	go func() {
+		_ = p.Wait() // it never ends well
+		close(p.exited)
+	}()
+	t.Cleanup(p.kill)
+	return p
+}
+
+func (p *replicaProcess) kill() {
+	_ = p.Process.Kill() // it may have exited
+	<-p.exited
+}
+
+// keysOf returns the idempotency key of each effect that processes made for an ID.
+func keysOf(effects, id string) (keys []string) {
+	text, _ := os.ReadFile(effects) // it may not exist yet
+	for line := range strings.Lines(string(text)) {
+		if key, ok := strings.CutPrefix(line, id+" "); ok {
+			keys = append(keys, strings.TrimSpace(key))
+		}
+	}
+	return keys
+}
+
+// The acid test: an update arrives ten days late, twice, while the replica that
+// holds a newer one is killed between its effect and its commit.
+func TestKilledReplicaAndTheHotelRoom(t *testing.T) {
+	t.Parallel()
+	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
+		stream, effects := testenv.NewStream(t), filepath.Join(t.TempDir(), "effects")
+		const tenDays = 10 * 24 * 3600
+		published := time.Now()
+		stream.Publish(msg("newer", "k", "support", tenDays, "hang"))
+		victim := startProcess(t, stream, backend, effects)
+		testenv.Eventually(t, "it takes effect", func() bool { return len(keysOf(effects, "newer")) > 0 })
+		late := msg("late", "k", "sales", 0, "from the hotel")
+		stream.Publish(late, late)
+		victim.kill()
+
+		s := newService(t, backend, crashConfig)
+		s.before = func(context.Context, *message) error {
+			if waited := time.Since(published); waited < crashLease {
+				t.Errorf("it ran again after %s, within the dead replica's lease", waited)
+			}
+			if pending := stream.Consumer(name).NumAckPending; pending != 3 {
+				t.Errorf("%d are unacknowledged before anything is stored, want all 3", pending)
+			}
+			return nil
+		}
+		s.run(s.replica(), sourceOn(stream, crashAckWait))
+		stream.AwaitAcknowledged(name)
+
+		s.wantCalls("newer")
+		s.wantValue("k", "hang")
+		s.wantCases()
+		if again := s.callsOf("newer")[0]; again.IdempotencyKey != keysOf(effects, "newer")[0] || again.Attempt != 2 {
+			t.Errorf("want the second attempt under the first's idempotency key, got %+v", again)
+		}
+		if s.count(handler.Applied) != 1 || s.count(handler.Stale) != 1 {
+			t.Errorf("outcomes: %+v", s.outcomes)
+		}
+	})
+}
+
+func TestMessageThatKillsTheProcessEnds(t *testing.T) {
+	t.Parallel()
+	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
+		stream, effects := testenv.NewStream(t), filepath.Join(t.TempDir(), "effects")
+		bystanders := numbered("bystander", 10, "x")
+		stream.Publish(slices.Insert(slices.Clone(bystanders), 5, msg("killer", "k", "A", 10, "lethal"))...)
+
+		p := startProcess(t, stream, backend, effects)
+		testenv.Eventually(t, "all is acknowledged", func() bool {
+			select {
+			case <-p.exited:
+				p = startProcess(t, stream, backend, effects)
+			default:
+			}
+			info := stream.Consumer(name)
+			return info != nil && info.NumPending == 0 && info.NumAckPending == 0
+		})
+
+		failed := newService(t, backend, crashConfig).wantCases("failed open")[0]
+		wantText(t, "the case", failed.Contenders[0].ID+": "+failed.Reason, "killer: the process died")
+		if runs := len(keysOf(effects, "killer")); runs != crashConfig.MaxAttempts {
+			t.Errorf("it ran %d times, want %d", runs, crashConfig.MaxAttempts)
+		}
+		for _, m := range bystanders {
+			if len(keysOf(effects, m.ID)) == 0 {
+				t.Errorf("%s never ran", m.ID)
+			}
+		}
+	})
+}
+
+// dieAfterEffect has a replica lose its store for good, once m has taken effect.
+func (s *service) dieAfterEffect(m bus.Message) {
+	s.t.Helper()
+	h, link := s.cuttableReplica()
+	effect := s.before
+	s.before = func(ctx context.Context, m *message) error {
+		link.cut.Store(true)
+		if effect == nil {
+			return nil
+		}
+		return effect(ctx, m)
+	}
+	_, err := h.Process(s.t.Context(), m)
+	wantError(s.t, err, "the store is unavailable", "the link is cut")
+	s.before = effect
+}
+
+// idempotentTarget skips an idempotency key that it has seen, as payment APIs do.
+type idempotentTarget struct {
+	seen  []string
+	value string
+}
+
+func (target *idempotentTarget) set(_ context.Context, m *message) error {
+	if !slices.Contains(target.seen, m.IdempotencyKey) {
+		target.seen, target.value = append(target.seen, m.IdempotencyKey), m.Value
+	}
+	return nil
+}
+
+var shortLease = handler.Config{Lease: time.Second}
+
+func TestOlderMessageWaitsForTheOneLeftInHand(t *testing.T) {
+	onStore(t, shortLease, func(t *testing.T, s *service, survivor *handler.Handler) {
+		var target idempotentTarget
+		s.before = target.set
+		m2 := msg("m2", "k", "A", 20, "new")
+		s.dieAfterEffect(m2)
+		s.process(survivor, msg("m1", "k", "A", 10, "old"), handler.Stale)
+		s.process(survivor, m2, handler.Duplicate)
+		if target.value != "new" || len(target.seen) != 1 {
+			t.Errorf("the target has %q after %d effects", target.value, len(target.seen))
+		}
+	})
+}
+
+func TestFailureThatTookEffectIsMadeAgainAfterAnOlderMessage(t *testing.T) {
+	onStore(t, handler.Config{}, func(t *testing.T, s *service, h *handler.Handler) {
+		var target idempotentTarget
+		s.before = func(ctx context.Context, m *message) error {
+			if err := target.set(ctx, m); m.ID != "m2" || m.Attempt > 1 {
+				return err
+			}
+			return errors.New("the connection broke before the answer")
+		}
+		m2 := msg("m2", "k", "A", 20, "new")
+		_, err := h.Process(t.Context(), m2)
+		wantError(t, err, "connection broke")
+		s.process(h, msg("m1", "k", "A", 10, "old"), handler.Applied)
+		s.process(h, m2, handler.Applied)
+		if target.value != "new" {
+			t.Errorf("the target has %q", target.value)
+		}
+	})
+}
+
+func TestMaintainFinishesWhatNobodySendsAgain(t *testing.T) {
+	onStore(t, shortLease, func(t *testing.T, s *service, survivor *handler.Handler) {
+		s.dieAfterEffect(msg("m1", "k", "A", 10, "x"))
+		start(t, func(ctx context.Context) error { return survivor.Maintain(ctx, nil) })
+		s.await(handler.Applied, 1)
+		s.wantCalls("m1", "m1")
+		s.process(survivor, msg("m0", "k", "A", 5, "w"), handler.Stale)
+	})
+}
+
+func TestCrashLeavesNoTieWithOwnRow(t *testing.T) {
+	onStore(t, shortLease, func(t *testing.T, s *service, _ *handler.Handler) {
+		s.config.Current = func(_ context.Context, key string) (row handler.Existing, _ error) {
+			if len(s.callsOf("m1")) > 0 {
+				row = handler.Existing{Time: at(10), Source: "A"}
+			}
+			return row, nil
+		}
+		m1 := msg("m1", "k", "A", 10, "x")
+		s.dieAfterEffect(m1)
+		s.process(s.replica(), m1, handler.Applied)
+		s.wantCalls("m1", "m1")
+		s.wantCases()
+	})
+}
+
+func TestPausePastTheLeaseOpensUncertainCase(t *testing.T) {
+	onStore(t, shortLease, func(t *testing.T, s *service, other *handler.Handler) {
+		paused, link := s.cuttableReplica()
+		s.mayRace = true
+		s.before = func(ctx context.Context, m *message) error {
+			if m.ID != "m1" || m.Attempt > 1 {
+				return nil
+			}
+			link.cut.Store(true)
+			<-ctx.Done()
+			s.process(other, msg("m2", "k", "A", 20, "new"), handler.Applied)
+			link.cut.Store(false)
+			return nil // the effect lands last
+		}
+		s.process(paused, msg("m1", "k", "A", 10, "old"), handler.Duplicate)
+
+		s.wantCalls("m1", "m1", "m2")
+		calls := s.callsOf("")
+		if calls[0].IdempotencyKey != calls[1].IdempotencyKey || calls[0].FencingToken >= calls[2].FencingToken {
+			t.Errorf("a target could not tell the late effect: %+v", calls)
+		}
+		uncertain := s.wantCases("uncertain open")[0]
+		wantText(t, "the case", uncertain.Key+" "+uncertain.Contenders[0].ID+" "+uncertain.Reason, "k m1", "lease ended")
+	})
+}
+
+func TestLockLostByTheStoreOpensUncertainCase(t *testing.T) {
+	t.Parallel()
+	redis := testenv.StartRedis(t)
+	s, client := newService(t, redis.Backend(), handler.Config{}), redis.Client()
+	h := s.replica()
+	s.process(h, msg("m0", "k", "A", 5, "w"), handler.Applied)
+
+	// Redis goes back to before the claim, as after a failover to a replica that lagged.
+	snapshot := map[string]string{}
+	for _, key := range client.Keys(t.Context(), "*").Val() {
+		snapshot[key] = client.Dump(t.Context(), key).Val()
+	}
+	s.before = func(ctx context.Context, _ *message) error {
+		if len(s.callsOf("m1")) > 1 {
+			return nil
+		}
+		err := client.FlushAll(ctx).Err()
+		for key, value := range snapshot {
+			err = errors.Join(err, client.Restore(ctx, key, 0, value).Err())
+		}
+		return err
+	}
+	s.process(h, msg("m1", "k", "A", 10, "x"), handler.Applied)
+	s.wantCalls("m0", "m1", "m1")
+	wantText(t, "the case", s.wantCases("uncertain open")[0].Reason, "the store lost")
+}

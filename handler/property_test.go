@@ -1,0 +1,189 @@
+package handler_test
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+	"pgregory.net/rapid"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+// A fixed seed, unless -rapid.seed gives another.
+func init() { _ = flag.Set("rapid.seed", "20261225") }
+
+// spellings lists the ways that each content is written. The oracle looks
+// contents up here, and shares no code with the product.
+var spellings = map[string][]string{
+	"x":      {`{"a":1,"b":"é"}`, `{ "b":"\u00e9", "a":1.0 }`, `{"a":10e-1,"b":"é"}`},
+	"y":      {`{"a":9007199254740993}`},
+	"z":      {`{"a":9007199254740992}`},
+	"large":  {`"` + strings.Repeat("large", 500) + `"`},
+	"delete": {``, `{"was":"x"}`},
+}
+
+func contentOf(m bus.Message) string {
+	for content, list := range spellings {
+		if slices.Contains(list, string(m.Data)) && m.Deleted == (content == "delete") {
+			return content
+		}
+	}
+	return "unknown: " + string(m.Data)
+}
+
+func drawMessages(t *rapid.T) []bus.Message {
+	messages := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) bus.Message {
+		content := rapid.SampledFrom(slices.Sorted(maps.Keys(spellings))).Draw(t, "content")
+		return bus.Message{
+			Key:     rapid.SampledFrom([]string{"k1", "k2"}).Draw(t, "key"),
+			Source:  rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "source"),
+			Time:    at(rapid.SampledFrom([]int{2, 2, 2, 1}).Draw(t, "time")),
+			Seq:     rapid.SampledFrom([]bus.Seq{{}, bus.SeqOf(0), bus.SeqOf(2), bus.SeqOf(10)}).Draw(t, "seq"),
+			Deleted: content == "delete",
+			Data:    []byte(rapid.SampledFrom(spellings[content]).Draw(t, "spelling")),
+		}
+	}), 1, 14).Draw(t, "messages")
+	for i := range messages {
+		messages[i].ID = fmt.Sprint("m", i)
+	}
+	return messages
+}
+
+// oracle returns each key's contenders, least first, from the set of messages alone.
+func oracle(messages []bus.Message, config handler.Config) map[string][]bus.Message {
+	beats := func(a, b bus.Message) bool {
+		rankA, rankB := slices.Index(config.Prefer, a.Source), slices.Index(config.Prefer, b.Source)
+		switch {
+		case a.Key != b.Key:
+			return false
+		case !a.Time.Equal(b.Time):
+			return a.Time.After(b.Time)
+		case rankA != rankB:
+			return rankA >= 0 && (rankB < 0 || rankA < rankB)
+		}
+		return a.Seq.Valid && b.Seq.Valid && a.Seq.N > b.Seq.N && (a.Source == b.Source || config.SeqScope == handler.SeqPerRecord)
+	}
+	seq := func(m bus.Message) int64 { return map[bool]int64{true: m.Seq.N, false: -1}[m.Seq.Valid] }
+	contenders := map[string][]bus.Message{}
+	for _, m := range slices.SortedFunc(slices.Values(messages), func(a, b bus.Message) int {
+		return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(seq(a), seq(b)), cmp.Compare(a.ID, b.ID))
+	}) {
+		if !slices.ContainsFunc(messages, func(other bus.Message) bool { return beats(other, m) }) {
+			contenders[m.Key] = append(contenders[m.Key], m)
+		}
+	}
+	return contenders
+}
+
+func ids(messages []bus.Message) (list []string) {
+	for _, m := range messages {
+		list = append(list, m.ID)
+	}
+	return list
+}
+
+// Every order, repetition and batch size of a set of messages leaves the same
+// open ties and the same records.
+func TestOrderAndRepetitionMakeNoDifference(t *testing.T) {
+	t.Parallel()
+	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
+		stores, round := []*dedupstore.Store{backend.Open(), backend.Open()}, 0
+		rapid.Check(t, func(rt *rapid.T) {
+			round++
+			name, messages := fmt.Sprint("round", round), drawMessages(rt)
+			config := quiet(handler.Config{
+				Ties:     rapid.SampledFrom([]handler.TiePolicy{handler.Hold, handler.Converge}).Draw(rt, "ties"),
+				SeqScope: rapid.SampledFrom([]handler.SeqScope{handler.SeqPerSource, handler.SeqPerRecord}).Draw(rt, "scope"),
+				Prefer:   rapid.SampledFrom([][]string{nil, nil, {"B"}, {"C", "A"}}).Draw(rt, "prefer"),
+			})
+			repeats := rapid.SliceOfN(rapid.SampledFrom(messages), 0, 6).Draw(rt, "repeats")
+			deliveries := rapid.Permutation(slices.Concat(messages, repeats)).Draw(rt, "order")
+			table := deliver(rt, name, stores, config, deliveries)
+			checkAgainstOracle(rt, t, name, stores[0], config, messages, table)
+		})
+	})
+}
+
+// deliver returns the content that the handler's own table ends with, if it has code.
+func deliver(t *rapid.T, name string, stores []*dedupstore.Store, config handler.Config, deliveries []bus.Message) *sync.Map {
+	var table *sync.Map
+	if rapid.Bool().Draw(t, "has code") {
+		table = new(sync.Map)
+	}
+	var replicas []*handler.Handler
+	for _, store := range stores {
+		h, err := handler.NewRecords(name, store, config)
+		if table != nil {
+			h, err = handler.New(name, store, func(_ context.Context, m *handler.Message[[]byte]) error {
+				table.Store(m.Key, contentOf(m.Message))
+				return nil
+			}, config)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		replicas = append(replicas, h)
+	}
+
+	var group errgroup.Group
+	group.SetLimit(rapid.SampledFrom([]int{1, 1, 3, 20}).Draw(t, "at once"))
+	for _, m := range deliveries {
+		h := replicas[rapid.IntRange(0, 1).Draw(t, "replica")]
+		group.Go(func() error { _, err := h.Process(context.Background(), m); return err })
+	}
+	if err := group.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	return table
+}
+
+func checkAgainstOracle(t *rapid.T, outer *testing.T, name string, store *dedupstore.Store, config handler.Config, messages []bus.Message, table *sync.Map) {
+	ties := map[string][]bus.Message{}
+	for _, c := range listCases(outer, store, conflicts.Filter{Handler: name, State: conflicts.Open}) {
+		if c.Kind != conflicts.Tie || ties[c.Key] != nil {
+			t.Fatalf("unexpected case: %+v", c)
+		}
+		ties[c.Key] = c.Contenders
+	}
+
+	want := oracle(messages, config)
+	for record, err := range replay.Records(context.Background(), store, name) {
+		contenders := want[record.Key]
+		if delete(want, record.Key); err != nil || contenders == nil {
+			t.Fatalf("record %q: %v", record.Key, err)
+		}
+		greatest := contenders[len(contenders)-1]
+		tied := slices.ContainsFunc(contenders, func(m bus.Message) bool { return contentOf(m) != contentOf(greatest) })
+		if got := ids(ties[record.Key]); tied && !slices.Equal(got, ids(contenders)) || !tied && got != nil {
+			t.Fatalf("%s has an open tie of %q; its contenders are %q, tied: %v", record.Key, got, ids(contenders), tied)
+		}
+
+		if tied && config.Ties == handler.Hold { // then any of the contents may be the one held
+			contenders = slices.DeleteFunc(contenders, func(m bus.Message) bool { return contentOf(m) != contentOf(record) })
+		}
+		if len(contenders) == 0 || string(record.Line()) != string(contenders[len(contenders)-1].Line()) {
+			t.Fatalf("%s stands, and is not the greatest of %q", record.Line(), ids(contenders))
+		}
+		if table != nil {
+			if content, _ := table.Load(record.Key); content != contentOf(record) {
+				t.Fatalf("the handler's table has %v for %s", content, record.Line())
+			}
+		}
+	}
+	if len(want) > 0 {
+		t.Fatalf("records are missing: %v", want)
+	}
+}
