@@ -2,10 +2,10 @@ package handler_test
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,9 +13,10 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/lastword/lastword/bus"
-	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/dedupstore/redisstore"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/testenv"
@@ -48,60 +49,89 @@ func workload(count int) (messages []bus.Message, distinct int) {
 	return messages, distinct
 }
 
-// BenchmarkJetStreamToRedis consumes one preloaded stream twice an iteration:
-// with a plain consumer that only acknowledges, and with a default handler.
+// BenchmarkJetStreamToRedis consumes one preloaded stream three times an
+// iteration: only acknowledging, which is the limit; with a claim and a commit
+// call to Redis for each message; and with a handler on its default settings.
 func BenchmarkJetStreamToRedis(b *testing.B) {
 	const count = 100_000
-	stream, redis := testenv.NewStream(b), testenv.StartRedis(b).Client()
+	stream, client := testenv.NewStream(b), testenv.StartRedis(b).Client()
 	messages, distinct := workload(count)
 	stream.Publish(messages...)
 
-	var plain, lastword time.Duration
+	var plain, unbatched, lastword time.Duration
 	var round int
-	var allocations uint64
-	for b.Loop() {
-		round++
-		testenv.Must(b, redis.FlushAll(b.Context()).Err())
-		plain += consumePlainly(b, stream, fmt.Sprint("plain", round), count)
-
-		var runs, settled atomic.Int64
-		ctx, stop := context.WithCancel(b.Context())
-		name := fmt.Sprint("orders", round)
-		h, err := handler.New(name, redisstore.New(redis), func(context.Context, *handler.Message[order]) error {
-			runs.Add(1)
-			return nil
-		}, handler.Config{Logger: slog.New(slog.DiscardHandler), Observe: func(handler.Outcome) {
-			if settled.Add(1) == count {
-				stop()
-			}
-		}})
-		testenv.Must(b, err)
-		source := natsbus.New(stream.Connect()).Source(natsbus.Consumer{Subjects: []string{testenv.Subject}, Start: natsbus.FromFirst()})
-
-		before, started := mallocs(), time.Now()
-		testenv.Must(b, h.Run(ctx, source))
+	timed := func(total *time.Duration, name string, wantRuns int, consume func(name string, run func())) {
+		testenv.Must(b, client.FlushAll(b.Context()).Err())
+		var runs atomic.Int64
+		name, started := fmt.Sprint(name, round), time.Now()
+		consume(name, func() { runs.Add(1) })
 		stream.AwaitAcknowledged(name)
-		lastword += time.Since(started)
-		allocations += mallocs() - before
-		if runs.Load() != int64(distinct) {
-			b.Fatalf("%d runs for %d distinct messages", runs.Load(), distinct)
+		*total += time.Since(started)
+		if runs.Load() != int64(wantRuns) {
+			b.Fatalf("%s made %d runs, want %d", name, runs.Load(), wantRuns)
 		}
 	}
-	total := float64(count * round)
-	b.ReportMetric(total/lastword.Seconds(), "msgs/s")
-	b.ReportMetric(total/plain.Seconds(), "plain-msgs/s")
-	b.ReportMetric(plain.Seconds()/lastword.Seconds(), "of-plain")
-	b.ReportMetric(float64(allocations)/total, "allocs/msg")
+	for b.Loop() {
+		round++
+		timed(&plain, "plain", count, func(name string, run func()) {
+			consume(b, stream, name, count, func(m jetstream.Msg) error { run(); return m.Ack() })
+		})
+		timed(&unbatched, "unbatched", distinct, func(name string, run func()) { consumeUnbatched(b, stream, client, name, count, run) })
+		timed(&lastword, "lastword", distinct, func(name string, run func()) { consumeWithHandler(b, stream, client, name, count, run) })
+	}
+	b.ReportMetric(float64(count*round)/lastword.Seconds(), "msgs/s")
+	b.ReportMetric(plain.Seconds()/lastword.Seconds(), "x-plain")
+	b.ReportMetric(unbatched.Seconds()/lastword.Seconds(), "x-unbatched")
 }
 
-func mallocs() uint64 {
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return stats.Mallocs
+func consumeWithHandler(b *testing.B, stream *testenv.Stream, client *redis.Client, name string, count int, run func()) {
+	var settled atomic.Int64
+	ctx, stop := context.WithCancel(b.Context())
+	defer stop()
+	h, err := handler.New(name, redisstore.New(client), func(context.Context, *handler.Message[order]) error {
+		run()
+		return nil
+	}, quiet(handler.Config{Observe: func(handler.Outcome) {
+		if settled.Add(1) == int64(count) {
+			stop()
+		}
+	}}))
+	testenv.Must(b, err)
+	testenv.Must(b, h.Run(ctx, sourceOn(stream, 0)))
 }
 
-func consumePlainly(b *testing.B, stream *testenv.Stream, name string, count int) time.Duration {
-	started := time.Now()
+// consumeUnbatched only drops repeats: it keeps no heads, and renews no leases.
+func consumeUnbatched(b *testing.B, stream *testenv.Stream, client *redis.Client, name string, count int, run func()) {
+	claim := redis.NewScript(`return redis.call('SET', KEYS[1], 'held', 'NX', 'GET', 'PX', 30000) or 'granted'`)
+	commit := redis.NewScript(`if redis.call('GET', KEYS[1]) == 'held' then redis.call('SET', KEYS[1], 'done', 'EX', 86400) end return 0`)
+	settle := func(m jetstream.Msg) (err error) {
+		id, state := []string{m.Headers().Get(bus.HeaderID)}, "held"
+		for state == "held" && err == nil {
+			state, err = claim.Run(b.Context(), client, id).Text()
+		}
+		if state == "granted" {
+			run()
+			err = errors.Join(json.Unmarshal(m.Data(), new(order)), commit.Run(b.Context(), client, id).Err())
+		}
+		return errors.Join(err, m.Ack())
+	}
+
+	var workers errgroup.Group
+	work := make(chan jetstream.Msg, 64)
+	for range cap(work) {
+		workers.Go(func() (err error) {
+			for m := range work {
+				err = errors.Join(err, settle(m))
+			}
+			return err
+		})
+	}
+	consume(b, stream, name, count, func(m jetstream.Msg) error { work <- m; return nil })
+	close(work)
+	testenv.Must(b, workers.Wait())
+}
+
+func consume(b *testing.B, stream *testenv.Stream, name string, count int, use func(jetstream.Msg) error) {
 	consumer, err := stream.Connect().CreateConsumer(b.Context(), "UPDATES", jetstream.ConsumerConfig{Durable: name, MaxAckPending: -1})
 	testenv.Must(b, err)
 	messages, err := consumer.Messages(jetstream.PullMaxMessages(2048))
@@ -110,12 +140,10 @@ func consumePlainly(b *testing.B, stream *testenv.Stream, name string, count int
 	for range count {
 		m, err := messages.Next()
 		if err == nil {
-			err = m.Ack()
+			err = use(m)
 		}
 		if err != nil {
 			b.Fatal(err)
 		}
 	}
-	stream.AwaitAcknowledged(name)
-	return time.Since(started)
 }

@@ -12,7 +12,6 @@ type commandName uint8
 const (
 	hset commandName = iota + 1
 	hdel
-	hmget
 	zadd
 	zrem
 	rpush
@@ -44,19 +43,12 @@ type tableWrites struct {
 // writeCommands turns the commits that hold into a few commands for each table.
 func writeCommands(space keyspace, commits []storage.Commit, held []byte) commandList {
 	var list commandList
-	release, dropNotes := list.add(hdel, space.locks()), list.add(hdel, space.notes())
 	tables := map[*storage.Table]*tableWrites{}
 
 	for i := range commits {
 		commit := &commits[i]
 		if held[i] == 0 {
 			continue
-		}
-		if !commit.Renew && len(commit.Locks) > 0 {
-			dropNotes.append(&commit.Locks[0])
-			for j := range commit.Locks {
-				release.append(&commit.Locks[j])
-			}
 		}
 		for j := range commit.Writes {
 			t := commit.Writes[j].Table
@@ -66,6 +58,7 @@ func writeCommands(space keyspace, commits []storage.Commit, held []byte) comman
 					index: list.add(zadd, space.order(t)), unindex: list.add(zrem, space.order(t)),
 					expiring: map[bucket][]string{},
 				}
+				tables[t].set.args = make([]any, 0, 2*(len(commits)-i))
 			}
 			tables[t].add(&commit.Writes[j])
 		}
@@ -102,23 +95,6 @@ func (t *tableWrites) add(w *storage.Write) {
 	}
 }
 
-// readCommandsFor groups reads by table. order maps the values back to refs.
-func readCommandsFor(space keyspace, refs []storage.Ref) (list commandList, order []int) {
-	var tables []*storage.Table
-	for i := range refs {
-		if !slices.Contains(tables, refs[i].Table) {
-			tables = append(tables, refs[i].Table)
-		}
-	}
-	order = make([]int, 0, len(refs))
-	for _, t := range tables {
-		read := list.add(hmget, space.rows(t))
-		for i := range refs {
-			if refs[i].Table == t {
-				read.append(&refs[i].Key)
-				order = append(order, i)
-			}
-		}
-	}
-	return list, order
-}
+type bytesArg []byte
+
+func (b *bytesArg) MarshalBinary() ([]byte, error) { return *b, nil }

@@ -2,60 +2,27 @@
 -- The line above makes Redis refuse the whole script when it cannot take
 -- writes, instead of failing halfway through.
 --
--- This is storage.Driver.Exchange; exchange.go lays out the arguments. Only
--- the locks are understood here. Rows are written and read by commands that
--- arrive ready-made, each for many rows, because a call costs more than a row.
+-- These are the commits and claims of storage.Driver.Exchange; exchange.go
+-- lays out the arguments. Only locks are understood here. Rows are written by
+-- commands that arrive ready-made, each for many rows, because whatever Lua
+-- does for each row costs more than Redis itself does.
 
 local locks, notes, receipt, guardTable = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local number, lease, sessionLife = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
 local guardKey, guardValue = ARGV[4], ARGV[5]
 local commitResults = ARGV[6] -- kept in the receipt
-local holders = ARGV[7]       -- a token for each lock to check, renewals first
-local renewals = tonumber(ARGV[8])
-local claims = ARGV[9]        -- for each claim, its number of locks and the token to inherit from
-local writes, reads = ARGV[10], ARGV[11]
+local groups = ARGV[7]        -- the commits' locks: a token, how many, and whether to renew them
+local claimShapes = ARGV[8]   -- for each claim: its number of locks, and whether it has a note
+local claimTerms = ARGV[9]    -- for each claim, the token that it may inherit from
+local claimNotes = ARGV[10]   -- all the notes, stored as they are, or nothing
+local writes = ARGV[11]       -- for each command: its name, its key, and its number of arguments
+local at = 12                 -- the groups' locks, the commands' arguments and the claims' locks follow
 
 local GRANTED, INHERITED, BUSY, ABANDONED = 1, 2, 3, 4
 local CHUNK = 2000 -- unpack fails near 8000 values
-local LOCK, CLAIM, COMMAND, RECEIPT = '>dd', '>Bd', '>BI2I2', '>dd'
-local NAMES = {'HSET', 'HDEL', 'HMGET', 'ZADD', 'ZREM', 'RPUSH'}
-local decode, call = struct.unpack, redis.call
-
-local checked, claimCount, claimed = #holders / 8, #claims / 9, 0
-for at = 1, #claims, 9 do claimed = claimed + string.byte(claims, at) end
-local checkedAt = 12
-local claimedAt = checkedAt + checked
-local notesAt = claimedAt + claimed
-local writesAt = notesAt + claimCount
-
-local function getLocks(from, count)
-  if count == 0 then return {} end
-  local found = call('HMGET', locks, unpack(ARGV, from, from + math.min(count, CHUNK) - 1))
-  for done = CHUNK, count - 1, CHUNK do
-    local more = call('HMGET', locks, unpack(ARGV, from + done, from + math.min(count, done + CHUNK) - 1))
-    for i = 1, #more do found[done + i] = more[i] end
-  end
-  return found
-end
-
-local function setFields(key, fields)
-  for from = 1, #fields, CHUNK do
-    call('HSET', key, unpack(fields, from, math.min(#fields, from + CHUNK - 1)))
-  end
-end
-
-local function run(commands, from)
-  local replies = {}
-  for at = 1, #commands, 5 do
-    local name, key, count = decode(COMMAND, commands, at)
-    replies[#replies + 1] = call(NAMES[name], KEYS[key], unpack(ARGV, from, from + count - 1))
-    from = from + count
-  end
-  return replies
-end
-
-local readsAt = writesAt
-for at = 1, #writes, 5 do readsAt = readsAt + select(3, decode(COMMAND, writes, at)) end
+local LOCK, GROUP, COMMAND, RECEIPT = '>dd', '>dI2B', '>BI2I2', '>dd'
+local NAMES = {'HSET', 'HDEL', 'ZADD', 'ZREM', 'RPUSH'}
+local encode, decode, call, argv = struct.pack, struct.unpack, redis.call, ARGV
 
 if guardValue ~= '' and call('HGET', guardTable, guardKey) ~= guardValue then
   return {'emptied'}
@@ -65,16 +32,23 @@ local last = call('GET', receipt)
 if last then
   local lastNumber = decode(RECEIPT, last)
   if lastNumber > number then return {'superseded'} end
-  if lastNumber == number then return {'done', last, {}, run(reads, readsAt)} end
+  if lastNumber == number then return {'done', last} end
 end
 
 -- If any lock is lost nothing happens, and the caller sends the batch again
 -- without the commits concerned. That is rare, and keeps the usual case flat.
-local current, lost = getLocks(checkedAt, checked), {}
-for i = 1, checked do
-  if not current[i] or decode('>d', current[i]) ~= decode('>d', holders, i * 8 - 7) then
-    lost[#lost + 1] = i - 1
+local checked, lost = {}, {}
+for from = 1, #groups, 11 do
+  local token, count, renew = decode(GROUP, groups, from)
+  local values, held = call('HMGET', locks, unpack(argv, at, at + count - 1)), nil
+  for i = 1, count do
+    local value = values[i]
+    if value ~= held then
+      if value and decode('>d', value) == token then held = value else lost[#lost + 1] = at + i - 13 end
+    end
   end
+  checked[#checked + 1] = {token = token, first = at, last = at + count - 1, renew = renew == 1}
+  at = at + count
 end
 if #lost > 0 then return {'lost', lost} end
 
@@ -86,55 +60,98 @@ local clock = call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 local previous = call('HGET', locks, '')
 local token = math.max(now, previous and decode('>d', previous) + 1 or 0)
-local fields = {'', struct.pack('>d', token) .. string.rep(' ', 120)}
+call('HSET', locks, '', encode('>d', token) .. string.rep(' ', 120))
 
-for i = 1, renewals do
-  fields[i * 2 + 1] = ARGV[checkedAt + i - 1]
-  fields[i * 2 + 2] = struct.pack(LOCK, decode('>d', current[i]), now + lease)
+-- A batch's notes are stored together, with the results of its claims, until
+-- the last of its locks has gone.
+local function noteFields(holder)
+  local name = encode('>d', holder)
+  return name .. 'notes', name .. 'results', name .. 'locks'
 end
-setFields(locks, fields)
-run(writes, writesAt)
 
-local mine = struct.pack(LOCK, token, now + lease)
-local taken, results, abandoned, noteFields = {}, {}, {}, {}
-local first, granted, noted = 1, 0, 0
-current, fields = getLocks(claimedAt, claimed), {}
-for c = 1, claimCount do
-  local count, inherit = decode(CLAIM, claims, c * 9 - 8)
-  local name, status = ARGV[claimedAt + first - 1], GRANTED
-  for i = first, first + count - 1 do
-    if taken[ARGV[claimedAt + i - 1]] or (current[i] and decode('>d', current[i], 9) > now) then
-      status = BUSY
-      break
+local function forget(holder, count)
+  local text, results, counter = noteFields(holder)
+  if call('HINCRBY', notes, counter, -count) <= 0 then call('HDEL', notes, text, results, counter) end
+end
+
+local function setLocks(fields)
+  for from = 1, #fields, CHUNK do
+    call('HSET', locks, unpack(fields, from, math.min(#fields, from + CHUNK - 1)))
+  end
+end
+
+for _, group in ipairs(checked) do -- renewals come first
+  if group.renew then
+    local fields = {}
+    for i = group.first, group.last do
+      local flag = string.sub(call('HGET', locks, argv[i]), 17)
+      fields[#fields + 1] = argv[i]
+      fields[#fields + 1] = encode(LOCK, group.token, now + lease) .. flag
     end
+    setLocks(fields)
+  else
+    local released = call('HDEL', locks, unpack(argv, group.first, group.last))
+    if released > 0 then forget(group.token, released) end
+  end
+end
+
+for from = 1, #writes, 5 do
+  local name, key, count = decode(COMMAND, writes, from)
+  call(NAMES[name], KEYS[key], unpack(argv, at, at + count - 1))
+  at = at + count
+end
+
+local current = {}
+for from = at, #argv, CHUNK do
+  local values = call('HMGET', locks, unpack(argv, from, math.min(#argv, from + CHUNK - 1)))
+  if from == at then current = values else
+    for i = 1, #values do current[from - at + i] = values[i] end
+  end
+end
+
+-- A lock is its token, the end of its lease, and an 'n' if it has a note.
+local bare = encode(LOCK, token, now + lease)
+local noted, byte = bare .. 'n', string.byte
+local taken, fields, results, abandoned = {}, {}, {}, {}
+local first, granted, before = 1, 0, at - 1
+for c = 1, #claimShapes / 2 do
+  local size, hasNote = byte(claimShapes, c * 2 - 1, c * 2)
+  local status, final = GRANTED, first + size - 1
+  for i = first, final do
+    local value = current[i]
+    if taken[argv[before + i]] or (value and decode('>d', value, 9) > now) then status = BUSY end
   end
 
-  local note = status == GRANTED and current[first] and call('HGET', notes, name)
-  if note then
-    local holder = decode('>d', current[first])
-    status = holder == inherit and INHERITED or ABANDONED
-    if status == ABANDONED then abandoned[#abandoned + 1] = {c - 1, holder, note} end
+  local left = current[first]
+  if status == GRANTED and left and #left > 16 then
+    local holder = decode('>d', left)
+    status = holder == decode('>d', claimTerms, c * 8 - 7) and INHERITED or ABANDONED
+    if status == ABANDONED then abandoned[#abandoned + 1] = {c - 1, holder} end
   end
 
   if status <= INHERITED then
-    for i = first, first + count - 1 do
-      local lock = ARGV[claimedAt + i - 1]
-      taken[lock] = true
-      fields[granted + 1], fields[granted + 2], granted = lock, mine, granted + 2
-    end
-    note = ARGV[notesAt + c - 1]
-    if note ~= '' then
-      noteFields[noted + 1], noteFields[noted + 2], noted = name, note, noted + 2
+    local value = hasNote == 1 and noted or bare
+    for i = first, final do
+      local name = argv[before + i]
+      if current[i] then forget(decode('>d', current[i]), 1) end
+      taken[name] = true
+      fields[granted + 1], fields[granted + 2] = name, value
+      granted, value = granted + 2, bare
     end
   end
-  results[c], first = status, first + count
+  results[c], first = status, final + 1
 end
-setFields(locks, fields)
-setFields(notes, noteFields)
+setLocks(fields)
 
-local saved = struct.pack(RECEIPT, number, token) .. commitResults
-for from = 1, claimCount, CHUNK do
-  saved = saved .. string.char(unpack(results, from, math.min(claimCount, from + CHUNK - 1)))
+local claimResults = ''
+for from = 1, #results, CHUNK do
+  claimResults = claimResults .. string.char(unpack(results, from, math.min(#results, from + CHUNK - 1)))
 end
+if granted > 0 and claimNotes ~= '' then
+  local text, resultsField, counter = noteFields(token)
+  call('HSET', notes, text, claimNotes, resultsField, claimResults, counter, granted / 2)
+end
+
+local saved = encode(RECEIPT, number, token) .. commitResults .. claimResults
 call('SET', receipt, saved, 'PX', sessionLife)
-return {'done', saved, abandoned, run(reads, readsAt)}
+return {'done', saved, abandoned}

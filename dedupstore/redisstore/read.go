@@ -2,28 +2,63 @@ package redisstore
 
 import (
 	"context"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/lastword/lastword/internal/storage"
 )
 
-func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) ([][]byte, error) {
-	values := make([][]byte, len(refs))
-	commands, order := readCommandsFor(d.keyspace(namespace), refs)
-	return values, d.do(func() error {
-		for _, c := range commands {
-			found, err := d.client.Do(ctx, append([]any{"HMGET", c.key}, c.args...)...).Slice()
-			if err != nil {
-				return err
-			}
-			for i := range found {
-				values[order[i]] = rowValue(refs[order[i]].Table, element[string](found, i))
-			}
-			order = order[len(found):]
+func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) (values [][]byte, err error) {
+	err = d.do(func() error {
+		pipeline := d.client.Pipeline()
+		reads := queueReads(ctx, pipeline, d.keyspace(namespace), refs)
+		if _, err := pipeline.Exec(ctx); err != nil {
+			return err
 		}
+		values = reads.values()
 		return nil
 	})
+	return values, err
+}
+
+// reads is an HMGET for each table of some rows.
+type reads struct {
+	refs     []storage.Ref
+	tables   []*storage.Table
+	commands []*redis.StringSliceCmd
+}
+
+func queueReads(ctx context.Context, pipeline redis.Pipeliner, space keyspace, refs []storage.Ref) reads {
+	r := reads{refs: refs}
+	for first, ref := range refs {
+		if slices.Contains(r.tables, ref.Table) {
+			continue
+		}
+		args := append(make([]any, 0, 2+len(refs)-first), "HMGET", space.rows(ref.Table))
+		for i := first; i < len(refs); i++ {
+			if refs[i].Table == ref.Table {
+				args = append(args, &refs[i].Key)
+			}
+		}
+		command := redis.NewStringSliceCmd(ctx, args...)
+		_ = pipeline.Process(ctx, command) // only queues it
+		r.tables, r.commands = append(r.tables, ref.Table), append(r.commands, command)
+	}
+	return r
+}
+
+func (r reads) values() [][]byte {
+	values := make([][]byte, len(r.refs))
+	for t, table := range r.tables {
+		found := r.commands[t].Val()
+		for i := range r.refs {
+			if r.refs[i].Table == table {
+				values[i], found = rowValue(table, found[0]), found[1:]
+			}
+		}
+	}
+	return values
 }
 
 // scanScript reads keys and values at one moment.
