@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/roster"
 )
 
 // held keeps unsettled deliveries from being delivered again, whether they are
@@ -18,11 +19,11 @@ type held struct {
 	stopped sync.WaitGroup
 
 	mu         sync.Mutex
-	deliveries map[*delivery]struct{}
+	deliveries roster.Roster[delivery]
 }
 
 func newHeld(conn *nats.Conn, ackWait time.Duration) *held {
-	h := &held{conn: conn, stop: make(chan struct{}), deliveries: map[*delivery]struct{}{}}
+	h := &held{conn: conn, stop: make(chan struct{})}
 	h.stopped.Go(func() {
 		ticker := time.NewTicker(max(ackWait/5, time.Millisecond))
 		defer ticker.Stop()
@@ -42,7 +43,7 @@ func (h *held) add(m *nats.Msg) *delivery {
 	d := &delivery{held: h, msg: m}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.deliveries[d] = struct{}{}
+	d.place = h.deliveries.Add(d)
 	return d
 }
 
@@ -60,7 +61,7 @@ func (h *held) keepAlive() {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for d := range h.deliveries {
+	for d := range h.deliveries.All() {
 		if d.lingers {
 			d.answer(inProgress)
 		}
@@ -76,6 +77,7 @@ func (h *held) close() {
 type delivery struct {
 	held    *held
 	msg     *nats.Msg
+	place   roster.Place
 	lingers bool // it was held at the last tick too
 }
 
@@ -100,7 +102,7 @@ func (d *delivery) Retry(after time.Duration) {
 
 func (d *delivery) settle(answer []byte) {
 	d.held.mu.Lock()
-	delete(d.held.deliveries, d)
+	d.held.deliveries.Remove(d, d.place)
 	d.held.mu.Unlock()
 	d.answer(answer)
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -65,17 +66,13 @@ var errBusy = errors.New("another replica holds the lock")
 func (e *Engine) exclusively(ctx context.Context, lock string, change func(*ledger.Sheet) error) error {
 	j := newJob(clearLock, lock, e.direct)
 	j.ctx = ctx
-	t := new(tenure)
-	t.start(e, j)
-	grant, err := t.claim(ledger.Needs{Locks: []string{lock}}, nil)
-	if err != nil {
-		return err
-	}
-	if grant.Status != storage.Granted {
-		return errBusy
+	t, claimed := &tenure{engine: e, job: j}, make(bell)
+	t.sendClaim(ledger.Needs{Locks: []string{lock}}, nil, claimed)
+	if <-claimed; !t.takeGrant() {
+		return cmp.Or(t.request.err, errBusy)
 	}
 	defer t.end()
-	return errors.Join(change(&t.sheet), t.commit())
+	return errors.Join(change(&t.sheet), t.flush(false))
 }
 
 func ignoreBusy(err error) error {
@@ -151,7 +148,7 @@ func (e *Engine) lockRecovery(in *intake) func(context.Context) error {
 		slices.Sort(expired)
 		for _, lock := range expired {
 			if _, again := slices.BinarySearch(suspects, lock); again {
-				e.enqueueUnlessQueued(newJob(clearLock, lock, in))
+				e.enqueue(newJob(clearLock, lock, in))
 			}
 		}
 		suspects = expired

@@ -1,8 +1,8 @@
 // Package engine runs a handler under the rule. Package handler is its typed,
 // public face.
 //
-// A message becomes a job, and waits in the lane of its key. The lane's
-// goroutine plays one turn after another: it claims locks and loads rows,
+// A message becomes a job, and waits in the lane of its key. The lane
+// plays one turn after another: it claims locks and loads rows,
 // applies the rule, runs the handler if need be, and commits. The store calls
 // of all lanes go through one pipe, which batches them. The keeper renews
 // leases, and the breaker pauses consumption when every run fails.
@@ -80,6 +80,7 @@ type Engine struct {
 	halt   context.CancelCauseFunc
 
 	lanes   lanes
+	runners runners
 	workers semaphore
 	alone   semaphore // for messages suspected of killing the process
 	keeper  keeper
@@ -100,7 +101,7 @@ func New(cfg Config) *Engine {
 	}
 	e.halted, e.halt = context.WithCancelCause(context.Background())
 	e.lanes.byLock = map[string]*lane{}
-	e.keeper.engine, e.keeper.leases = e, map[*lease]struct{}{}
+	e.keeper.engine = e
 	e.breaker.cfg = &e.cfg
 	e.direct = newIntake(context.Background(), fromCaller)
 	return e

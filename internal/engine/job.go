@@ -28,7 +28,7 @@ type job struct {
 	lock string // names the lane
 
 	entry  ledger.Entry
-	effect Effect
+	effect Effect // nil if the entry has yet to be decoded
 	filing *ledger.Case
 
 	intake   *intake

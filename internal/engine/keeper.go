@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastword/lastword/internal/roster"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -23,6 +24,7 @@ type lease struct {
 	token storage.Token
 
 	// The rest is guarded by the keeper's mutex.
+	place    roster.Place
 	expires  time.Time // by this process's monotonic clock, and no later than by the store's
 	renewing bool
 	lost     bool // the store says so
@@ -37,14 +39,14 @@ type keeper struct {
 	engine *Engine
 
 	mu     sync.Mutex
-	leases map[*lease]struct{}
+	leases roster.Roster[lease]
 	timer  *time.Timer
 }
 
 func (k *keeper) hold(l *lease) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.leases[l] = struct{}{}
+	l.place = k.leases.Add(l)
 	if k.timer == nil {
 		k.timer = time.AfterFunc(k.engine.cfg.Lease/lookEveryPart, k.look)
 	}
@@ -53,7 +55,7 @@ func (k *keeper) hold(l *lease) {
 func (k *keeper) drop(l *lease) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	delete(k.leases, l)
+	k.leases.Remove(l, l.place)
 }
 
 // guard has cancel called before the lease ends. It refuses if too little of
@@ -86,7 +88,7 @@ func (k *keeper) look() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now := time.Now()
-	for l := range k.leases {
+	for l := range k.leases.All() {
 		left := l.expires.Sub(now)
 		if left < length/cutWithinPart {
 			l.cutRun()
@@ -99,7 +101,7 @@ func (k *keeper) look() {
 			k.engine.cfg.Log.Error("a run has ignored its timeout, and blocks its key until it returns", "key", l.locks[0][1:])
 		}
 	}
-	if len(k.leases) == 0 {
+	if k.leases.Len() == 0 {
 		k.timer = nil
 	} else {
 		k.timer.Reset(length / lookEveryPart)
@@ -115,15 +117,18 @@ func (l *lease) cutRun() {
 
 func (k *keeper) renew(l *lease) {
 	l.renewing = true
-	r := &request{commit: &storage.Commit{Locks: l.locks, Token: l.token, Renew: true}, ctx: expired}
-	r.answered = func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		l.renewing = false
-		k.note(l, r)
-	}
-	k.engine.pipe.submit(r)
+	r := &renewal{keeper: k, lease: l}
+	r.request = request{commit: &storage.Commit{Locks: l.locks, Token: l.token, Renew: true}, ctx: expired, listener: r}
+	k.engine.pipe.submit(&r.request)
 }
+
+type renewal struct {
+	keeper  *keeper
+	lease   *lease
+	request request
+}
+
+func (r *renewal) answered() { r.keeper.renewed(r.lease, &r.request) }
 
 // expired makes a renewal give up at the store's first failure. The next look
 // asks again, if the lease is still wanted.
@@ -133,14 +138,11 @@ var expired = func() context.Context {
 	return ctx
 }()
 
-// renewed records the answer to a renewal that the lease's holder made itself.
-func (k *keeper) renewed(l *lease, r *request) {
+// renewed records the answer to a renewal, the keeper's or the holder's own.
+func (k *keeper) renewed(l *lease, renewal *request) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.note(l, r)
-}
-
-func (k *keeper) note(l *lease, renewal *request) {
+	l.renewing = false
 	switch expires := renewal.queued.Add(k.engine.cfg.Lease); {
 	case renewal.err != nil:
 	case !renewal.held:

@@ -12,13 +12,13 @@ type lanes struct {
 	byLock map[string]*lane
 }
 
-// lane is the queue of one lock. It has a goroutine for as long as it has jobs.
+// lane is the queue of one lock. It plays one turn after another for as long as it has jobs.
 type lane struct {
 	lock  string
 	queue []*job
-	taken int // the jobs at the front that the goroutine has in hand
+	taken int // the jobs at the front that its turn has in hand
 
-	timesBusy int // in a row; belongs to the goroutine
+	timesBusy int // in a row; belongs to its turn
 }
 
 // step is what a turn leaves its lane to do.
@@ -34,34 +34,27 @@ type step struct {
 // mostJobsPerTurn is for a handler with no code, which needs no commit between two messages.
 const mostJobsPerTurn = 64
 
-func (e *Engine) enqueue(j *job) {
+func (e *Engine) enqueue(j *job) { e.begin(e.addToLane(j)) }
+
+// addToLane returns the jobs to begin with, if the lane is new.
+func (e *Engine) addToLane(j *job) (*lane, []*job) {
 	e.lanes.mu.Lock()
 	defer e.lanes.mu.Unlock()
-	if l := e.lanes.byLock[j.lock]; l != nil {
-		j.intake.add(j)
-		l.queue = append(l.queue, j)
-		return
+	l := e.lanes.byLock[j.lock]
+	if l != nil && j.task == clearLock {
+		return nil, nil // any other job on the lock does as much
 	}
-	e.startLane(j)
-}
-
-// enqueueUnlessQueued is for a job that any other on its lock makes needless.
-func (e *Engine) enqueueUnlessQueued(j *job) {
-	e.lanes.mu.Lock()
-	defer e.lanes.mu.Unlock()
-	if e.lanes.byLock[j.lock] == nil {
-		e.startLane(j)
-	}
-}
-
-func (e *Engine) startLane(j *job) {
 	j.intake.add(j)
-	l := &lane{lock: j.lock, queue: []*job{j}}
+	if l != nil {
+		l.queue = append(l.queue, j)
+		return nil, nil
+	}
+	l = &lane{lock: j.lock, queue: []*job{j}}
 	e.lanes.byLock[j.lock] = l
-	go e.work(l, e.take(l))
+	return l, e.take(l)
 }
 
-// take gives the lane's goroutine its next jobs, or ends the lane.
+// take returns the jobs of the lane's next turn, or ends the lane.
 func (e *Engine) take(l *lane) []*job {
 	if len(l.queue) == 0 {
 		delete(e.lanes.byLock, l.lock)
@@ -77,27 +70,15 @@ func (e *Engine) take(l *lane) []*job {
 	return l.queue[:l.taken:l.taken]
 }
 
-func (e *Engine) work(l *lane, jobs []*job) {
-	defer func() {
-		if jobs == nil {
-			return
-		}
-		if panicked := recover(); panicked != nil {
-			panic(panicked)
-		}
-		// The handler called runtime.Goexit. Its lease lapses, as after a crash.
-		go e.work(l, jobs)
-	}()
-	for jobs != nil {
-		next := e.play(l, jobs)
-		for _, j := range jobs[:next.finished] {
-			e.report(j)
-		}
-		if next.wait > 0 {
-			e.wait(jobs[0], next)
-		}
-		jobs = e.advance(l, next)
+// proceed takes a lane from the end of one turn to the start of the next.
+func (e *Engine) proceed(l *lane, jobs []*job, next step) {
+	for _, j := range jobs[:next.finished] {
+		e.report(j)
 	}
+	if next.wait > 0 {
+		e.wait(jobs[0], next)
+	}
+	e.begin(l, e.advance(l, next))
 }
 
 func (e *Engine) wait(j *job, next step) {
@@ -138,7 +119,7 @@ func (e *Engine) advance(l *lane, next step) []*job {
 	return e.take(l)
 }
 
-// withdraw takes out of a lane the chosen jobs that its goroutine has not
+// withdraw takes out of a lane the chosen jobs that no turn has
 // reached. The caller holds the mutex.
 func (l *lane) withdraw(chosen func(*job) bool) (withdrawn []*job) {
 	kept := slices.DeleteFunc(l.queue[l.taken:], func(j *job) bool {

@@ -39,7 +39,7 @@ type request struct {
 	stopping  <-chan struct{}
 	impatient bool
 
-	answered func() // called by the pump, and must not block
+	listener listener
 
 	queued time.Time // a lease that the request starts cannot have begun earlier
 	err    error
@@ -48,6 +48,9 @@ type request struct {
 	token  storage.Token
 	values [][]byte
 }
+
+// listener is told by the pump that a request has its answer. It must not block.
+type listener interface{ answered() }
 
 func newPipe(e *Engine) *pipe {
 	return &pipe{engine: e, session: rand.Text(), trouble: e.storeTrouble()}
@@ -202,7 +205,7 @@ func (p *pipe) giveUp(r *request, err error) bool {
 
 func (r *request) fail(err error) {
 	r.err = err
-	r.answered()
+	r.listener.answered()
 }
 
 func (w waiter) accept(reply *storage.Reply) {
@@ -213,5 +216,5 @@ func (w waiter) accept(reply *storage.Reply) {
 		w.grant, w.token = reply.Grants[w.claimAt], reply.Token
 	}
 	w.values = reply.Values[w.readsAt:][:len(w.reads)]
-	w.answered()
+	w.listener.answered()
 }

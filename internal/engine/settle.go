@@ -69,19 +69,12 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 		return ruling, nil
 	}
 
-	effect := j.effect
-	if !cfg.Policy.Once {
-		if standing := ruling.Head.Standing(); standing.ID != j.entry.ID || standing.Origin != rule.Sent {
-			m, err := slate.Message(standing, ruling.Head.Time)
-			if err != nil {
-				return ruling, err
-			}
-			effect = t.engine.rebind(m)
-		}
+	effect, err := t.effectOf(j, slate, &ruling.Head)
+	if err != nil {
+		return ruling, err
 	}
-	err := t.callUser(j, slate, func(ctx context.Context) error {
-		t.ran = true
-		j.effect = t.engine.decodeAgain(j)
+	err = t.callUser(j, slate, func(ctx context.Context) error {
+		t.ran, j.effect = true, nil // the run may change the decoded value
 		return effect(ctx, Call{IdempotencyKey: slate.IdempotencyKey(), Token: t.lease.token, Attempt: slate.Attempts.Spent + 1})
 	})
 	if err == nil {
@@ -90,9 +83,19 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 	return ruling, err
 }
 
-// decodeAgain is for a second run of one job: the first may have changed the decoded value.
-func (e *Engine) decodeAgain(j *job) Effect {
-	return func(ctx context.Context, call Call) error { return e.rebind(j.outcome.Message)(ctx, call) }
+// effectOf returns the run of the standing contender, which is usually the job's message.
+func (t *turn) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (Effect, error) {
+	if head.Exists() && (head.Standing().ID != j.entry.ID || head.Standing().Origin != rule.Sent) {
+		m, err := slate.Message(head.Standing(), head.Time)
+		if err != nil {
+			return nil, err
+		}
+		return t.engine.rebind(m), nil
+	}
+	if j.effect == nil {
+		return t.engine.rebind(j.entry.BusMessage()), nil
+	}
+	return j.effect, nil
 }
 
 // existingID stands in for the ID of a row that did not come as a message.

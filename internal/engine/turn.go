@@ -10,48 +10,102 @@ import (
 
 // turn is a lane's attempt to finish the jobs at its front. With a handler
 // that has code there is one, so a crash can repeat only one effect a key.
+//
+// It has no goroutine while it waits for its claim or its commit. Once it has
+// sent either, it belongs to whichever runner resumes it.
 type turn struct {
 	tenure
 	run
 
-	inherited bool // the last holder died with this message in hand
+	lane       *lane
+	jobs       []*job
+	inherited  bool // the last holder died with this message in hand
+	committing bool
 }
 
-func (e *Engine) play(l *lane, jobs []*job) step {
-	j := jobs[0]
-	if err := j.interruption(); err != nil {
-		return j.fail(err)
+// begin starts a turn, unless there are no jobs. It does not block.
+func (e *Engine) begin(l *lane, jobs []*job) {
+	if len(jobs) == 0 {
+		return
 	}
-	t := new(turn)
-	t.start(e, j)
-	grant, err := t.claim(e.needs(jobs))
-	switch {
-	case err != nil:
-		return j.fail(err)
-	case grant.Status == storage.Busy && j.task == clearLock:
-		return step{finished: 1}
-	case grant.Status == storage.Busy:
-		l.timesBusy++
-		return step{wait: backoff(l.timesBusy, time.Millisecond, min(e.cfg.Lease/4, 250*time.Millisecond)), busy: true}
-	case grant.Status == storage.Abandoned:
-		return e.adopt(j, grant)
+	t := &turn{lane: l, jobs: jobs}
+	t.engine, t.job = e, jobs[0]
+	if t.request.err = t.job.interruption(); t.request.err != nil {
+		t.answered()
+		return
 	}
-	defer t.end()
-	defer t.stopRunning()
-	l.timesBusy, t.inherited = 0, grant.Status == storage.Inherited
+	needs, note := e.needs(jobs)
+	t.sendClaim(needs, note, t)
+}
 
-	err = t.perform(jobs)
+func (t *turn) answered() { t.engine.runners.add(t) }
+
+func (t *turn) resume() {
+	switch {
+	case t.committing:
+		t.conclude(t.afterCommit())
+	case t.takeGrant():
+		t.play()
+	default:
+		t.engine.proceed(t.lane, t.jobs, t.afterRefusal())
+	}
+}
+
+func (t *turn) afterRefusal() step {
+	e, j := t.engine, t.job
+	switch {
+	case t.request.err != nil:
+		return j.fail(t.request.err)
+	case t.request.grant.Status == storage.Abandoned:
+		return e.adopt(j, t.request.grant)
+	case j.task == clearLock:
+		return step{finished: 1}
+	}
+	t.lane.timesBusy++
+	return step{wait: backoff(t.lane.timesBusy, time.Millisecond, min(e.cfg.Lease/4, 250*time.Millisecond)), busy: true}
+}
+
+// play does the work that the locks were claimed for, and sends the commit.
+func (t *turn) play() {
+	t.lane.timesBusy, t.inherited = 0, t.request.grant.Status == storage.Inherited
+	exited := true
+	defer func() {
+		if exited { // by runtime.Goexit in the handler; the lease lapses, as after a crash
+			t.conclude(step{})
+		}
+	}()
+	err := t.perform()
+	exited = false
 	t.releaseWorker()
+
+	var writes []storage.Write
 	if err == nil {
-		err = t.commit()
+		writes, err = t.sheet.Writes()
 	}
 	if err != nil {
+		t.conclude(t.retreat(err))
+		return
+	}
+	t.committing = true
+	t.sendCommit(writes, false, t)
+}
+
+func (t *turn) afterCommit() step {
+	if err := t.commitResult(); err != nil {
 		return t.retreat(err)
 	}
-	if retry, ok := errors.AsType[*RetryError](j.err); ok && j.task == settleMessage && j.intake.origin == fromFeed {
-		return step{wait: retry.After}
+	if j := t.job; j.task == settleMessage && j.intake.origin == fromFeed {
+		if retry, ok := errors.AsType[*RetryError](j.err); ok {
+			return step{wait: retry.After}
+		}
 	}
-	return step{finished: len(jobs)}
+	return step{finished: len(t.jobs)}
+}
+
+func (t *turn) conclude(next step) {
+	t.stopRunning()
+	t.end()
+	t.engine.proceed(t.lane, t.jobs, next)
 }
 
 func (j *job) fail(err error) step {
@@ -90,13 +144,12 @@ func (e *Engine) adopt(j *job, grant storage.Grant) step {
 	orphan := newJob(settleOrphan, j.lock, j.intake)
 	orphan.entry, orphan.inherit, orphan.size = entry, grant.Holder, len(entry.Data)
 	orphan.outcome.Message = entry.BusMessage()
-	orphan.effect = e.rebind(orphan.outcome.Message)
 	return step{first: orphan}
 }
 
 // perform writes the jobs' results on the sheet.
-func (t *turn) perform(jobs []*job) error {
-	for _, j := range jobs {
+func (t *turn) perform() error {
+	for _, j := range t.jobs {
 		j.err = nil
 		switch {
 		case j.task == fileCase:

@@ -62,11 +62,11 @@ func markKey(id string) string {
 
 // packUUID accepts only the spelling that unpacking gives back.
 func packUUID(id string) (uuid.UUID, bool) {
-	if len(id) != 36 || strings.ContainsAny(id, "ABCDEF") {
+	if len(id) != 36 {
 		return uuid.Nil, false
 	}
 	packed, err := uuid.Parse(id)
-	return packed, err == nil
+	return packed, err == nil && id == strings.ToLower(id)
 }
 
 func recordRef(key string) storage.Ref { return storage.Ref{Table: recordsTable, Key: key} }

@@ -1,0 +1,49 @@
+package engine
+
+import "sync"
+
+// runners resumes the turns that the store has answered.
+//
+// A goroutine for each turn would be simpler, but thousands of them, each woken
+// twice, cost more than the rest of the work. Here a runner takes one turn after
+// another, and may block as long as it likes: whenever turns are waiting, a
+// spare runner has been started and has not yet taken one. So there are about as
+// many runners as processors, plus one for each turn that is blocked.
+type runners struct {
+	mu    sync.Mutex
+	ready []*turn
+	spare bool
+}
+
+func (r *runners) add(t *turn) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ready = append(r.ready, t)
+	r.keepSpare()
+}
+
+func (r *runners) keepSpare() {
+	if len(r.ready) > 0 && !r.spare {
+		r.spare = true
+		go r.run()
+	}
+}
+
+func (r *runners) run() {
+	for t := r.next(true); t != nil; t = r.next(false) {
+		t.resume()
+	}
+}
+
+func (r *runners) next(wasSpare bool) (t *turn) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if wasSpare {
+		r.spare = false
+	}
+	if len(r.ready) > 0 {
+		t, r.ready[0], r.ready = r.ready[0], nil, r.ready[1:]
+	}
+	r.keepSpare()
+	return t
+}
