@@ -11,28 +11,28 @@ import (
 type Kind string
 
 const (
-	// Tie: messages for one record have the same time and different content.
+	// Tie means messages for one record have the same time and different content.
 	Tie Kind = "tie"
 
-	// Overflow: a message would have joined more than 100 others at one instant.
+	// Overflow means a message would have joined more than 100 others at one instant.
 	Overflow Kind = "overflow"
 
-	// Uncertain: a handler ran past its lease, so its target may not match the record.
+	// Uncertain means a handler ran past its lease, so its target may not match the record.
 	Uncertain Kind = "uncertain"
 
-	// Failed: a handler used up its attempts, or returned a permanent error.
+	// Failed means a handler used up its attempts, or returned a permanent error.
 	Failed Kind = "failed"
 
-	// Invalid: a message could not be read.
+	// Invalid means a message could not be read.
 	Invalid Kind = "invalid"
 
-	// Reused: a message has the ID of another.
+	// Reused means a message has the ID of another.
 	Reused Kind = "reused"
 
-	// Future: a message's time is too far ahead.
+	// Future means a message's time is too far ahead.
 	Future Kind = "future"
 
-	// Expired: a command is older than the marks that would show whether it has run.
+	// Expired means a command is older than the marks that would show whether it has run.
 	Expired Kind = "expired"
 )
 
@@ -40,10 +40,10 @@ const (
 type State string
 
 const (
-	// Open: it needs a person.
+	// Open means it needs a person.
 	Open State = "open"
 
-	// Superseded: later messages have settled it.
+	// Superseded means later messages have settled it.
 	Superseded State = "superseded"
 )
 

@@ -256,8 +256,8 @@ func TestMaintainFinishesWhatNobodySendsAgain(t *testing.T) {
 }
 
 func TestCrashLeavesNoTieWithOwnRow(t *testing.T) {
-	onStore(t, shortLease, func(t *testing.T, s *service, _ *handler.Handler) {
-		s.config.Current = func(_ context.Context, key string) (row handler.Existing, _ error) {
+	onStore(t, shortLease, func(_ *testing.T, s *service, _ *handler.Handler) {
+		s.config.Current = func(context.Context, string) (row handler.Existing, _ error) {
 			if len(s.callsOf("m1")) > 0 {
 				row = handler.Existing{Time: at(10), Source: "A"}
 			}

@@ -190,7 +190,7 @@ func TestEmptiedStoreStopsConsumer(t *testing.T) {
 
 // A commit succeeds, its reply is lost, and the resend must not read as a lost lease.
 func TestLostRepliesRepeatNothing(t *testing.T) {
-	onStore(t, handler.Config{}, func(t *testing.T, s *service, opened *handler.Handler) {
+	onStore(t, handler.Config{}, func(_ *testing.T, s *service, opened *handler.Handler) {
 		s.process(opened, msg("m0", "k", "A", 0, "first"), handler.Applied)
 		var calls atomic.Int64
 		h := s.replicaOn(testenv.Intercept(s.backend.Open(), func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {

@@ -10,35 +10,35 @@ import (
 type Verdict string
 
 const (
-	// Applied: the message is the latest for its record, and the handler has run.
+	// Applied means the message is the latest for its record, and the handler has run.
 	Applied Verdict = "applied"
 
-	// Duplicate: a message with its ID and content has been settled before.
+	// Duplicate means a message with its ID and content has been settled before.
 	Duplicate Verdict = "duplicate"
 
-	// Stale: the record has a later message, or one that outranks this.
+	// Stale means the record has a later message, or one that outranks this.
 	Stale Verdict = "stale"
 
-	// Agreed: the record has the same content from the same instant.
+	// Agreed means the record has the same content from the same instant.
 	Agreed Verdict = "agreed"
 
-	// Conflict: the record has other content from the same instant. The
+	// Conflict means the record has other content from the same instant. The
 	// message is a contender in a tie.
 	Conflict Verdict = "conflict"
 
-	// Reused: its ID belongs to a message with another key, source or content.
+	// Reused means its ID belongs to a message with another key, source or content.
 	Reused Verdict = "reused"
 
-	// Future: its time is more than Config.MaxSkew ahead.
+	// Future means its time is more than Config.MaxSkew ahead.
 	Future Verdict = "future"
 
-	// Expired: in mode Once, it is older than marks are kept.
+	// Expired means that, in mode Once, it is older than marks are kept.
 	Expired Verdict = "expired"
 
-	// Invalid: a stamp is missing or malformed, the data does not decode, or a limit is passed.
+	// Invalid means a stamp is missing or malformed, the data does not decode, or a limit is passed.
 	Invalid Verdict = "invalid"
 
-	// Failed: the handler has used up its attempts, or returned a permanent error.
+	// Failed means the handler has used up its attempts, or returned a permanent error.
 	Failed Verdict = "failed"
 )
 

@@ -3,8 +3,10 @@ package handler
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -101,23 +103,27 @@ func (c Config) check() error {
 		within("DrainTimeout", c.DrainTimeout, time.Millisecond, century),
 		within("Concurrency", c.Concurrency, 1, mostOfAnything/2),
 		within("MaxInFlight", c.MaxInFlight, 1, mostOfAnything),
-		within("MaxInFlightBytes", c.MaxInFlightBytes, 1, int(^uint(0)>>1)),
+		within("MaxInFlightBytes", c.MaxInFlightBytes, 1, math.MaxInt),
 	)
+}
+
+func badSetting(field, problem string, args ...any) error {
+	return errors.New("Config." + field + " " + fmt.Sprintf(problem, args...))
 }
 
 func within[T int | time.Duration](field string, value, least, most T) error {
 	if value < least {
-		return fmt.Errorf("Config.%s is %v, and must be at least %v", field, value, least)
+		return badSetting(field, "is %v, and must be at least %v", value, least)
 	}
 	if value > most {
-		return fmt.Errorf("Config.%s is %v, and must be at most %v", field, value, most)
+		return badSetting(field, "is %v, and must be at most %v", value, most)
 	}
 	return nil
 }
 
 func oneOf(field string, value int, zero, one string) error {
 	if value != 0 && value != 1 {
-		return fmt.Errorf("Config.%s is %d, and must be %s or %s", field, value, zero, one)
+		return badSetting(field, "is %d, and must be %s or %s", value, zero, one)
 	}
 	return nil
 }
@@ -125,10 +131,10 @@ func oneOf(field string, value int, zero, one string) error {
 func (c Config) checkPrefer() error {
 	for i, source := range c.Prefer {
 		if source == "" {
-			return fmt.Errorf("Config.Prefer has an empty source at index %d", i)
+			return badSetting("Prefer", "has an empty source at index %d", i)
 		}
 		if slices.Contains(c.Prefer[:i], source) {
-			return fmt.Errorf("Config.Prefer lists %q twice", source)
+			return badSetting("Prefer", "lists %q twice", source)
 		}
 	}
 	return nil
@@ -144,7 +150,7 @@ func (c Config) checkOnce() error {
 		{"MaxSkew", c.MaxSkew != 0}, {"Current", c.Current != nil},
 	} {
 		if c.Mode == Once && setting.isSet {
-			return fmt.Errorf("Config.%s has no effect in mode Once, which does not order messages", setting.field)
+			return badSetting(setting.field, "has no effect in mode Once, which does not order messages")
 		}
 	}
 	return nil

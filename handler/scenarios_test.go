@@ -119,7 +119,7 @@ func TestSeenHeldThenFinishedIsDuplicateAfterTheLease(t *testing.T) {
 	onStore(t, handler.Config{Lease: lease}, func(t *testing.T, s *service, one *handler.Handler) {
 		two, busy := s.countingBusy()
 		m1 := msg("m1", "k", "A", 10, "x")
-		s.before = func(ctx context.Context, _ *message) error {
+		s.before = func(context.Context, *message) error {
 			stop := start(t, func(ctx context.Context) error { _, err := two.Process(ctx, m1); return err })
 			testenv.Eventually(t, "the second replica finds it held", func() bool { return busy.Load() > 0 })
 			wantError(t, stop(), "context canceled")
@@ -277,14 +277,14 @@ func TestHandlersSharingStoreAndMessage(t *testing.T) {
 			s.run(h, sourceOn(stream, 0))
 			stream.AwaitAcknowledged(name)
 		}
-		if len(keys) != 2 || <-keys == <-keys {
+		if first, second := <-keys, <-keys; len(keys) != 0 || first == second {
 			t.Error("want one run each, under different idempotency keys")
 		}
 	})
 }
 
 func TestExpiredMarkLeavesHeadToCatchRepeat(t *testing.T) {
-	onStore(t, handler.Config{}, func(t *testing.T, s *service, h *handler.Handler) {
+	onStore(t, handler.Config{}, func(_ *testing.T, s *service, h *handler.Handler) {
 		m0, m1 := msg("m0", "k", "A", 5, "w"), msg("m1", "k", "A", 10, "x")
 		s.process(h, m0, handler.Applied)
 		s.process(h, m1, handler.Applied)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,7 +74,7 @@ func (a *app) replay(ctx context.Context, paths []string, f replayFlags) error {
 	return a.withStore(ctx, func(store *dedupstore.Store) error {
 		h, err := handler.NewRecords(a.handler, store, config)
 		if err != nil {
-			return usageError{err}
+			return err
 		}
 		summary, err := replay.Files(ctx, h, paths, f.Options)
 		for _, note := range summary.Notes {
@@ -84,7 +85,7 @@ func (a *app) replay(ctx context.Context, paths []string, f replayFlags) error {
 		}
 		a.printSummary(summary, f.json)
 		if summary.Invalid != nil {
-			return fmt.Errorf("%w%s\nThey are kept as cases: see 'lastword anomalies list --kind invalid'.", summary.Invalid, cures(summary.Invalid))
+			return withAdvice(summary.Invalid, "They are kept as cases: see 'lastword anomalies list --kind invalid'.")
 		}
 		return nil
 	})
@@ -95,7 +96,10 @@ func (f *replayFlags) resolve() (config handler.Config, err error) {
 	// A short lease, so that a replay that was killed does not hold up the next for long.
 	config = handler.Config{Lease: 10 * time.Second, MaxInFlight: 4096, MaxInFlightBytes: 16 << 20}
 	for _, source := range f.prefer {
-		config.Prefer = append(config.Prefer, strings.TrimSpace(source))
+		if source = strings.TrimSpace(source); source == "" || slices.Contains(config.Prefer, source) {
+			return config, usagef("--prefer has an empty or repeated source: %q", f.prefer)
+		}
+		config.Prefer = append(config.Prefer, source)
 	}
 	var ok bool
 	if config.Ties, ok = map[string]handler.TiePolicy{"hold": handler.Hold, "converge": handler.Converge}[f.ties]; !ok {
@@ -138,19 +142,20 @@ func explainReplay(ctx context.Context, err error, summary replay.Summary) error
 	_, wrongColumn := errors.AsType[*wire.ColumnError](err)
 	switch {
 	case invalidRows:
-		return fmt.Errorf("%w%s\nNothing was written. To load the other rows and keep these as cases, add --keep-going.", err, cures(err))
+		return withAdvice(err, "Nothing was written. To load the other rows and keep these as cases, add --keep-going.")
 	case wrongColumn:
-		return usagef("%w%s", err, cures(err))
+		return usageError{withAdvice(err)}
 	case ctx.Err() != nil:
 		err = errors.New("interrupted")
 	case summary.Read == 0:
-		return fmt.Errorf("%w%s", err, cures(err))
+		return withAdvice(err)
 	}
-	return fmt.Errorf("%w\n%d rows were settled. Running the same command again is safe, and finishes the rest.", err, summary.Read)
+	return withAdvice(err, fmt.Sprintf("%d rows were settled. Running the same command again is safe, and finishes the rest.", summary.Read))
 }
 
-// cures names the flags that would mend an error.
-func cures(err error) (advice string) {
+// withAdvice follows an error with the flags that would mend it, then with more.
+func withAdvice(err error, more ...string) error {
+	lines := []string{""}
 	for _, cure := range []struct {
 		fault  error
 		advice string
@@ -161,10 +166,10 @@ func cures(err error) (advice string) {
 		{dedupstore.ErrUnsafe, "On the command line, the override is --allow-eviction."},
 	} {
 		if errors.Is(err, cure.fault) {
-			advice += "\n" + cure.advice
+			lines = append(lines, cure.advice)
 		}
 	}
-	return advice
+	return fmt.Errorf("%w%s", err, strings.Join(append(lines, more...), "\n"))
 }
 
 // verdicts are in the order of printing.

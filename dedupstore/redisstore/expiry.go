@@ -20,10 +20,9 @@ import (
 // sweep can tell whether it has been written again.
 type bucket uint32
 
-const (
-	never     bucket = 0
-	prefixLen        = 4
-)
+const never bucket = 0
+
+const prefixLen = 4
 
 func bucketOf(since int64) bucket {
 	if since == 0 {

@@ -55,6 +55,9 @@ func open(ctx context.Context, path string) (*driver, error) {
 	if _, err := os.Stat(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, errors.New("it is a directory")
+	}
 
 	d := &driver{path: path}
 	if d.readers, err = sql.Open("sqlite", dataSource(path, "busy_timeout(5000)")); err != nil {

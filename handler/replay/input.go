@@ -159,13 +159,13 @@ func (in *input) examine() error {
 		return errors.New("this is a JSON array, and replay reads one object a line; convert it with: jq -c '.[]'")
 	}
 	in.isJSON = bytes.HasPrefix(start, []byte("{")) || extension == ".jsonl" || extension == ".ndjson" || extension == ".json"
-	if !in.isJSON {
-		if in.windows1252, err = neverUTF8(text); in.windows1252 {
-			in.note = "it is not UTF-8, and was read as Windows-1252"
-		}
-		return err
+	if in.isJSON {
+		return nil
 	}
-	return nil
+	if in.windows1252, err = neverUTF8(text); in.windows1252 {
+		in.note = "it is not UTF-8, and was read as Windows-1252"
+	}
+	return err
 }
 
 // neverUTF8 reports whether text has bytes beyond ASCII, none of which are

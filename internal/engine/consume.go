@@ -38,10 +38,12 @@ func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
 
 // unlessEnded drops the error of a start that the caller cut short.
 func unlessEnded(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
+	select {
+	case <-ctx.Done():
 		return nil
+	default:
+		return err
 	}
-	return err
 }
 
 // serve runs the chores beside receive, and then drains.

@@ -137,8 +137,17 @@ func (s *Stream) AwaitAcknowledged(name string) {
 	stream, err := s.JS.Stream(s.t.Context(), "UPDATES")
 	Must(s.t, err)
 	last := stream.CachedInfo().State.LastSeq
-	Eventually(s.t, "all is acknowledged", func() bool {
-		info := s.Consumer(name)
-		return info != nil && info.Delivered.Stream >= last && info.NumAckPending == 0
-	})
+	// Patience is for each step forward, so that a long stream is not taken for a hang.
+	for reached, done := uint64(0), false; !done; {
+		Eventually(s.t, "more is acknowledged", func() bool {
+			info := s.Consumer(name)
+			if info == nil {
+				return false
+			}
+			before := reached
+			reached, done = info.Delivered.Stream, info.Delivered.Stream >= last && info.NumAckPending == 0
+			return done || reached > before
+		})
+		time.Sleep(time.Millisecond)
+	}
 }

@@ -145,8 +145,13 @@ func (r *Reader) read(m bus.Message, found *texts) (Parsed, error) {
 	if err := r.checkPresent(&p, payload != nil, syntaxErr); err != nil {
 		return p, err
 	}
-	p.Content = contentOf(&p.Message, payload)
-	return p, nil
+	var err error
+	if payload == nil && r.lineForm {
+		p.Content, err = r.Content(p.Message) // what was in Base64 may be JSON
+	} else {
+		p.Content = contentOf(&p.Message, payload)
+	}
+	return p, err
 }
 
 // maxBody leaves room around data that is only a part of the body.

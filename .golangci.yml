@@ -1,0 +1,46 @@
+version: "2"
+
+run:
+  timeout: 10m
+
+linters:
+  default: standard
+  enable:
+    - depguard
+    - errorlint
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    depguard:
+      rules:
+        # A service compiles only the clients and drivers that it imports itself.
+        core:
+          list-mode: strict
+          files:
+            - "**/bus/*.go"
+            - "**/bus/membus/*.go"
+            - "**/conflicts/*.go"
+            - "**/dedupstore/*.go"
+            - "**/dedupstore/memstore/*.go"
+            - "**/handler/*.go"
+            - "**/internal/{engine,jsonvalue,ledger,roster,rule,storage,wire}/*.go"
+            - "!$test"
+          allow:
+            - $gostd
+            - github.com/google/uuid
+            - github.com/lastword/lastword/bus$
+            - github.com/lastword/lastword/bus/internal
+            - github.com/lastword/lastword/dedupstore$
+            - github.com/lastword/lastword/internal
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

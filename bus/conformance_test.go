@@ -1,0 +1,128 @@
+package bus_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/membus"
+	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+// receiver has room for a message whenever next asks for one.
+type receiver struct {
+	t          *testing.T
+	wanted     chan struct{}
+	deliveries chan bus.Delivery
+	stop       func()
+}
+
+func subscribe(t *testing.T, source bus.Source, handler string) *receiver {
+	subscription, err := source.Subscribe(t.Context(), handler, slog.New(slog.DiscardHandler))
+	testenv.Must(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	r := &receiver{t: t, wanted: make(chan struct{}, 1), deliveries: make(chan bus.Delivery, 9)}
+	done := make(chan error)
+	go func() { done <- subscription.Receive(ctx, r) }()
+	r.stop = func() {
+		cancel()
+		testenv.Must(t, errors.Join(<-done, subscription.Close()))
+	}
+	return r
+}
+
+func (r *receiver) Room(ctx context.Context) (int, int, error) {
+	select {
+	case <-r.wanted:
+		return 1, 1, nil
+	case <-ctx.Done():
+		return 0, 0, ctx.Err()
+	}
+}
+
+func (r *receiver) Deliver(d bus.Delivery) { r.deliveries <- d }
+
+func (r *receiver) next(wantBody string, wantRedelivered bool) bus.Delivery {
+	r.t.Helper()
+	r.wanted <- struct{}{}
+	d := <-r.deliveries
+	if body := string(d.Envelope().Body); body != wantBody || d.Redelivered() != wantRedelivered {
+		r.t.Fatalf("got %q, redelivered %v; want %q, %v", body, d.Redelivered(), wantBody, wantRedelivered)
+	}
+	return d
+}
+
+// TestConformance holds every source to the contract in source.go.
+func TestConformance(t *testing.T) {
+	for name, source := range map[string]bus.Source{
+		"membus":  membus.New().Source("updates.*"),
+		"natsbus": natsbus.New(testenv.NewStream(t).JS).Source(natsbus.Consumer{Subjects: []string{"updates.*"}, Start: natsbus.FromFirst(), AckWait: 2 * time.Second}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			first := bus.Envelope{Subject: "updates.a", Header: map[string][]string{"x-Name": {"1", "2"}}, Body: []byte("one")}
+			for _, e := range []bus.Envelope{first, {Subject: "updates.a.b", Body: []byte("unwanted")}, {Subject: "updates.b", Body: []byte("two")}} {
+				testenv.Must(t, source.Send(t.Context(), e))
+			}
+
+			// Replicas share a queue, and another handler has its own.
+			a, b, other := subscribe(t, source, "h"), subscribe(t, source, "h"), subscribe(t, source, "other")
+			one, two := a.next("one", false), b.next("two", false)
+			other.next("one", false).Ack()
+			other.stop()
+			if !reflect.DeepEqual(one.Envelope(), first) {
+				t.Errorf("got %+v, want %+v", one.Envelope(), first)
+			}
+
+			const delay = 200 * time.Millisecond
+			retried := time.Now()
+			one.Retry(delay)
+			b.next("one", true).Ack()
+			if waited := time.Since(retried); waited < delay {
+				t.Errorf("it came back after %s", waited)
+			}
+			two.Retry(0)
+
+			// What is unsettled at Close comes again, and what was acknowledged does not.
+			a.next("two", true)
+			a.stop()
+			b.next("two", true).Ack()
+			testenv.Must(t, source.Send(t.Context(), bus.Envelope{Subject: "updates.c", Body: []byte("three")}))
+			b.next("three", false).Ack()
+			b.stop()
+		})
+	}
+}
+
+func TestPublisher(t *testing.T) {
+	broker := membus.New()
+	publisher := bus.NewPublisher(broker, "crm")
+	before := time.Now()
+	m, err := publisher.Publish(t.Context(), "s", bus.Message{Key: "k"})
+	testenv.Must(t, err)
+	if uuid.MustParse(m.ID).Version() != 7 || m.Source != "crm" || m.Time.Before(before) || m.Time.After(time.Now()) {
+		t.Errorf("it filled in %+v", m)
+	}
+
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if unsent, err := publisher.Publish(ended, "s", bus.Message{Key: "k"}); err == nil || unsent.ID == "" || unsent.ID == m.ID {
+		t.Errorf("want an error and an ID to retry with, got %+v, %v", unsent, err)
+	}
+	if _, err := publisher.Publish(t.Context(), "s", bus.Message{Key: strings.Repeat("k", 1025)}); err == nil || !strings.Contains(err.Error(), "limit of 1024") {
+		t.Errorf("past a limit: %v", err)
+	}
+
+	_, err = bus.NewPublisher(broker, "relay").Publish(t.Context(), "s", m)
+	testenv.Must(t, err)
+	if sent := broker.Sent(); len(sent) != 2 || !reflect.DeepEqual(sent[0], sent[1]) {
+		t.Errorf("want the same envelope twice, got %+v", sent)
+	}
+}

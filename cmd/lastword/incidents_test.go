@@ -1,0 +1,172 @@
+package main
+
+import (
+	"compress/gzip"
+	"context"
+	"encoding/csv"
+	"encoding/json"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+const (
+	incidentRows    = 119_998
+	incidentRecords = 20_769
+	incidentTimes   = "2/1/2006 15:04"
+)
+
+var quiet = handler.Config{Logger: slog.New(slog.DiscardHandler)}
+
+func nothing(context.Context, *handler.Message[[]byte]) error { return nil }
+
+func incidentArgs(t *testing.T) string {
+	return strings.ReplaceAll(testenv.Incidents(t), " ", "~") +
+		" --key number --source sys_updated_by --time sys_updated_at --time-format 2/1/2006~15:04 --zone UTC "
+}
+
+type incident struct {
+	Key  string
+	Seq  int
+	Data map[string]string
+}
+
+// The figures were worked out from the rule by a separate program.
+func TestIncidentLog(t *testing.T) {
+	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
+		s, args := newShell(t, backend.Address), incidentArgs(t)
+		for _, run := range []struct {
+			handler, flags   string
+			first, second    counts
+			openTies, seqSum int
+		}{
+			{"plain", "", counts{"applied": 108_083, "conflict": 11_913, "stale": 2}, counts{"duplicate": incidentRows}, 46, 0},
+			{"seq", "--seq sys_mod_count", counts{"applied": 119_903, "conflict": 59, "agreed": 34, "stale": 2}, counts{"duplicate": incidentRows}, 0, 142_296},
+			{"scope", "--seq sys_mod_count --seq-scope record", counts{"applied": 119_996, "stale": 2}, counts{"duplicate": incidentRows}, 0, 142_296},
+			{
+				"id", "--seq sys_mod_count --id number,sys_mod_count",
+				counts{"applied": 119_899, "conflict": 59, "agreed": 34, "stale": 1, "reused": 5}, counts{"duplicate": incidentRows - 5, "reused": 5}, 0, 142_295,
+			},
+		} {
+			handler := " --handler " + run.handler
+			state := func() (records, cases string) {
+				records, _ = s.run(exitDone, "export"+handler)
+				cases, _ = s.run(exitDone, "anomalies list --json --state all"+handler)
+				return records, cases
+			}
+			s.replays(exitDone, args+run.flags+handler, run.first)
+			records, cases := state()
+			seqSum, exported := 0, decodeLines[incident](t, records)
+			for _, record := range exported {
+				seqSum += record.Seq
+			}
+			ties, _ := s.run(exitDone, "anomalies list --json --kind tie"+handler)
+			if openTies := strings.Count(ties, "\n"); len(exported) != incidentRecords || seqSum != run.seqSum || openTies != run.openTies {
+				t.Errorf("%s left %d records whose numbers add up to %d, and %d open ties", run.handler, len(exported), seqSum, openTies)
+			}
+			if !slices.IsSortedFunc(exported, func(a, b incident) int { return strings.Compare(a.Key, b.Key) }) {
+				t.Errorf("%s was not exported in order", run.handler)
+			}
+
+			s.replays(exitDone, args+run.flags+handler, run.second)
+			if recordsAfter, casesAfter := state(); recordsAfter != records || casesAfter != cases {
+				t.Errorf("a second run of %s changed something", run.handler)
+			}
+		}
+	})
+}
+
+// incidentMessages has the stamps in the bodies, and a header only for the ID.
+func incidentMessages(t *testing.T) []bus.Message {
+	file, err := os.Open(testenv.Incidents(t))
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, file.Close()) }()
+	text, err := gzip.NewReader(file)
+	testenv.Must(t, err)
+	rows, err := csv.NewReader(text).ReadAll()
+	testenv.Must(t, err)
+
+	var messages []bus.Message
+	for _, row := range rows[1:] {
+		data := map[string]string{}
+		for i, name := range rows[0] {
+			data[name] = row[i]
+		}
+		body, err := json.Marshal(data)
+		testenv.Must(t, err)
+		messages = append(messages, bus.Message{ID: strings.Join(row, "|"), Data: body})
+	}
+	return messages
+}
+
+func TestIncidentLogShuffledAndRepeatedThroughThreeReplicas(t *testing.T) {
+	messages, random := incidentMessages(t), rand.New(rand.NewPCG(2016, 2))
+	for range incidentRows / 5 {
+		messages = append(messages, messages[random.IntN(incidentRows)])
+	}
+	random.Shuffle(len(messages), func(i, j int) { messages[i], messages[j] = messages[j], messages[i] })
+	redis, stream := testenv.StartRedis(t), testenv.NewStream(t)
+	stream.Publish(messages...)
+
+	var mu sync.Mutex
+	var runsByReplica [3]int
+	table, ran := map[string]map[string]string{}, map[string]bool{}
+	config := quiet
+	config.Fields = bus.Fields{Key: "number", Source: "sys_updated_by", Time: "sys_updated_at", Seq: "sys_mod_count", TimeFormat: incidentTimes, Zone: time.UTC}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	var replicas errgroup.Group
+	for i := range runsByReplica {
+		h, err := handler.New("tickets", redis.Backend().Open(), func(_ context.Context, m *handler.Message[map[string]string]) error {
+			mu.Lock()
+			defer mu.Unlock()
+			if ran[m.IdempotencyKey] {
+				t.Errorf("%s ran twice", m.ID)
+			}
+			table[m.Key], ran[m.IdempotencyKey] = m.Value, true
+			runsByReplica[i]++
+			return nil
+		}, config)
+		testenv.Must(t, err)
+		source := natsbus.New(stream.Connect()).Source(natsbus.Consumer{Subjects: []string{testenv.Subject}, Start: natsbus.FromFirst()})
+		replicas.Go(func() error { return h.Run(ctx, source) })
+	}
+	stream.AwaitAcknowledged("tickets")
+	stop()
+	testenv.Must(t, replicas.Wait())
+	if slices.Min(runsByReplica[:]) == 0 || len(table) != incidentRecords {
+		t.Errorf("the replicas made %v runs, and the table has %d records", runsByReplica, len(table))
+	}
+
+	s := newShell(t, redis.URL())
+	s.prints("anomalies list --handler tickets")
+	s.run(exitDone, "replay "+incidentArgs(t)+"--seq sys_mod_count")
+	exported, _ := s.run(exitDone, "export")
+	records := decodeLines[incident](t, exported)
+	for _, record := range records {
+		// Contenders that agree may differ in these, which are not content.
+		for _, stamp := range []string{"sys_updated_by", "sys_mod_count"} {
+			delete(record.Data, stamp)
+			delete(table[record.Key], stamp)
+		}
+		if !maps.Equal(table[record.Key], record.Data) {
+			t.Fatalf("the table has %v, and the export %v", table[record.Key], record.Data)
+		}
+	}
+	if len(records) != incidentRecords {
+		t.Errorf("%d records were exported", len(records))
+	}
+}

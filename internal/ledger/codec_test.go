@@ -1,0 +1,93 @@
+package ledger
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+var (
+	early      = time.Date(1700, 1, 1, 0, 0, 0, 1, time.UTC)
+	late       = time.Date(2200, 12, 31, 0, 0, 0, 0, time.UTC)
+	contenders = []rule.Contender{
+		{ID: "0199aaaa-0000-7000-8000-00000000000f", Source: "\x00", Seq: rule.Seq{N: -1, Valid: true}, Content: rule.Digest{1}, Type: "t", Data: []byte("x")},
+		{ID: "0199AAAA-0000-7000-8000-00000000000F", Origin: rule.ExistingUnread, Deleted: true, DataRow: "row"},
+	}
+)
+
+type sample struct {
+	want   any
+	value  []byte
+	decode func([]byte) (any, error)
+}
+
+func samples() map[string]sample {
+	r := record{head: rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}, runs: 300, hasTie: true}
+	mark := idRow{verdict: rule.Conflict, settledAt: late, fingerprint: rule.Digest{2}}
+	tried := idRow{attempts: Attempts{Spent: 200, Deaths: 2, FailedAt: late, Lethal: true, ran: true, generation: 4, runs: 5, cases: []string{"a", "b"}}}
+	entry := newEntry("key", late, contenders[0])
+	c := &Case{
+		ID: "id", Kind: KindExpired, State: StateSuperseded, Revision: 7, OpenedAt: early, UpdatedAt: late, Reason: "why", ClosedBecause: "because",
+		Key: "key", Contenders: contenders, Subject: "s", Header: map[string][]string{"b": {"1", "2"}, "a": {""}},
+	}
+	return map[string]sample{
+		"record":   {r, r.encode(), func(b []byte) (any, error) { return decodeRecord(b) }},
+		"mark":     {mark, mark.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
+		"attempts": {tried, tried.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
+		"note":     {entry, entry.Note(), func(b []byte) (any, error) { return DecodeNote(b) }},
+		"case":     {c, c.encode(), func(b []byte) (any, error) { return decodeCase("id", b) }},
+	}
+}
+
+func TestValuesDecodeWholeOrNotAtAll(t *testing.T) {
+	for name, s := range samples() {
+		if got, err := s.decode(s.value); err != nil || !reflect.DeepEqual(got, s.want) {
+			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, s.want)
+		}
+		bad := map[string]string{"\x02" + string(s.value[1:]): "is in format 2", string(s.value) + "x": "is damaged"}
+		for length := range s.value {
+			bad[string(s.value[:length])] = "is damaged"
+		}
+		for value, want := range bad {
+			if _, err := s.decode([]byte(value)); !errors.Is(err, storage.ErrVersion) || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s as %q: %v; want %s", name, value, err, want)
+			}
+		}
+	}
+
+	mark := samples()["mark"]
+	mark.value[2] = 9
+	if _, err := mark.decode(mark.value); err == nil || !strings.Contains(err.Error(), "fingerprint algorithm 9") {
+		t.Errorf("with another algorithm: %v", err)
+	}
+}
+
+func FuzzDamageIsOnlyEverAnError(f *testing.F) {
+	all := samples()
+	for _, s := range all {
+		f.Add(s.value)
+	}
+	f.Fuzz(func(t *testing.T, value []byte) {
+		for name, s := range all {
+			if _, err := s.decode(value); err != nil && !errors.Is(err, storage.ErrVersion) {
+				t.Errorf("%s: %v", name, err)
+			}
+		}
+	})
+}
+
+func TestDifferentIDsHaveDifferentMarks(t *testing.T) {
+	seen := map[string]string{}
+	for _, id := range []string{contenders[0].ID, contenders[1].ID, markKey(contenders[0].ID), markKey(contenders[0].ID)[1:], "a", "A", strings.Repeat("a", 1024), strings.Repeat("a", 1023)} {
+		key := markKey(id)
+		if other, ok := seen[key]; ok || len(key) > 25 {
+			t.Errorf("%q has the key %q, as does %q", id, key, other)
+		}
+		seen[key] = id
+	}
+}
