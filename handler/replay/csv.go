@@ -22,8 +22,8 @@ func csvRows(text *bufio.Reader, reader *wire.Reader, yield func(row) bool) erro
 		return err
 	}
 	recent := &recorder{from: text}
-	records := csv.NewReader(recent)
-	records.Comma, records.FieldsPerRecord, records.ReuseRecord = h.separator, -1, true
+	records := h.reader(recent)
+	records.ReuseRecord = true
 	for {
 		cells, err := records.Read()
 		raw := bytes.Trim(recent.takeUpTo(records.InputOffset()), "\r\n")
@@ -35,7 +35,7 @@ func csvRows(text *bufio.Reader, reader *wire.Reader, yield func(row) bool) erro
 		case isMalformed:
 			line = malformed.StartLine
 			if cells, err = nil, fmt.Errorf("not CSV: %w", malformed.Err); errors.Is(err, csv.ErrBareQuote) {
-				cells, err = splitLeniently(raw, h.separator) // as in: 5" disk
+				cells, err = h.splitLeniently(raw) // as in: 5" disk
 			}
 		case err != nil:
 			return err
@@ -61,9 +61,9 @@ func csvRows(text *bufio.Reader, reader *wire.Reader, yield func(row) bool) erro
 
 // splitLeniently is for one record. On a whole file, a stray quote would
 // swallow the rows after it.
-func splitLeniently(record []byte, separator rune) ([]string, error) {
-	r := csv.NewReader(bytes.NewReader(record))
-	r.Comma, r.LazyQuotes = separator, true
+func (h *header) splitLeniently(record []byte) ([]string, error) {
+	r := h.reader(bytes.NewReader(record))
+	r.LazyQuotes = true
 	return r.Read()
 }
 

@@ -18,6 +18,7 @@ type header struct {
 	separator rune
 	lines     int // of the file, up to and including this row
 	lineForm  bool
+	spaced    bool // a space follows each separator, and is not part of the cell
 
 	names   []string
 	unnamed []bool // the name is made up
@@ -43,17 +44,18 @@ func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
 	offset, line := 0, 0
 	for above := range bytes.Lines(start) {
 		for _, separator := range ",;\t|" {
-			records := csv.NewReader(bytes.NewReader(start[offset:]))
-			records.Comma, records.LazyQuotes = separator, true
+			layout := header{separator: separator, spaced: isSpaced(above, separator), lineForm: reader.LineForm()}
+			records := layout.reader(bytes.NewReader(start[offset:]))
+			records.LazyQuotes = true
 			cells, err := records.Read()
 			if err != nil {
 				continue
 			}
-			h := newHeader(cells, wanted)
+			h := layout.withNames(cells, wanted)
 			lacks := h.lacking(reader.RequiredNames())
 			if len(lacks) == 0 {
 				end := offset + int(records.InputOffset())
-				h.separator, h.lines, h.lineForm = separator, bytes.Count(start[:end], []byte("\n")), reader.LineForm()
+				h.lines = bytes.Count(start[:end], []byte("\n"))
 				_, err := text.Discard(end)
 				return h, err
 			}
@@ -68,10 +70,21 @@ func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
 	return nil, &wire.ColumnError{Missing: missing, Columns: likeliest, LineForm: reader.LineForm()}
 }
 
-// newHeader gives every column a name of its own, so that no cell is lost. A
+func isSpaced(line []byte, separator rune) bool {
+	all := bytes.Count(line, []byte(string(separator)))
+	return separator != '\t' && all > 0 && all == bytes.Count(line, []byte(string(separator)+" "))
+}
+
+func (h *header) reader(text io.Reader) *csv.Reader {
+	r := csv.NewReader(text)
+	r.Comma, r.TrimLeadingSpace, r.FieldsPerRecord = h.separator, h.spaced, -1
+	return r
+}
+
+// withNames gives every column a name of its own, so that no cell is lost. A
 // wanted column in another letter case takes the spelling that is wanted.
-func newHeader(cells []string, wanted [][]string) *header {
-	h := &header{names: make([]string, len(cells)), unnamed: make([]bool, len(cells))}
+func (h *header) withNames(cells []string, wanted [][]string) *header {
+	h.names, h.unnamed = make([]string, len(cells)), make([]bool, len(cells))
 	for i, cell := range cells {
 		h.names[i] = strings.TrimSpace(cell)
 	}

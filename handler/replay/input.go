@@ -30,6 +30,7 @@ type input struct {
 
 	isJSON      bool
 	windows1252 bool
+	bareReturns bool // lines end in CR alone, as some spreadsheets on a Mac save them
 	note        string
 }
 
@@ -151,6 +152,8 @@ func (in *input) examine() error {
 		return err
 	}
 	start = bytes.TrimSpace(start)
+	firstLine, _, _ := bytes.Cut(start, []byte("\n"))
+	in.bareReturns = bytes.Contains(bytes.TrimRight(firstLine, "\r"), []byte("\r"))
 	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(in.name), ".gz"))
 	switch {
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")):
@@ -191,8 +194,19 @@ func (in *input) rows(reader *wire.Reader, yield func(row) bool) error {
 	if err != nil {
 		return err
 	}
+	if in.bareReturns {
+		text = bufio.NewReaderSize(returnsAsNewlines{text}, lookAhead)
+	}
 	if in.isJSON {
 		return jsonRows(text, yield)
 	}
 	return csvRows(text, reader, yield)
+}
+
+type returnsAsNewlines struct{ io.Reader }
+
+func (r returnsAsNewlines) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
+	return n, err
 }

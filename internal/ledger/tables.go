@@ -1,5 +1,5 @@
 // Package ledger defines what is stored, once for all stores: tables, keys,
-// versioned encodings and the transitions of cases. docs/storage.md describes
+// versioned encodings and the transitions of cases. docs/internals.md describes
 // the format.
 package ledger
 
