@@ -26,7 +26,7 @@ type receiver struct {
 }
 
 func subscribe(t *testing.T, source bus.Source, handler string) *receiver {
-	subscription, err := source.Subscribe(t.Context(), handler, slog.New(slog.DiscardHandler))
+	subscription, err := source.Subscribe(t.Context(), bus.Subscriber{Handler: handler, Log: slog.New(slog.DiscardHandler)})
 	testenv.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	r := &receiver{t: t, wanted: make(chan struct{}, 1), deliveries: make(chan bus.Delivery, 9)}

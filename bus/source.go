@@ -18,9 +18,15 @@ type Sender interface {
 type Source interface {
 	Sender
 
-	// Subscribe joins the durable queue that all replicas of the named handler
-	// share. ctx bounds only the call.
-	Subscribe(ctx context.Context, handler string, log *slog.Logger) (Subscription, error)
+	// Subscribe joins the durable queue that all of a handler's replicas share.
+	// It waits for a broker that is down. ctx bounds only the call.
+	Subscribe(ctx context.Context, s Subscriber) (Subscription, error)
+}
+
+// Subscriber describes the handler that subscribes.
+type Subscriber struct {
+	Handler string
+	Log     *slog.Logger // not nil
 }
 
 // Subscription is one replica's share of a queue.

@@ -66,12 +66,12 @@ type Case struct {
 	Reason        string
 	ClosedBecause string
 
-	// Contenders are the messages of a tie, or the one message of any other kind.
+	// Contenders are the messages of a tie, or the one message of any other
+	// kind. A row that handler.Config.Current read has the ID "(existing)".
 	Contenders []bus.Message
 
-	// Standing is the ID of the contender of a tie whose content the record
-	// has, or last had.
-	Standing string
+	// Standing indexes the contender of a tie whose content the record has, or last had.
+	Standing int
 
 	// Raw is an invalid message as it arrived, and nil for other kinds.
 	Raw *bus.Envelope
@@ -81,12 +81,9 @@ func caseOf(handler string, stored ledger.FullCase) Case {
 	c := Case{
 		ID: stored.ID, Handler: handler, Kind: Kind(stored.Kind), State: State(stored.State), Key: stored.Key,
 		Revision: stored.Revision, OpenedAt: stored.OpenedAt, UpdatedAt: stored.UpdatedAt,
-		Reason: stored.Reason, ClosedBecause: stored.ClosedBecause, Contenders: stored.Messages,
+		Reason: stored.Reason, ClosedBecause: stored.ClosedBecause, Contenders: stored.Messages, Standing: stored.Stands,
 	}
-	switch c.Kind {
-	case Tie:
-		c.Standing = c.Contenders[stored.Stands].ID
-	case Invalid:
+	if c.Kind == Invalid {
 		c.Raw = &bus.Envelope{Subject: stored.Subject, Header: stored.Header, Body: c.Contenders[0].Data}
 	}
 	return c

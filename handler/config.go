@@ -81,8 +81,8 @@ type Config struct {
 	MaxInFlightBytes int
 
 	// Observe is called with each outcome once it is stored, from many
-	// goroutines. It holds up the message's key, so it should be quick. A crash
-	// can skip a call: effects belong in the handler.
+	// goroutines. It holds up the message's key, so it should be quick, and must
+	// not wait for that key. A crash can skip a call: effects belong in the handler.
 	Observe func(Outcome)
 
 	// Logger defaults to slog.Default(). Messages' data is never logged.

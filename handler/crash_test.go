@@ -323,3 +323,35 @@ func TestLockLostByTheStoreOpensUncertainCase(t *testing.T) {
 	s.wantCalls("m0", "m1", "m1")
 	wantText(t, "the case", s.wantCases("uncertain open")[0].Reason, "the store lost")
 }
+
+func TestFailureThatTookEffectIsUndoneIfItsMessageLoses(t *testing.T) {
+	onStore(t, handler.Config{Ties: handler.Converge}, func(t *testing.T, s *service, h *handler.Handler) {
+		var target idempotentTarget
+		s.before = func(ctx context.Context, m *message) error {
+			return errors.Join(target.set(ctx, m), failWhere("y")(ctx, m))
+		}
+		b := msg("b", "k", "B", 10, "y")
+		s.process(h, msg("a", "k", "A", 10, "x"), handler.Applied)
+		_, err := h.Process(t.Context(), b)
+		wantError(t, err, "boom")
+		s.process(h, msg("c", "k", "C", 10, "x"), handler.Agreed)
+		s.process(h, b, handler.Conflict)
+		if s.wantCalls("a", "b", "c"); target.value != "x" {
+			t.Errorf("the target has %q", target.value)
+		}
+	})
+}
+
+func TestRowWithOtherDataIsNotTakenForOwnTrace(t *testing.T) {
+	onStore(t, handler.Config{}, func(t *testing.T, s *service, _ *handler.Handler) {
+		var row handler.Existing
+		s.config.Current = func(context.Context, string) (handler.Existing, error) { return row, nil }
+		s.before = failWhere("mine")
+		h, m1 := s.replica(), msg("m1", "k", "A", 10, "mine")
+		_, err := h.Process(t.Context(), m1)
+		wantError(t, err, "boom")
+		row = handler.Existing{Time: at(10), Source: "A", Data: []byte(`"theirs"`)}
+		s.process(h, m1, handler.Conflict)
+		s.wantCases("tie open")
+	})
+}

@@ -29,11 +29,14 @@ func RetryAfter(d time.Duration) error {
 }
 
 // RetryDelay returns how long to wait before sending a message again, given an
-// error from [Handler.Process]. It has an answer if the handler failed or asked
-// for a retry.
+// error from [Handler.Process] or [RetryAfter]. It has an answer if the handler
+// failed or asked for a retry.
 func RetryDelay(err error) (time.Duration, bool) {
 	if retry, ok := errors.AsType[*engine.RetryError](err); ok {
 		return retry.After, true
+	}
+	if postponed, ok := errors.AsType[*engine.PostponedError](err); ok {
+		return postponed.After, true
 	}
 	return 0, false
 }

@@ -48,8 +48,8 @@ type Message[T any] struct {
 
 	// IdempotencyKey is a UUID for the target to recognise a repeat by. It is
 	// the same for every attempt at the arriving message, on any replica. It
-	// changes only if another message has run on the record between two
-	// attempts, since the effect must then be made again.
+	// changes only if, between two attempts, another message has run on the
+	// record or come to stand, since the effect must then be made again.
 	IdempotencyKey string
 
 	// FencingToken is greater for every later run on the key. A target that
@@ -124,8 +124,9 @@ func (h *Handler) Run(ctx context.Context, source bus.Source) error {
 // an answer. It may have been settled all the same, and is then a duplicate.
 //
 // The handler's context derives from ctx. Process waits for a busy key until
-// ctx ends, and for a store that is down for Config.Lease at most. A service
-// that does not call Run must call [Handler.Maintain].
+// ctx ends, and for a store that is down for about Config.Lease. If the
+// handler has run by then, its commit goes on being tried in the background.
+// A service that does not call Run must call [Handler.Maintain].
 func (h *Handler) Process(ctx context.Context, m bus.Message) (Outcome, error) {
 	outcome, err := h.engine().Process(ctx, m)
 	return outcomeOf(outcome), err

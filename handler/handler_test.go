@@ -359,7 +359,7 @@ func TestCurrentAtTheSameInstant(t *testing.T) {
 		_, err := h.Process(t.Context(), msg("m4", "unreachable", "C", 10, "x"))
 		wantError(t, err, "Config.Current: boom")
 		s.wantCalls()
-		if tie := s.wantCases("tie open")[0]; tie.Standing != "(existing)" {
+		if tie := s.wantCases("tie open")[0]; tie.Contenders[tie.Standing].ID != "(existing)" {
 			t.Errorf("tie: %+v", tie)
 		}
 	})
@@ -509,4 +509,12 @@ func TestCasesAreAnnouncedOnJetStream(t *testing.T) {
 			t.Error("data was announced or logged")
 		}
 	})
+}
+
+func TestPanicInObserveCostsNothing(t *testing.T) {
+	s := newService(t, testenv.Memory(t), handler.Config{})
+	h, err := handler.New(name, s.backend.Open(), s.handle, quiet(handler.Config{Observe: func(handler.Outcome) { panic("oops") }}))
+	testenv.Must(t, err)
+	s.process(h, msg("m1", "k", "A", 10, "x"), handler.Applied)
+	s.process(h, msg("m1", "k", "A", 10, "x"), handler.Duplicate)
 }

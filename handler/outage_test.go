@@ -208,6 +208,18 @@ func TestLostRepliesRepeatNothing(t *testing.T) {
 	})
 }
 
+func TestRunWaitsForBrokerAtStart(t *testing.T) {
+	t.Parallel()
+	s, stream := newService(t, testenv.Memory(t), handler.Config{}), testenv.NewStream(t)
+	stream.Publish(msg("m1", "k", "A", 10, "x"))
+	source := sourceOn(stream, 0)
+	stream.Stop()
+	s.run(s.replica(), source)
+	s.awaitLog("does not answer")
+	stream.Start()
+	s.await(handler.Applied, 1)
+}
+
 func TestBrokerRestart(t *testing.T) {
 	onStream(t, handler.Config{}, func(t *testing.T, s *service, stream *testenv.Stream) {
 		down := make(chan struct{})

@@ -334,7 +334,7 @@ func TestOneSourceTwiceInAnInstant(t *testing.T) {
 		s.process(h, msg("m2", "k", "A", 10, "paid"), handler.Conflict)
 		s.process(h, m1, handler.Duplicate)
 		s.wantValue("k", "open")
-		if tie := s.wantCases("tie open")[0]; tie.Revision != 1 || len(tie.Contenders) != 2 || tie.Standing != "m1" {
+		if tie := s.wantCases("tie open")[0]; tie.Revision != 1 || len(tie.Contenders) != 2 || tie.Contenders[tie.Standing].ID != "m1" {
 			t.Errorf("tie: %+v", tie)
 		}
 	})

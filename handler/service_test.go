@@ -30,7 +30,15 @@ func TestMain(m *testing.M) {
 	if os.Getenv(replicaVariable) != "" {
 		runReplicaProcess()
 	}
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(afterRetries{m})
+}
+
+// afterRetries outwaits the longest pause between two tries at a store.
+type afterRetries struct{ *testing.M }
+
+func (m afterRetries) Run() int {
+	defer time.Sleep(time.Second)
+	return m.M.Run()
 }
 
 const name = "contacts"
@@ -131,12 +139,16 @@ func (s *service) replicaOn(store *dedupstore.Store) *handler.Handler {
 }
 
 // link is a replica's connection to its store, which a test can cut.
-type link struct{ cut atomic.Bool }
+type link struct{ cut, closed atomic.Bool }
 
 // cuttableReplica is, to the store, killed when its link is cut.
 func (s *service) cuttableReplica() (*handler.Handler, *link) {
 	l := new(link)
+	s.t.Cleanup(func() { l.closed.Store(l.cut.Load()) }) // or a commit would be tried for ever
 	return s.replicaOn(testenv.Intercept(s.backend.Open(), func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+		if l.closed.Load() {
+			return nil, storage.ErrClosed
+		}
 		if l.cut.Load() {
 			return nil, errors.New("the link is cut")
 		}

@@ -7,8 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -25,7 +25,10 @@ const day = 24 * time.Hour
 
 func inBubble(t *testing.T, config handler.Config, test func(*testing.T, *service, *membus.Broker)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) { test(t, newService(t, testenv.Memory(t), config), membus.New()) })
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Second) }) // for a replica on a cut link to notice that it is closed
+		test(t, newService(t, testenv.Memory(t), config), membus.New())
+	})
 }
 
 func acknowledged(t *testing.T, broker *membus.Broker) {
@@ -289,8 +292,8 @@ type countingSource struct {
 	delivered atomic.Int64
 }
 
-func (c *countingSource) Subscribe(ctx context.Context, name string, log *slog.Logger) (_ bus.Subscription, err error) {
-	c.Subscription, err = c.Source.Subscribe(ctx, name, log)
+func (c *countingSource) Subscribe(ctx context.Context, s bus.Subscriber) (_ bus.Subscription, err error) {
+	c.Subscription, err = c.Source.Subscribe(ctx, s)
 	return c, err
 }
 
@@ -464,6 +467,127 @@ func TestAnnouncementsWaitForTheBroker(t *testing.T) {
 		time.Sleep(time.Minute)
 		if sent := len(broker.Sent("lastword.anomalies.contacts.invalid")); sent != count {
 			t.Errorf("%d announcements, want %d", sent, count)
+		}
+	})
+}
+
+func TestLongRefusalOfWritesRepeatsNothing(t *testing.T) {
+	// Which replica reaches the store first afterwards is a matter of chance.
+	for trial := range 12 {
+		t.Run(fmt.Sprint(trial), func(t *testing.T) {
+			inBubble(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s *service, broker *membus.Broker) {
+				one, linkOne := s.cuttableReplica()
+				two, linkTwo := s.cuttableReplica()
+				set := func(cut bool) { linkOne.cut.Store(cut); linkTwo.cut.Store(cut) }
+				s.before = func(context.Context, *message) error { set(len(s.callsOf("")) == 1); return nil }
+				start(t, func(ctx context.Context) error { return two.Maintain(ctx, nil) })
+				synctest.Wait()
+				send(t, broker, msg("m1", "k", "A", 10, "add 5"))
+				s.run(one, broker.Source())
+				time.Sleep(3*time.Minute + time.Duration(trial)*3*time.Second)
+				set(false)
+				time.Sleep(3 * time.Minute)
+				acknowledged(t, broker)
+				s.wantCalls("m1")
+			})
+		})
+	}
+}
+
+func TestCommitOutlivesTheCallerOfProcess(t *testing.T) {
+	inBubble(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s *service, _ *membus.Broker) {
+		h, link := s.cuttableReplica()
+		m1 := msg("m1", "k", "A", 10, "add 5")
+		s.before = func(context.Context, *message) error { link.cut.Store(true); return nil }
+		for _, m := range []bus.Message{m1, m1, msg("m2", "other", "A", 10, "add 7")} {
+			_, err := h.Process(t.Context(), m)
+			wantError(t, err, "the store is unavailable")
+		}
+		time.Sleep(time.Hour)
+		link.cut.Store(false)
+		time.Sleep(time.Minute)
+		s.process(h, m1, handler.Duplicate)
+		s.wantCalls("m1")
+	})
+}
+
+func TestUncertainCaseOutlivesTheCallerOfProcess(t *testing.T) {
+	inBubble(t, handler.Config{}, func(t *testing.T, s *service, _ *membus.Broker) {
+		h, link := s.cuttableReplica()
+		s.mayRace = true
+		s.before = func(_ context.Context, m *message) error {
+			if m.ID == "m1" && m.Attempt == 1 {
+				link.cut.Store(true)
+				time.Sleep(time.Minute)
+			}
+			return nil
+		}
+		_, err := h.Process(t.Context(), msg("m1", "k", "A", 10, "old"))
+		wantError(t, err, "the store is unavailable")
+		s.process(s.replica(), msg("m2", "k", "A", 20, "new"), handler.Applied)
+		time.Sleep(time.Hour)
+		link.cut.Store(false)
+		time.Sleep(time.Minute)
+		s.wantCases("uncertain open")
+	})
+}
+
+func TestLastAttemptsAreNotSpentOnAnOutage(t *testing.T) {
+	inBubble(t, handler.Config{MaxAttempts: 1}, func(t *testing.T, s *service, broker *membus.Broker) {
+		back := time.Now().Add(time.Hour)
+		s.before = func(context.Context, *message) error {
+			if time.Now().Before(back) {
+				return errBoom
+			}
+			return nil
+		}
+		send(t, broker, numbered("m", 300, "x")...)
+		s.run(s.replica(), broker.Source())
+		acknowledged(t, broker)
+		if failed := s.count(handler.Failed); failed != 4 {
+			t.Errorf("%d failed, want only the four before it could be known", failed)
+		}
+	})
+}
+
+func TestShortRetentionKeepsTheCountOfAttempts(t *testing.T) {
+	inBubble(t, handler.Config{Retention: time.Second}, func(t *testing.T, s *service, broker *membus.Broker) {
+		s.before = failWhere("x")
+		send(t, broker, msg("m1", "k", "A", 10, "x"))
+		s.run(s.replica(), broker.Source())
+		acknowledged(t, broker)
+		s.wantCalls(slices.Repeat([]string{"m1"}, 10)...)
+	})
+}
+
+func TestCallerIsToldOfLethalMessageBeforeItRunsAgain(t *testing.T) {
+	inBubble(t, handler.Config{MaxAttempts: 1}, func(t *testing.T, s *service, _ *membus.Broker) {
+		m1 := msg("m1", "k", "A", 10, "x")
+		s.dieAfterEffect(m1)
+		h := s.replica()
+		start(t, func(ctx context.Context) error { return h.Maintain(ctx, nil) })
+		time.Sleep(2 * time.Minute)
+		s.wantCases("failed open")
+
+		s.process(h, m1, handler.Failed)
+		s.process(h, m1, handler.Applied)
+		if calls := s.callsOf("m1"); len(calls) != 2 || calls[1].Attempt != 1 {
+			t.Errorf("calls: %+v", calls)
+		}
+	})
+}
+
+func TestBusyKeyGivesWayToAnotherReplicasCaller(t *testing.T) {
+	inBubble(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s *service, broker *membus.Broker) {
+		s.before = func(context.Context, *message) error { time.Sleep(300 * time.Millisecond); return nil }
+		for i := range 100 {
+			send(t, broker, msg(fmt.Sprint("m", i), "k", "A", i, "x"))
+		}
+		s.run(s.replica(), broker.Source())
+		synctest.Wait()
+		s.process(s.replica(), msg("edit", "k", "A", 0, "x"), handler.Applied)
+		if ahead := len(s.callsOf("")) - 1; ahead > 5 {
+			t.Errorf("the edit waited for %d runs", ahead)
 		}
 	})
 }

@@ -4,7 +4,6 @@ package membus
 
 import (
 	"context"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -96,8 +95,8 @@ type source struct {
 	subjects []string
 }
 
-func (s source) Subscribe(_ context.Context, handler string, _ *slog.Logger) (bus.Subscription, error) {
-	sub := &subscription{broker: s.Broker}
+func (s source) Subscribe(_ context.Context, subscriber bus.Subscriber) (bus.Subscription, error) {
+	sub, handler := &subscription{broker: s.Broker}, subscriber.Handler
 	s.change(func() {
 		if s.queues[handler] == nil {
 			s.queues[handler] = &queue{subjects: s.subjects}

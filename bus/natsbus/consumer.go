@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/lastword/lastword/bus"
@@ -81,7 +82,30 @@ type source struct {
 	consumer func(ctx context.Context, handler string) (jetstream.Consumer, error)
 }
 
-func (s *source) Subscribe(ctx context.Context, handler string, log *slog.Logger) (bus.Subscription, error) {
+func (s *source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.Subscription, error) {
+	for failures := 1; ; failures++ {
+		subscription, err := s.subscribe(ctx, subscriber.Handler, subscriber.Log)
+		if !isOutage(err) || ctx.Err() != nil {
+			return subscription, err
+		}
+		if failures == 1 {
+			subscriber.Log.Warn("the broker, or its JetStream, does not answer; retrying", "error", err)
+		}
+		pause(ctx, failures)
+	}
+}
+
+func isOutage(err error) bool {
+	const temporarilyUnavailable = 10008
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) ||
+		errors.Is(err, errDisconnected) || refused && refusal.ErrorCode == temporarilyUnavailable
+}
+
+func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger) (bus.Subscription, error) {
+	if conn := s.js.Conn(); !conn.IsConnected() && !conn.IsClosed() {
+		return nil, errDisconnected
+	}
 	consumer, err := s.consumer(ctx, handler)
 	if err != nil {
 		return nil, fmt.Errorf("natsbus: %w", err)

@@ -84,11 +84,15 @@ func (s *subscription) endure(ctx context.Context, o *outage, cause error) error
 		return fmt.Errorf("consumer %s of stream %s has been deleted: %w", s.info.Name, s.info.Stream, err)
 	}
 
+	pause(ctx, o.failures)
+	return nil
+}
+
+func pause(ctx context.Context, failures int) {
 	select {
-	case <-time.After(min(time.Duration(o.failures)*50*time.Millisecond, time.Second)):
+	case <-time.After(min(time.Duration(failures)*50*time.Millisecond, time.Second)):
 	case <-ctx.Done():
 	}
-	return nil
 }
 
 func (s *subscription) Close() error {

@@ -72,10 +72,13 @@ func (a *app) printCaseLines(cases iter.Seq2[conflicts.Case, error]) error {
 		}
 		line := caseLine{
 			ID: c.ID, Handler: c.Handler, Kind: c.Kind, State: c.State, Key: c.Key, Revision: c.Revision,
-			OpenedAt: c.OpenedAt, UpdatedAt: c.UpdatedAt, Reason: c.Reason, ClosedBecause: c.ClosedBecause, Standing: c.Standing,
+			OpenedAt: c.OpenedAt, UpdatedAt: c.UpdatedAt, Reason: c.Reason, ClosedBecause: c.ClosedBecause,
 		}
 		for _, m := range c.Contenders {
 			line.Contenders = append(line.Contenders, m.Line())
+		}
+		if c.Kind == conflicts.Tie {
+			line.Standing = c.Contenders[c.Standing].ID
 		}
 		if c.Raw != nil {
 			line.Subject, line.Header = c.Raw.Subject, c.Raw.Header

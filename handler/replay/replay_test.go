@@ -224,3 +224,23 @@ func TestHandlerWithCodeGetsRowsInOrderDespiteFailures(t *testing.T) {
 		t.Errorf("%+v, %v; the handler was given %v", summary, err, given)
 	}
 }
+
+func TestReplayEndsThoughItsLastRowsAllFail(t *testing.T) {
+	h, err := handler.New("stock", memstore.New(), func(_ context.Context, m *handler.Message[struct{ Bad bool }]) error {
+		if m.Value.Bad {
+			return errors.New("never")
+		}
+		return nil
+	}, quiet)
+	testenv.Must(t, err)
+	var text strings.Builder
+	for i := range 30 {
+		fmt.Fprintf(&text, `{"sku":%d,"at":1,"bad":%v}`+"\n", i, i >= 20)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	summary, err := replay.Files(ctx, h, file(t, text.String()), mapped)
+	if err != nil || !maps.Equal(summary.Verdicts, map[handler.Verdict]int{handler.Applied: 20, handler.Failed: 10}) {
+		t.Errorf("%+v, %v", summary, err)
+	}
+}

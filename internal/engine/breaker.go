@@ -9,11 +9,11 @@ import (
 // breaker tells an outage of whatever the handler depends on from messages
 // that are at fault, so that an outage spends no attempts.
 //
-// It pauses when a message fails again with no success since its last failure,
-// and several keys have failed in that time. First failures alone never pause,
-// so a burst of bad messages does not hold up the good ones behind it. A
-// message that has seen another succeed since it failed is itself the suspect,
-// and its next attempt counts even during a pause.
+// It pauses when several keys have failed since the last success, and a message
+// then fails again, or on its last attempt. First failures alone do not pause,
+// so a burst of bad messages does not hold up the good ones behind it. A message
+// that has seen another succeed since it failed is itself the suspect, and its
+// next attempt counts even during a pause.
 type breaker struct {
 	cfg *Config
 
@@ -53,7 +53,7 @@ func (b *breaker) succeeded() {
 }
 
 // failed reports whether the failure is put down to an outage, and if so when to retry.
-func (b *breaker) failed(key string, previousFailure time.Time, err error) (retryAfter time.Duration, paused bool) {
+func (b *breaker) failed(key string, previousFailure time.Time, lastAttempt bool, err error) (retryAfter time.Duration, paused bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.troubled.Store(true)
@@ -66,7 +66,7 @@ func (b *breaker) failed(key string, previousFailure time.Time, err error) (retr
 	if b.succeededSince(previousFailure) {
 		return 0, false
 	}
-	if b.resumed == nil && len(b.failedKeys) == keysToPause && !previousFailure.IsZero() {
+	if b.resumed == nil && len(b.failedKeys) == keysToPause && (lastAttempt || !previousFailure.IsZero()) {
 		b.pausedAt, b.resumed = time.Now(), make(chan struct{})
 		b.nextRetryProbe, b.nextFreshProbe = b.pausedAt.Add(b.probeGap()), b.pausedAt
 		b.cfg.Log.Error("every run is failing; consumption pauses and probes, and spends no attempts", "error", err)

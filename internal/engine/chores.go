@@ -138,20 +138,32 @@ func (e *Engine) sweep(ctx context.Context) error {
 }
 
 // lockRecovery settles messages that dead holders left on keys that nothing
-// else touches. A lock must be found expired twice, which gives a holder that
-// has only been cut off from the store the time to commit.
+// else touches. A lock must be found expired twice, with the store taking writes
+// in between, so that a holder who has only waited out an outage commits first.
 func (e *Engine) lockRecovery(in *intake) func(context.Context) error {
 	var suspects []string
+	var failuresThen uint64
 	return func(ctx context.Context) error {
 		const most = 4096
+		earlier := suspects
+		suspects = nil
 		expired, err := e.cfg.Driver.Expired(ctx, e.cfg.Name, most)
+		if err != nil || len(expired) == 0 {
+			return err
+		}
+		// A store that refuses writes still answers reads, so try one.
+		if err := ignoreBusy(e.exclusively(ctx, ledger.RecoveryLock, func(*ledger.Sheet) error { return nil })); err != nil {
+			return err
+		}
+
+		failures := e.pipe.failures.Load()
 		slices.Sort(expired)
 		for _, lock := range expired {
-			if _, again := slices.BinarySearch(suspects, lock); again {
+			if _, again := slices.BinarySearch(earlier, lock); again && failures == failuresThen {
 				e.enqueue(newJob(clearLock, lock, in))
 			}
 		}
-		suspects = expired
-		return err
+		suspects, failuresThen = expired, failures
+		return nil
 	}
 }

@@ -15,7 +15,7 @@ func (e *Engine) Run(ctx context.Context, source bus.Source) error {
 	if err := e.openPatiently(ctx); err != nil {
 		return unlessEnded(ctx, err)
 	}
-	subscription, err := source.Subscribe(ctx, e.cfg.Name, e.cfg.Log)
+	subscription, err := source.Subscribe(ctx, bus.Subscriber{Handler: e.cfg.Name, Log: e.cfg.Log})
 	if err != nil {
 		return unlessEnded(ctx, e.named(err))
 	}

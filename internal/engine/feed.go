@@ -84,6 +84,7 @@ func (f *Feed) finish(j *job) {
 func (f *Feed) Close() error {
 	defer f.fail(nil)
 	in := f.intake
+	in.exhausted.Store(true)
 	_ = f.engine.await(context.WithoutCancel(in.ctx), in, func() bool { return in.jobs == 0 }) // cannot fail
 	return context.Cause(in.ctx)
 }

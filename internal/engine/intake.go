@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,10 @@ type intake struct {
 	ctx      context.Context
 	stopping chan struct{}
 	changed  chan struct{} // signalled when a count falls
+
+	// exhausted says that no new message will come whose success could end a
+	// pause, so failures spend their attempts regardless.
+	exhausted atomic.Bool
 
 	// These are guarded by the lanes' mutex.
 	jobs, bytes int

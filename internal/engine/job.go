@@ -57,6 +57,8 @@ func (j *job) interruption() error {
 	}
 }
 
+func (j *job) filesDoubt() bool { return j.task == fileCase && j.filing.Kind == ledger.KindUncertain }
+
 func newJob(task task, lock string, in *intake) *job {
 	return &job{task: task, lock: lock, intake: in, ctx: in.ctx, stopping: in.stopping}
 }

@@ -18,7 +18,9 @@ type lane struct {
 	queue []*job
 	taken int // the jobs at the front that its turn has in hand
 
-	timesBusy int // in a row; belongs to its turn
+	// These belong to its turn.
+	timesBusy int           // in a row
+	ranFor    time.Duration // since it last gave way
 }
 
 // step is what a turn leaves its lane to do.
@@ -78,8 +80,21 @@ func (e *Engine) proceed(l *lane, jobs []*job, next step) {
 	if next.wait > 0 {
 		e.wait(jobs[0], next)
 	}
-	e.begin(l, e.advance(l, next))
+	jobs = e.advance(l, next)
+	if len(jobs) > 0 && l.ranFor >= giveWayAfter {
+		l.ranFor = 0
+		e.wait(jobs[0], step{wait: 2 * callersPoll})
+	}
+	e.begin(l, jobs)
 }
+
+// Between two slow runs a key is free for only a moment, which a caller of
+// Process on another replica would keep missing. So a lane gives way now and
+// then, for longer than that caller waits between tries.
+const (
+	giveWayAfter = time.Second
+	callersPoll  = 10 * time.Millisecond
+)
 
 func (e *Engine) wait(j *job, next step) {
 	if next.busy {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -19,6 +20,13 @@ type pipe struct {
 	mu      sync.Mutex
 	queue   []*request
 	pumping bool
+
+	// down ends, with the store's error, once a batch has been failing for a
+	// lease's time. It is replaced when the pump is done with that batch.
+	down     context.Context
+	markDown context.CancelCauseFunc
+
+	failures atomic.Uint64 // ever
 
 	// These belong to the pump.
 	session string
@@ -53,7 +61,15 @@ type request struct {
 type listener interface{ answered() }
 
 func newPipe(e *Engine) *pipe {
-	return &pipe{engine: e, session: rand.Text(), trouble: e.storeTrouble()}
+	p := &pipe{engine: e, session: rand.Text(), trouble: e.storeTrouble()}
+	p.down, p.markDown = context.WithCancelCause(context.Background())
+	return p
+}
+
+func (p *pipe) whenDown() context.Context {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.down
 }
 
 func (p *pipe) submit(r *request) {
@@ -78,6 +94,9 @@ func (p *pipe) next() []*request {
 	const mostItems, mostBytes = 8192, 4 << 20
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.down.Err() != nil {
+		p.down, p.markDown = context.WithCancelCause(context.Background())
+	}
 	count := 0
 	for items, bytes := 0, 0; count < len(p.queue) && items < mostItems && bytes < mostBytes; count++ {
 		moreItems, moreBytes := p.queue[count].weight()
@@ -113,7 +132,7 @@ type waiter struct {
 // says whether an earlier sending was carried out.
 func (p *pipe) exchange(requests []*request) {
 	batch, waiters := p.assemble(requests)
-	for len(waiters) > 0 {
+	for started := time.Now(); len(waiters) > 0; {
 		reply, err := p.send(batch)
 		if err == nil {
 			p.trouble.over()
@@ -129,22 +148,31 @@ func (p *pipe) exchange(requests []*request) {
 			}
 			return
 		}
+		p.failures.Add(1)
 		wait := p.trouble.note(err)
 		err = p.engine.named(fmt.Errorf("the store is unavailable: %w", err))
+		if time.Since(started) >= p.engine.cfg.Lease {
+			p.markDown(err)
+		}
 		waiters = slices.DeleteFunc(waiters, func(w waiter) bool { return p.giveUp(w.request, err) })
-		p.mu.Lock()
-		queue := p.queue
-		p.queue = nil
-		p.mu.Unlock()
-		queue = slices.DeleteFunc(queue, func(r *request) bool { return p.giveUp(r, err) })
-		p.mu.Lock()
-		p.queue = append(queue, p.queue...)
-		idle := len(waiters)+len(p.queue) == 0
-		p.mu.Unlock()
-		if !idle {
+		if queued := p.giveUpQueued(err); queued+len(waiters) > 0 {
 			time.Sleep(wait)
 		}
 	}
+}
+
+// giveUpQueued returns how many requests are left. Listeners are told without
+// the mutex, since the keeper holds its own while it submits.
+func (p *pipe) giveUpQueued(err error) int {
+	p.mu.Lock()
+	queue := p.queue
+	p.queue = nil
+	p.mu.Unlock()
+	queue = slices.DeleteFunc(queue, func(r *request) bool { return p.giveUp(r, err) })
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue = append(queue, p.queue...)
+	return len(p.queue)
 }
 
 func (p *pipe) assemble(requests []*request) (*storage.Batch, []waiter) {

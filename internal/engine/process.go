@@ -51,7 +51,9 @@ func (e *Engine) process(ctx context.Context, a *Arrival) (Outcome, error) {
 	if err := e.open(ctx); err != nil {
 		return Outcome{}, err
 	}
-	j, done := e.admit(a, e.direct), make(chan struct{})
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	j, done, down := e.admit(a, e.direct), make(chan struct{}), e.pipe.whenDown()
 	j.ctx, j.done = ctx, func(*job) { close(done) }
 	e.enqueue(j)
 	select {
@@ -59,6 +61,9 @@ func (e *Engine) process(ctx context.Context, a *Arrival) (Outcome, error) {
 	case <-ctx.Done():
 		e.withdrawJob(j)
 		return Outcome{}, e.named(ctx.Err())
+	case <-down.Done():
+		e.withdrawJob(j)
+		return Outcome{}, context.Cause(down)
 	}
 	if j.err != nil {
 		return Outcome{}, j.err

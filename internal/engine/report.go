@@ -1,15 +1,11 @@
 package engine
 
-import (
-	"log/slog"
-
-	"github.com/lastword/lastword/internal/ledger"
-)
+import "log/slog"
 
 // report tells everyone concerned of a job's result.
 func (e *Engine) report(j *job) {
 	switch outcome := &j.outcome; {
-	case j.task == fileCase && j.filing.Kind == ledger.KindUncertain:
+	case j.filesDoubt():
 		attrs := append(about(j), slog.String("reason", outcome.Reason))
 		if j.err == nil {
 			attrs = append(attrs, slog.String("case", outcome.Case))
@@ -20,12 +16,21 @@ func (e *Engine) report(j *job) {
 	case j.err == nil && j.task != clearLock:
 		e.logOutcome(j)
 		if e.cfg.Observe != nil {
-			e.cfg.Observe(*outcome)
+			e.observe(j)
 		}
 	}
 	if j.done != nil {
 		j.done(j)
 	}
+}
+
+func (e *Engine) observe(j *job) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "Config.Observe panicked", append(about(j), slog.Any("error", panicked))...)
+		}
+	}()
+	e.cfg.Observe(j.outcome)
 }
 
 func (e *Engine) logOutcome(j *job) {

@@ -21,6 +21,7 @@ type run struct {
 	hasWorker, isAlone bool
 	ran                bool // the handler has been called
 	afterRun           standing
+	took               time.Duration
 }
 
 // runFailure is an error of the user's code, as opposed to one of the engine.
@@ -40,11 +41,11 @@ func (t *turn) callUser(j *job, slate *ledger.Slate, call func(context.Context) 
 			return err
 		}
 	}
-	err := t.ctx.Err() // the handler must not start if Current has used up the lease
+	started, err := time.Now(), t.ctx.Err() // the handler must not start if Current has used up the lease
 	if err == nil {
 		err = t.protected(j, call)
 	}
-	t.afterRun = t.engine.keeper.standing(&t.lease)
+	t.afterRun, t.took = t.engine.keeper.standing(&t.lease), t.took+time.Since(started)
 	if err == nil {
 		return nil
 	}
@@ -69,8 +70,11 @@ func (t *turn) protected(j *job, call func(context.Context) error) (err error) {
 // prepare waits until the user's code may run, and makes its context.
 func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 	e, attempts := t.engine, &slate.Attempts
-	if attempts.Lethal && (t.inherited || j.delivery != nil && j.delivery.Redelivered()) {
-		return t.lethal(attempts) // it was only waiting to be acknowledged
+	if attempts.Lethal {
+		if t.inherited || j.mayBeTheLethalCopy(attempts) {
+			return t.lethal(attempts)
+		}
+		*attempts = attempts.Afresh()
 	}
 	// After a second death, or before a last attempt, suspects run one at a
 	// time, so that the one that kills the process spends only its own attempts.
@@ -92,7 +96,7 @@ func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 		if err := t.countDeath(slate); err != nil {
 			return err
 		}
-	} else if j.intake.origin != fromCaller {
+	} else if j.intake.origin != fromCaller && !j.intake.exhausted.Load() {
 		if refused := e.breaker.admit(attempts.FailedAt); refused != nil {
 			return refused
 		}
@@ -109,6 +113,15 @@ func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 			return err
 		}
 	}
+}
+
+// mayBeTheLethalCopy tells the copy of a message that was given up on for
+// killing the process, and has yet to be acknowledged, from one that is sent anew.
+func (j *job) mayBeTheLethalCopy(attempts *ledger.Attempts) bool {
+	if j.delivery != nil {
+		return j.delivery.Redelivered()
+	}
+	return attempts.Unanswered
 }
 
 // countDeath stores the dead holder's attempt before the message gets another,
@@ -154,7 +167,7 @@ func (t *turn) fail(j *job, slate *ledger.Slate, failure *runFailure) {
 		slate.CountDoubtfulRun()
 	}
 	attempts := &slate.Attempts
-	attempts.Lethal = failure.lethal
+	attempts.Lethal, attempts.Unanswered = failure.lethal, failure.lethal && j.task == settleOrphan
 	retryAfter, givenUp := t.charge(j, attempts, failure)
 	if !givenUp {
 		slate.SaveAttempts()
@@ -162,8 +175,7 @@ func (t *turn) fail(j *job, slate *ledger.Slate, failure *runFailure) {
 		return
 	}
 	if !failure.lethal {
-		// If the message is sent again, that is a fresh start.
-		attempts.Spent, attempts.Deaths, attempts.FailedAt = 0, 0, time.Time{}
+		*attempts = attempts.Afresh() // for if the message is sent again
 	}
 	j.outcome.Verdict, j.outcome.Reason = rule.Failed, failure.Error()
 	j.outcome.Case = slate.SetAside(ledger.KindFailed, j.outcome.Reason)
@@ -182,9 +194,9 @@ func (t *turn) charge(j *job, attempts *ledger.Attempts, failure *runFailure) (r
 		return 0, true
 	}
 
-	retryAfter, paused := t.engine.breaker.failed(j.lock, attempts.FailedAt, failure.err)
+	retryAfter, paused := t.engine.breaker.failed(j.lock, attempts.FailedAt, attempts.Spent+1 >= cfg.MaxAttempts, failure.err)
 	attempts.FailedAt = cfg.Clock()
-	if paused {
+	if paused && !j.intake.exhausted.Load() {
 		return retryAfter, false
 	}
 	if attempts.Spent++; attempts.Spent >= cfg.MaxAttempts {

@@ -64,18 +64,21 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 			return ruling, err
 		}
 		ruling = cfg.Policy.Contest(head, &j.entry.Message)
+		// If the last run was this message's, and failed, the target may have its
+		// value all the same. It is then given the one that stands.
+		ruling.Run = ruling.Run || slate.RanLast() && ruling.Head.Standing().Origin == rule.Sent
 	}
 	if !ruling.Run || cfg.Bind == nil {
 		return ruling, nil
 	}
 
-	effect, err := t.effectOf(j, slate, &ruling.Head)
+	effect, handed, err := t.effectOf(j, slate, &ruling.Head)
 	if err != nil {
 		return ruling, err
 	}
 	err = t.callUser(j, slate, func(ctx context.Context) error {
-		t.ran, j.effect = true, nil // the run may change the decoded value
-		return effect(ctx, Call{IdempotencyKey: slate.IdempotencyKey(), Token: t.lease.token, Attempt: slate.Attempts.Spent + 1})
+		t.ran, t.outlivesCaller, j.effect = true, true, nil // the run may change the decoded value
+		return effect(ctx, Call{IdempotencyKey: slate.IdempotencyKey(handed), Token: t.lease.token, Attempt: slate.Attempts.Spent + 1})
 	})
 	if err == nil {
 		t.engine.breaker.succeeded()
@@ -83,19 +86,20 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 	return ruling, err
 }
 
-// effectOf returns the run of the standing contender, which is usually the job's message.
-func (t *turn) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (Effect, error) {
+// effectOf returns the run of the standing contender, which is usually the
+// job's message, and that contender's ID.
+func (t *turn) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (effect Effect, id string, err error) {
 	if head.Exists() && (head.Standing().ID != j.entry.ID || head.Standing().Origin != rule.Sent) {
 		m, err := slate.Message(head.Standing(), head.Time)
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
-		return t.engine.rebind(m), nil
+		return t.engine.rebind(m), m.ID, nil
 	}
 	if j.effect == nil {
-		return t.engine.rebind(j.entry.BusMessage()), nil
+		return t.engine.rebind(j.entry.BusMessage()), j.entry.ID, nil
 	}
-	return j.effect, nil
+	return j.effect, j.entry.ID, nil
 }
 
 // existingID stands in for the ID of a row that did not come as a message.

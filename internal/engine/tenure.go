@@ -17,6 +17,10 @@ type tenure struct {
 	lease  lease
 	sheet  ledger.Sheet
 
+	// outlivesCaller is for what has already happened, and must be stored
+	// however long that takes, even if the caller of Process has gone.
+	outlivesCaller bool
+
 	request request
 	claim   storage.Claim
 	commit  storage.Commit
@@ -24,6 +28,9 @@ type tenure struct {
 
 func (t *tenure) send(r request, then listener) {
 	r.ctx, r.impatient, r.listener = t.job.ctx, t.job.intake.origin != fromBus, then
+	if t.outlivesCaller && t.job.intake.origin == fromCaller {
+		r.ctx, r.impatient = t.job.intake.ctx, false
+	}
 	t.request = r
 	t.engine.pipe.submit(&t.request)
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/lastword/lastword/internal/ledger"
@@ -29,7 +30,7 @@ func (e *Engine) begin(l *lane, jobs []*job) {
 		return
 	}
 	t := &turn{lane: l, jobs: jobs}
-	t.engine, t.job = e, jobs[0]
+	t.engine, t.job, t.outlivesCaller = e, jobs[0], jobs[0].filesDoubt()
 	if t.request.err = t.job.interruption(); t.request.err != nil {
 		t.answered()
 		return
@@ -62,7 +63,11 @@ func (t *turn) afterRefusal() step {
 		return step{finished: 1}
 	}
 	t.lane.timesBusy++
-	return step{wait: backoff(t.lane.timesBusy, time.Millisecond, min(e.cfg.Lease/4, 250*time.Millisecond)), busy: true}
+	longest := min(e.cfg.Lease/4, 250*time.Millisecond)
+	if j.intake.origin == fromCaller {
+		longest = callersPoll
+	}
+	return step{wait: backoff(t.lane.timesBusy, time.Millisecond, longest), busy: true}
 }
 
 // play does the work that the locks were claimed for, and sends the commit.
@@ -105,6 +110,7 @@ func (t *turn) afterCommit() step {
 func (t *turn) conclude(next step) {
 	t.stopRunning()
 	t.end()
+	t.lane.ranFor += t.took
 	t.engine.proceed(t.lane, t.jobs, next)
 }
 
@@ -137,6 +143,7 @@ func (e *Engine) adopt(j *job, grant storage.Grant) step {
 	if err != nil {
 		return j.fail(e.haltIfLasting(err))
 	}
+	entry.Time = e.cfg.Policy.Cut(entry.Time) // the holder may have had a finer Precision
 	if entry.ID == j.entry.ID && entry.Fingerprint == j.entry.Fingerprint && entry.Time.Equal(j.entry.Time) {
 		j.inherit = grant.Holder
 		return step{}
@@ -171,6 +178,10 @@ func (t *turn) retreat(err error) step {
 	if errors.Is(err, errLeaseLost) {
 		j.ranBefore = j.ranBefore || t.ran
 		return step{first: t.doubt()}
+	}
+	if t.ran {
+		t.engine.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the handler ran, but its result may not be stored; if so it will run again",
+			append(about(j), slog.Bool("ran_past_lease", t.afterRun.overran), slog.Any("error", err))...)
 	}
 	// A message that may have taken effect has to stay with its lock.
 	if !t.inherited && !t.ran && t.request.err == nil && !storage.Lasting(err) {

@@ -23,13 +23,19 @@ type Attempts struct {
 	Deaths   int       // times that a process died with the message in hand
 	FailedAt time.Time // of the last failure, counted or not
 
-	// Lethal says that the message was given up on after a death.
-	Lethal bool
+	// Lethal says that the message was given up on after a death, and
+	// Unanswered that whoever sent it was not there to be told.
+	Lethal, Unanswered bool
 
 	ran        bool     // a run may have taken effect
 	generation uint64   // of that run's idempotency key
 	runs       uint64   // the record's count of runs, after that one
 	cases      []string // open cases to close when the ID settles
+}
+
+// Afresh returns the history of a message that gets all its attempts again.
+func (a *Attempts) Afresh() Attempts {
+	return Attempts{ran: a.ran, generation: a.generation, runs: a.runs, cases: a.cases}
 }
 
 // markVerdicts are stored by position.
@@ -46,7 +52,7 @@ func (r *idRow) encode() []byte {
 	}
 
 	a := &r.attempts
-	e.flags(a.ran, a.Lethal)
+	e.flags(a.ran, a.Lethal, a.Unanswered)
 	e.count(a.Spent)
 	e.count(a.Deaths)
 	e.time(a.FailedAt)
@@ -71,7 +77,7 @@ func decodeIDRow(value []byte) (r idRow, err error) {
 	}
 
 	a := &r.attempts
-	d.flags(&a.ran, &a.Lethal)
+	d.flags(&a.ran, &a.Lethal, &a.Unanswered)
 	a.Spent, a.Deaths, a.FailedAt = int(d.uint()), int(d.uint()), d.time()
 	a.generation, a.runs = d.uint(), d.uint()
 	for range d.count() {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/lastword/lastword/bus"
@@ -55,20 +56,21 @@ func (s *Slate) Message(c *rule.Contender, at time.Time) (m bus.Message, err err
 // RanBefore reports whether an earlier run of the entry may have taken effect.
 func (s *Slate) RanBefore() bool { return s.Attempts.ran }
 
-// IdempotencyKey names the entry's effect. It stays the same from one attempt
-// to the next, unless another message has run on the record in between. That
-// may have overwritten an attempt that took effect although it failed, and a
-// target that skipped the retry as a repeat would then keep the older value.
-func (s *Slate) IdempotencyKey() string {
-	generation := ""
-	if n := s.generation(); n > 0 {
-		generation = fmt.Sprint(n)
-	}
-	return wire.UUID(wire.DigestOf(s.sheet.ledger.Name, s.entry.ID, generation))
+// RanLast reports whether that run was the last on the record.
+func (s *Slate) RanLast() bool { return s.Attempts.ran && s.Attempts.runs == s.record.runs }
+
+// IdempotencyKey names the entry's effect, which is to hand over a contender.
+// It stays the same from one attempt to the next, unless another message has
+// run on the record in between. That may have overwritten an attempt that took
+// effect although it failed, and a target that skipped the retry as a repeat
+// would then keep the older value.
+func (s *Slate) IdempotencyKey(handedID string) string {
+	generation := strconv.FormatUint(s.generation(), 10)
+	return wire.UUID(wire.DigestOf(s.sheet.ledger.Name, s.entry.ID, handedID, generation))
 }
 
 func (s *Slate) generation() uint64 {
-	if s.Attempts.ran && s.Attempts.runs != s.record.runs {
+	if s.Attempts.ran && !s.RanLast() {
 		return s.Attempts.generation + 1
 	}
 	return s.Attempts.generation
@@ -86,9 +88,10 @@ func (s *Slate) CountDoubtfulRun() {
 
 // SaveAttempts writes Attempts. The ID stays unsettled.
 func (s *Slate) SaveAttempts() {
-	var since int64 // an open case keeps the row, so that it can be closed
+	const beyondRetention = 30 * 24 * time.Hour // which may be shorter than a wait for a retry
+	var since int64                             // an open case keeps the row, so that it can be closed
 	if len(s.Attempts.cases) == 0 {
-		since = s.sheet.clock().Unix()
+		since = s.sheet.clock().Add(beyondRetention).Unix()
 	}
 	s.sheet.putExpiring(s.entry.markRef(), (&idRow{attempts: s.Attempts}).encode(), since)
 }

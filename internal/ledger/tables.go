@@ -44,6 +44,8 @@ const (
 	OutboxLock = "o"
 	// SweepLock is held while recording how far marks are swept.
 	SweepLock = "s"
+	// RecoveryLock guards nothing. Claiming it shows that the store takes writes.
+	RecoveryLock = "r"
 )
 
 // markKey shortens an ID, since marks are most of a store. UUIDs keep their

@@ -88,7 +88,8 @@ func (p *Policy) join(head Head, m *Message) Head {
 }
 
 func (p *Policy) displaces(m *Message, c *Contender) bool {
-	ownTrace := m.RanBefore && c.Origin != Sent && (c.Source == "" || c.Source == m.Source)
+	mayBeSame := c.Origin == ExistingUnread || c.Origin == Existing && c.Content == m.Content
+	ownTrace := m.RanBefore && mayBeSame && (c.Source == "" || c.Source == m.Source)
 	return ownTrace || p.outranks(&m.Contender, c)
 }
 
