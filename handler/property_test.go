@@ -101,7 +101,7 @@ func TestOrderAndRepetitionMakeNoDifference(t *testing.T) {
 	t.Parallel()
 	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
 		stores, round := []*dedupstore.Store{backend.Open(), backend.Open()}, 0
-		rapid.Check(t, func(rt *rapid.T) {
+		property := func(rt *rapid.T) {
 			round++
 			name, messages := fmt.Sprint("round", round), drawMessages(rt)
 			config := quiet(handler.Config{
@@ -113,6 +113,16 @@ func TestOrderAndRepetitionMakeNoDifference(t *testing.T) {
 			deliveries := rapid.Permutation(slices.Concat(messages, repeats)).Draw(rt, "order")
 			table := deliver(rt, name, stores, config, deliveries)
 			checkAgainstOracle(rt, t, name, stores[0], config, messages, table)
+		}
+		// The rule is the same on every store, so its rare corners are sought on the quickest.
+		rounds := 1
+		if backend.Address == "" {
+			rounds = 20
+		}
+		rapid.Check(t, func(rt *rapid.T) {
+			for range rounds {
+				property(rt)
+			}
 		})
 	})
 }
