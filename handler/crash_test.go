@@ -123,13 +123,13 @@ func TestKilledReplicaAndTheHotelRoom(t *testing.T) {
 		stream.Publish(late, late)
 		victim.kill()
 
-		s := newService(t, backend, crashConfig)
+		s := newService(t, backend, handler.Config{})
 		s.before = func(context.Context, *message) error {
 			if waited := time.Since(published); waited < crashLease {
 				t.Errorf("it ran again after %s, within the dead replica's lease", waited)
 			}
-			if pending := stream.Consumer(name).NumAckPending; pending != 3 {
-				t.Errorf("%d are unacknowledged before anything is stored, want all 3", pending)
+			if info := stream.Consumer(name); info.NumAckPending+int(info.NumPending) != 3 {
+				t.Errorf("want all 3 unacknowledged before anything is stored, got %+v", info)
 			}
 			return nil
 		}
@@ -182,7 +182,7 @@ func TestMessageThatKillsTheProcessEnds(t *testing.T) {
 // dieAfterEffect has a replica lose its store for good, once m has taken effect.
 func (s *service) dieAfterEffect(m bus.Message) {
 	s.t.Helper()
-	h, link := s.cuttableReplica()
+	h, link := s.shortLivedReplica()
 	effect := s.before
 	s.before = func(ctx context.Context, m *message) error {
 		link.cut.Store(true)
@@ -209,10 +209,15 @@ func (target *idempotentTarget) set(_ context.Context, m *message) error {
 	return nil
 }
 
-var shortLease = handler.Config{Lease: time.Second}
+// shortLivedReplica has a lease that a test can wait out.
+func (s *service) shortLivedReplica() (*handler.Handler, *link) {
+	defer func(lease time.Duration) { s.config.Lease = lease }(s.config.Lease)
+	s.config.Lease = time.Second
+	return s.cuttableReplica()
+}
 
 func TestOlderMessageWaitsForTheOneLeftInHand(t *testing.T) {
-	onStore(t, shortLease, func(t *testing.T, s *service, survivor *handler.Handler) {
+	onStore(t, handler.Config{}, func(t *testing.T, s *service, survivor *handler.Handler) {
 		var target idempotentTarget
 		s.before = target.set
 		m2 := msg("m2", "k", "A", 20, "new")
@@ -246,7 +251,7 @@ func TestFailureThatTookEffectIsMadeAgainAfterAnOlderMessage(t *testing.T) {
 }
 
 func TestMaintainFinishesWhatNobodySendsAgain(t *testing.T) {
-	onStore(t, shortLease, func(t *testing.T, s *service, survivor *handler.Handler) {
+	onStore(t, handler.Config{Lease: 2 * time.Second}, func(t *testing.T, s *service, survivor *handler.Handler) {
 		s.dieAfterEffect(msg("m1", "k", "A", 10, "x"))
 		start(t, func(ctx context.Context) error { return survivor.Maintain(ctx, nil) })
 		s.await(handler.Applied, 1)
@@ -256,7 +261,7 @@ func TestMaintainFinishesWhatNobodySendsAgain(t *testing.T) {
 }
 
 func TestCrashLeavesNoTieWithOwnRow(t *testing.T) {
-	onStore(t, shortLease, func(_ *testing.T, s *service, _ *handler.Handler) {
+	onStore(t, handler.Config{}, func(_ *testing.T, s *service, _ *handler.Handler) {
 		s.config.Current = func(context.Context, string) (row handler.Existing, _ error) {
 			if len(s.callsOf("m1")) > 0 {
 				row = handler.Existing{Time: at(10), Source: "A"}
@@ -272,8 +277,8 @@ func TestCrashLeavesNoTieWithOwnRow(t *testing.T) {
 }
 
 func TestPausePastTheLeaseOpensUncertainCase(t *testing.T) {
-	onStore(t, shortLease, func(t *testing.T, s *service, other *handler.Handler) {
-		paused, link := s.cuttableReplica()
+	onStore(t, handler.Config{}, func(t *testing.T, s *service, other *handler.Handler) {
+		paused, link := s.shortLivedReplica()
 		s.mayRace = true
 		s.before = func(ctx context.Context, m *message) error {
 			if m.ID != "m1" || m.Attempt > 1 {

@@ -35,7 +35,7 @@ func rideOutOutage(t *testing.T, s *service, replicas []*handler.Handler, fail, 
 	stream, broken := testenv.NewStream(t), make(chan struct{})
 	s.before = func(context.Context, *message) error { <-broken; return nil }
 	for _, h := range replicas {
-		s.run(h, sourceOn(stream, time.Second))
+		s.run(h, sourceOn(stream, s.config.Lease))
 	}
 	stream.Publish(numbered("before", 1, "x")...)
 	testenv.Eventually(t, "a run starts", func() bool { return len(s.callsOf("")) == 1 })

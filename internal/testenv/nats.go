@@ -3,7 +3,6 @@ package testenv
 import (
 	"context"
 	"flag"
-	"net"
 	"testing"
 	"time"
 
@@ -30,7 +29,7 @@ func StartNATS(t testing.TB, changes ...func(*server.Options)) *NATS {
 	flags.String("store_dir", "", "")
 	flags.Int("http_port", 0, "")
 	Must(t, flags.Parse(composeArgs(t, "nats-server")))
-	options.Host, options.Port, options.StoreDir = "127.0.0.1", server.RANDOM_PORT, t.TempDir()
+	options.Host, options.Port, options.StoreDir = "127.0.0.1", FreePort(t), t.TempDir()
 	options.NoSigs, options.NoLog = true, true
 	for _, change := range changes {
 		change(options)
@@ -38,7 +37,6 @@ func StartNATS(t testing.TB, changes ...func(*server.Options)) *NATS {
 
 	n := &NATS{t: t, options: options}
 	n.Start()
-	n.options.Port = n.server.Addr().(*net.TCPAddr).Port
 	t.Cleanup(n.Stop)
 	return n
 }
@@ -46,17 +44,12 @@ func StartNATS(t testing.TB, changes ...func(*server.Options)) *NATS {
 // Start starts the server again, on the same port and files.
 func (n *NATS) Start() {
 	n.t.Helper()
-	Eventually(n.t, "nats-server has its port", func() bool {
-		var err error
-		n.server, err = server.NewServer(n.options.Clone())
-		Must(n.t, err)
-		n.server.Start()
-		if n.server.ReadyForConnections(10 * time.Second) {
-			return true
-		}
-		n.Stop()
-		return false
-	})
+	var err error
+	n.server, err = server.NewServer(n.options.Clone())
+	Must(n.t, err)
+	if n.server.Start(); !n.server.ReadyForConnections(Patience) {
+		n.t.Fatal("nats-server did not start")
+	}
 }
 
 // Stop shuts the server down.

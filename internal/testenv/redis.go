@@ -33,28 +33,19 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 	if _, err := exec.LookPath("redis-server"); err != nil {
 		lacking(t, os.Getenv("LASTWORD_REQUIRE_SERVERS") != "", "redis-server (scripts/test installs it)")
 	}
-	r := &Redis{t: t, dir: t.TempDir(), args: append(composeArgs(t, "redis-server"), args...)}
+	r := &Redis{t: t, dir: t.TempDir(), port: FreePort(t), args: append(composeArgs(t, "redis-server"), args...)}
 	t.Cleanup(r.Kill)
-	// Another test may take the port before the server does.
-	for range 10 {
-		if r.port = FreePort(t); r.launch() {
-			return r
-		}
-	}
-	r.failToStart()
-	return nil
+	r.Start()
+	return r
 }
 
 // Start starts the server again, on the same port and files.
 func (r *Redis) Start() {
 	r.t.Helper()
-	Eventually(r.t, "redis-server has its port back", r.launch)
-}
-
-func (r *Redis) failToStart() {
-	r.t.Helper()
-	log, _ := os.ReadFile(filepath.Join(r.dir, "log"))
-	r.t.Fatalf("redis-server did not start:\n%s", log)
+	if !r.launch() {
+		log, _ := os.ReadFile(filepath.Join(r.dir, "log"))
+		r.t.Fatalf("redis-server did not start:\n%s", log)
+	}
 }
 
 func (r *Redis) launch() (running bool) {

@@ -5,7 +5,6 @@ package testenv
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -58,15 +57,6 @@ func composeArgs(t testing.TB, program string) []string {
 	}
 	t.Fatalf("docker-compose.yml has no command for %s", program)
 	return nil
-}
-
-// FreePort returns a loopback port that was free a moment ago.
-func FreePort(t testing.TB) int {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	Must(t, err)
-	Must(t, listener.Close())
-	return listener.Addr().(*net.TCPAddr).Port
 }
 
 // lacking skips a test that lacks something, or fails it if that is required.
