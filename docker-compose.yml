@@ -1,9 +1,11 @@
-# NATS and Redis for development:
+# NATS, Redis and PostgreSQL for development:
 #
 #   docker compose up -d --wait
 #   NATS_URL=nats://127.0.0.1:4222 REDIS_URL=redis://127.0.0.1:6379 go run ./examples/contacts
 #
-# Neither has a password, so both listen on loopback only. The tests start their
+# PostgreSQL is at postgres://lastword:lastword@127.0.0.1:5432/lastword.
+#
+# None has a secret password, so all listen on loopback only. The tests start their
 # own servers with the settings in the command lines below, which must stay JSON.
 
 services:
@@ -36,6 +38,24 @@ services:
       retries: 30
     restart: unless-stopped
 
+  postgres:
+    image: postgres:15-alpine
+    command: ["postgres", "-c", "fsync=on", "-c", "synchronous_commit=on", "-c", "max_connections=300"]
+    environment:
+      POSTGRES_USER: lastword
+      POSTGRES_PASSWORD: lastword
+    ports:
+      - "127.0.0.1:5432:5432"
+    volumes:
+      - postgres-data:/var/lib/postgresql/data
+    healthcheck:
+      test: ["CMD", "pg_isready", "-q", "-h", "127.0.0.1", "-U", "lastword"]
+      interval: 2s
+      timeout: 2s
+      retries: 30
+    restart: unless-stopped
+
 volumes:
+  postgres-data:
   nats-data:
   redis-data:

@@ -27,39 +27,46 @@ const (
 
 // TestConformance holds every store to the contract in internal/storage.
 func TestConformance(t *testing.T) {
-	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
-		for name, test := range map[string]func(a, b *session){
-			"ClaimTakesAllLocksOrNone":          claimTakesAllLocksOrNone,
-			"BatchCommitsThenClaimsThenReads":   batchCommitsThenClaimsThenReads,
-			"EndedLeaseHoldsUntilTaken":         endedLeaseHoldsUntilTaken,
-			"LostCommitSparesTheOthers":         lostCommitSparesTheOthers,
-			"CommitCannotBeMadeTwice":           commitCannotBeMadeTwice,
-			"RenewalKeepsLockAndNote":           renewalKeepsLockAndNote,
-			"ReleaseBeatsRenewal":               releaseBeatsRenewal,
-			"AbandonedNoteMustBeInherited":      abandonedNoteMustBeInherited,
-			"NoteOutlivesThoseOfItsBatch":       noteOutlivesThoseOfItsBatch,
-			"ResentBatchGetsTheSameReply":       resentBatchGetsTheSameReply,
-			"OvertakenBatchChangesNothing":      overtakenBatchChangesNothing,
-			"GuardStopsTheWholeBatch":           guardStopsTheWholeBatch,
-			"NamespacesShareNothing":            namespacesShareNothing,
-			"AnyBytesInByteOrder":               anyBytesInByteOrder,
-			"LargeBatchesAndValues":             largeBatchesAndValues,
-			"SweepTakesOnlyWhatIsDue":           sweepTakesOnlyWhatIsDue,
-			"ExpiredListsEndedLeases":           expiredListsEndedLeases,
-			"LocksExcludeConcurrentConnections": locksExcludeConcurrentConnections,
-		} {
-			t.Run(name, func(t *testing.T) {
-				test(&session{T: t, Driver: testenv.Driver(backend.Open()), space: name, id: "a"},
-					&session{T: t, Driver: testenv.Driver(backend.Open()), space: name, id: "b"})
-			})
-		}
-
-		store := backend.Open()
-		testenv.Must(t, store.Close())
-		if _, err := testenv.Driver(store).Get(t.Context(), "x", []storage.Ref{{Table: plain}}); !errors.Is(err, storage.ErrClosed) {
-			t.Errorf("Get after Close: %v", err)
-		}
+	testenv.EachStore(t, conform)
+	t.Run("pgbouncer", func(t *testing.T) {
+		t.Parallel()
+		conform(t, testenv.NewDatabase(t).BehindPgBouncer().Backend())
 	})
+}
+
+func conform(t *testing.T, backend testenv.Backend) {
+	testenv.Must(t, testenv.Driver(backend.Open()).Check(t.Context(), "x"))
+	for name, test := range map[string]func(a, b *session){
+		"ClaimTakesAllLocksOrNone":          claimTakesAllLocksOrNone,
+		"BatchCommitsThenClaimsThenReads":   batchCommitsThenClaimsThenReads,
+		"EndedLeaseHoldsUntilTaken":         endedLeaseHoldsUntilTaken,
+		"LostCommitSparesTheOthers":         lostCommitSparesTheOthers,
+		"CommitCannotBeMadeTwice":           commitCannotBeMadeTwice,
+		"RenewalKeepsLockAndNote":           renewalKeepsLockAndNote,
+		"ReleaseBeatsRenewal":               releaseBeatsRenewal,
+		"AbandonedNoteMustBeInherited":      abandonedNoteMustBeInherited,
+		"NoteOutlivesThoseOfItsBatch":       noteOutlivesThoseOfItsBatch,
+		"ResentBatchGetsTheSameReply":       resentBatchGetsTheSameReply,
+		"OvertakenBatchChangesNothing":      overtakenBatchChangesNothing,
+		"GuardStopsTheWholeBatch":           guardStopsTheWholeBatch,
+		"NamespacesShareNothing":            namespacesShareNothing,
+		"AnyBytesInByteOrder":               anyBytesInByteOrder,
+		"LargeBatchesAndValues":             largeBatchesAndValues,
+		"SweepTakesOnlyWhatIsDue":           sweepTakesOnlyWhatIsDue,
+		"ExpiredListsEndedLeases":           expiredListsEndedLeases,
+		"LocksExcludeConcurrentConnections": locksExcludeConcurrentConnections,
+	} {
+		t.Run(name, func(t *testing.T) {
+			test(&session{T: t, Driver: testenv.Driver(backend.Open()), space: name, id: "a"},
+				&session{T: t, Driver: testenv.Driver(backend.Open()), space: name, id: "b"})
+		})
+	}
+
+	store := backend.Open()
+	testenv.Must(t, store.Close())
+	if _, err := testenv.Driver(store).Get(t.Context(), "x", []storage.Ref{{Table: plain}}); !errors.Is(err, storage.ErrClosed) {
+		t.Errorf("Get after Close: %v", err)
+	}
 }
 
 type session struct {

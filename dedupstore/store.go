@@ -3,6 +3,7 @@
 //
 //   - sqlitestore: a file, shared by any number of processes on one host.
 //   - redisstore: Redis, shared by replicas on any host.
+//   - pgstore: PostgreSQL, likewise.
 //   - memstore: memory, for tests.
 //
 // Any number of handlers may share a store. Each has state of its own, under

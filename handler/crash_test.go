@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/redis/go-redis/v9"
@@ -20,6 +21,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/pgstore"
 	"github.com/lastword/lastword/dedupstore/redisstore"
 	"github.com/lastword/lastword/dedupstore/sqlitestore"
 	"github.com/lastword/lastword/handler"
@@ -50,6 +52,10 @@ func runReplicaProcess() {
 		var err error
 		store, err = sqlitestore.Open(ctx, path)
 		must(err)
+	} else if strings.HasPrefix(address, "postgres:") {
+		pool, err := pgxpool.New(ctx, address)
+		must(err)
+		store = pgstore.New(pool)
 	} else {
 		store = redisstore.New(redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(address, "redis://")}))
 	}

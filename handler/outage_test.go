@@ -81,6 +81,12 @@ func TestStoreDownForLongerThanAllRetries(t *testing.T) {
 		s := newService(t, redis.Backend(), outageConfig)
 		rideOutOutage(t, s, []*handler.Handler{s.replica(), s.replica()}, redis.Kill, redis.Start)
 	})
+	t.Run("postgres stopped immediately", func(t *testing.T) {
+		t.Parallel()
+		postgres := testenv.StartPostgres(t)
+		s := newService(t, postgres.NewDatabase(t).Backend(), outageConfig)
+		rideOutOutage(t, s, []*handler.Handler{s.replica(), s.replica()}, postgres.Kill, func() { postgres.Start(t) })
+	})
 }
 
 func TestStoreRefusesWrites(t *testing.T) {
@@ -110,6 +116,24 @@ func TestStoreRefusesWrites(t *testing.T) {
 			}
 		})
 	}
+
+	t.Run("postgres", func(t *testing.T) {
+		t.Parallel()
+		db := testenv.NewDatabase(t)
+		readOnly := func(value string) func() {
+			return func() {
+				db.Exec(`BEGIN READ WRITE;
+					DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_read_only = ` + value + `', current_database()); END $$;
+					COMMIT;
+					SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`)
+			}
+		}
+		s := newService(t, db.Backend(), outageConfig)
+		rideOutOutage(t, s, []*handler.Handler{s.replica()}, readOnly("on"), readOnly("off"))
+		if !s.logged("read-only transaction") {
+			t.Errorf("the log does not give the cause:\n%s", s.log.String())
+		}
+	})
 
 	t.Run("sqlite", func(t *testing.T) {
 		t.Parallel()
@@ -181,6 +205,10 @@ func TestEmptiedStoreStopsConsumer(t *testing.T) {
 			fresh := newService(t, redis.Backend(), handler.Config{})
 			fresh.process(fresh.replica(), msg("m9", "other", "A", 10, "x"), handler.Applied)
 		}, true)
+	})
+	t.Run("the PostgreSQL schema is dropped", func(t *testing.T) {
+		db := testenv.NewDatabase(t)
+		stops(t, db.Backend(), func() { db.Exec("DROP SCHEMA lastword CASCADE") }, true)
 	})
 	t.Run("the SQLite file is deleted", func(t *testing.T) {
 		backend := testenv.SQLite(t)

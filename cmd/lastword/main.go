@@ -32,6 +32,7 @@ const (
 type app struct {
 	storeFlag     string
 	handler       string
+	schema        string
 	allowEviction bool
 
 	results, advice *output
@@ -65,13 +66,14 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.storeFlag, "store", "", "sqlite:PATH or redis://HOST:PORT/DB (default $"+storeVariable+", or "+defaultStore+")")
+	flags.StringVar(&a.storeFlag, "store", "", "sqlite:PATH, redis://... or postgres://... (default $"+storeVariable+", or "+defaultStore+")")
 	flags.StringVar(&a.handler, "handler", "records", "the `name` that the state is kept under")
+	flags.StringVar(&a.schema, "schema", "lastword", "the `name` of the store's schema in PostgreSQL")
 	flags.BoolVar(&a.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
 
 	anomalies := group("anomalies", "Work with the cases that need a person")
 	anomalies.AddCommand(a.listCommand())
-	root.AddCommand(a.replayCommand(), a.exportCommand(), anomalies)
+	root.AddCommand(a.replayCommand(), a.exportCommand(), anomalies, a.schemaCommand())
 	return root
 }
 

@@ -233,11 +233,23 @@ func TestRedisFaults(t *testing.T) {
 	redis.Kill()
 	for store, status := range map[string]int{
 		"redis://me:hunter2@" + redis.Addr(): exitFailed, "redis://me:hunter2%@" + redis.Addr(): exitUsage, "mysql://me:hunter2@" + redis.Addr(): exitUsage,
+		"postgres://me:hunter2@" + redis.Addr(): exitFailed, "postgres://me:hunter2%@" + redis.Addr(): exitUsage,
 	} {
 		if _, stderr := s.run(status, "replay a.jsonl --store "+store); strings.Contains(stderr, "hunter2") {
 			t.Errorf("the password is in %q", stderr)
 		}
 	}
+}
+
+func TestOwnMigrationInPostgres(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	s := newShell(t, db.BehindPgBouncer().URL())
+	sql, _ := s.run(exitDone, "postgres-sql --schema mine")
+	db.Exec(sql)
+	s.write("a.jsonl", ada)
+	s.replays(exitDone, "a.jsonl --schema mine", counts{"applied": 1})
+	s.prints("export --schema mine", ada)
+	s.prints("export")
 }
 
 func TestServiceHandlerIsReadButNeverMarked(t *testing.T) {

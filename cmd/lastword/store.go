@@ -9,12 +9,15 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/pgstore"
 	"github.com/lastword/lastword/dedupstore/redisstore"
 	"github.com/lastword/lastword/dedupstore/sqlitestore"
 	"github.com/lastword/lastword/internal/ledger"
@@ -48,8 +51,10 @@ func (a *app) withStore(ctx context.Context, use func(*dedupstore.Store) error) 
 		return cmp.Or(use(store), store.Close())
 	case "redis", "rediss":
 		return a.withRedis(use)
+	case "postgres", "postgresql":
+		return a.withPostgres(ctx, use)
 	}
-	return usagef("--store must be sqlite:PATH, redis://HOST:PORT/DB or rediss://HOST:PORT/DB")
+	return usagef("--store must be sqlite:PATH, redis://HOST:PORT/DB, rediss://HOST:PORT/DB or postgres://USER@HOST:PORT/DATABASE")
 }
 
 func (a *app) withRedis(use func(*dedupstore.Store) error) error {
@@ -66,6 +71,21 @@ func (a *app) withRedis(use func(*dedupstore.Store) error) error {
 	}
 	client := redis.NewClient(options)
 	return cmp.Or(use(redisstore.New(client, storeOptions...)), client.Close())
+}
+
+func (a *app) withPostgres(ctx context.Context, use func(*dedupstore.Store) error) error {
+	config, err := pgxpool.ParseConfig(a.storeAddress())
+	if err != nil {
+		// pgx quotes the URL, and can miss the password in one that is malformed.
+		return usagef("--store is not a PostgreSQL URL that can be used; check its parameters, and percent-encode special characters in a password")
+	}
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 10*time.Second)
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	return use(pgstore.New(pool, pgstore.Schema(a.schema)))
 }
 
 // readHandler is withStore for commands that only read. It makes no file for a

@@ -64,6 +64,7 @@ type trouble struct {
 
 	failures      int
 	since, logged time.Time
+	cause         string // as last logged
 }
 
 func (e *Engine) storeTrouble() trouble {
@@ -81,8 +82,9 @@ func (t *trouble) note(err error) time.Duration {
 	if t.failures++; t.failures == 1 {
 		t.since = now
 	}
-	if t.failures == 1 || now.Sub(t.logged) > logEvery {
-		t.logged = now
+	// The first error is often only a broken connection, and the next the cause.
+	if t.failures == 1 || now.Sub(t.logged) > logEvery || now.Sub(t.logged) > time.Second && err.Error() != t.cause {
+		t.logged, t.cause = now, err.Error()
 		t.log.Error(t.failing, "error", err)
 	}
 	return backoff(t.failures, 10*time.Millisecond, time.Second)

@@ -53,6 +53,7 @@ func EachStore(t *testing.T, test func(*testing.T, Backend)) {
 func EachDurableStore(t *testing.T, test func(*testing.T, Backend)) {
 	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, SQLite(t)) })
 	t.Run("redis", func(t *testing.T) { t.Parallel(); test(t, StartRedis(t).Backend()) })
+	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, NewDatabase(t).Backend()) })
 }
 
 // Driver returns what is inside a store.

@@ -1,0 +1,172 @@
+package pgstore
+
+import (
+	"context"
+	"time"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Exchange makes two round trips. The first locks the namespace and loads all
+// that the batch's results depend on. The second writes, commits and reads.
+func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage.Reply, err error) {
+	err = d.withConn(ctx, func(p *pipeline) error {
+		tx := &serial{ctx: ctx, p: p, namespace: text(b.Namespace), locks: map[string]storage.Lock{}}
+		if err := tx.load(b); err != nil {
+			return err
+		}
+		withoutReads := *b
+		withoutReads.Reads = nil
+		if reply, err = storage.ExchangeSerially(tx, &withoutReads, tx.now); err != nil {
+			return err
+		}
+		p.exec("COMMIT")
+		reply.Values = queueRows(p, tx.namespace, b.Reads) // the locks just claimed keep them still
+		return p.send(ctx)
+	})
+	return reply, err
+}
+
+// serial implements storage.Serial by answering from what load fetched, and
+// queueing the writes.
+type serial struct {
+	ctx       context.Context
+	p         *pipeline
+	namespace param
+
+	now     time.Time
+	token   storage.Token
+	guard   [][]byte
+	receipt storage.Receipt
+	locks   map[string]storage.Lock
+	notes   map[string][]byte
+}
+
+const microsNow = `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint`
+
+func (s *serial) load(b *storage.Batch) error {
+	p := s.p
+	p.begin()
+	p.query(func(c [][]byte) { s.token, s.now = storage.Token(readBigint(c[0])), time.UnixMicro(readBigint(c[1])) }, `
+		INSERT INTO lastword.handlers AS h VALUES ($1, `+microsNow+`)
+		ON CONFLICT (handler) DO UPDATE SET token = greatest(h.token + 1, excluded.token)
+		RETURNING token, `+microsNow, s.namespace)
+	if b.Guard.Table != nil {
+		s.guard = queueRows(p, s.namespace, []storage.Ref{b.Guard.Ref})
+	}
+	p.query(func(c [][]byte) {
+		s.receipt = storage.Receipt{Number: uint64(readBigint(c[0])), Token: storage.Token(readBigint(c[1])), Results: c[2]}
+	}, `SELECT number, token, results FROM lastword.sessions WHERE handler = $1 AND session = $2`, s.namespace, text(b.Session))
+
+	var names []string
+	for i := range b.Commits {
+		names = append(names, b.Commits[i].Locks...)
+	}
+	for i := range b.Claims {
+		names = append(names, b.Claims[i].Locks...)
+	}
+	s.notes = map[string][]byte{}
+	p.query(func(c [][]byte) {
+		name := string(c[0])
+		s.locks[name] = storage.Lock{Name: name, Token: storage.Token(readBigint(c[1])), Expires: time.UnixMicro(readBigint(c[2]))}
+		s.notes[name] = c[3]
+	}, `SELECT name, token, expires, CASE WHEN expires <= `+microsNow+` THEN note END
+		FROM lastword.locks WHERE handler = $1 AND name = ANY($2)`, s.namespace, keys(names))
+	return p.send(s.ctx)
+}
+
+func keys(names []string) param {
+	list := make([][]byte, len(names))
+	for i, name := range names {
+		list[i] = keyBytes(name)
+	}
+	return byteas(list)
+}
+
+// Rows is asked only for the guard.
+func (s *serial) Rows(refs []storage.Ref) ([][]byte, error) { return s.guard[:len(refs)], nil }
+
+func (s *serial) Locks([]string) (map[string]storage.Lock, error) { return s.locks, nil }
+func (s *serial) Note(name string) ([]byte, error)                { return s.notes[name], nil }
+func (s *serial) Receipt(string) (storage.Receipt, error)         { return s.receipt, nil }
+
+// NextToken returns the one that load stored, which has followed the server's clock.
+func (s *serial) NextToken(storage.Token) (storage.Token, error) { return s.token, nil }
+
+func (s *serial) Write(writes []storage.Write) error {
+	var puts, deletes struct {
+		tables, since []int64
+		keys, values  [][]byte
+	}
+	for _, w := range writes {
+		list := &puts
+		if w.Value == nil {
+			list = &deletes
+		}
+		list.tables, list.since = append(list.tables, int64(w.Table.ID)), append(list.since, w.Since)
+		list.keys, list.values = append(list.keys, keyBytes(w.Key)), append(list.values, w.Value)
+	}
+	if len(puts.keys) > 0 {
+		s.p.exec(`
+			INSERT INTO lastword.rows SELECT $1, tbl, key, nullif(since, 0), value FROM unnest($2, $3, $4, $5) AS w (tbl, key, since, value)
+			ON CONFLICT (handler, tbl, key) DO UPDATE SET since = excluded.since, value = excluded.value`,
+			s.namespace, bigints(puts.tables), byteas(puts.keys), bigints(puts.since), byteas(puts.values))
+	}
+	if len(deletes.keys) > 0 {
+		s.p.exec(`DELETE FROM lastword.rows WHERE ctid = ANY(ARRAY(SELECT `+lookUp("ctid")+` FROM unnest($2, $3) AS w (tbl, key)))`,
+			s.namespace, bigints(deletes.tables), byteas(deletes.keys))
+	}
+	return nil
+}
+
+// lockColumns also applies the locks to those that were loaded.
+func (s *serial) lockColumns(locks []storage.Lock) (names, tokens, expiries param) {
+	nameList, tokenList, expiryList := make([]string, len(locks)), make([]int64, len(locks)), make([]int64, len(locks))
+	for i, lock := range locks {
+		s.locks[lock.Name] = lock
+		nameList[i], tokenList[i], expiryList[i] = lock.Name, int64(lock.Token), lock.Expires.UnixMicro()
+	}
+	return keys(nameList), bigints(tokenList), bigints(expiryList)
+}
+
+func (s *serial) Grant(locks []storage.Lock, notes [][]byte) error {
+	if len(locks) > 0 {
+		names, tokens, expiries := s.lockColumns(locks)
+		s.p.exec(`
+			INSERT INTO lastword.locks SELECT $1, * FROM unnest($2, $3, $4, $5)
+			ON CONFLICT (handler, name) DO UPDATE SET token = excluded.token, expires = excluded.expires, note = excluded.note`,
+			s.namespace, names, tokens, expiries, byteas(notes))
+	}
+	return nil
+}
+
+func (s *serial) Renew(locks []storage.Lock) error {
+	if len(locks) > 0 {
+		names, _, expiries := s.lockColumns(locks)
+		s.p.exec(`UPDATE lastword.locks AS l SET expires = r.expires FROM unnest($2, $3) AS r (name, expires) WHERE handler = $1 AND l.name = r.name`,
+			s.namespace, names, expiries)
+	}
+	return nil
+}
+
+func (s *serial) Release(names []string) error {
+	for _, name := range names {
+		delete(s.locks, name)
+	}
+	if len(names) > 0 {
+		s.p.exec(`DELETE FROM lastword.locks WHERE handler = $1 AND name = ANY($2)`, s.namespace, keys(names))
+	}
+	return nil
+}
+
+func (s *serial) SaveReceipt(session string, r storage.Receipt) error {
+	if s.receipt.Number == 0 {
+		// Clearing old sessions as each new one starts keeps the table small.
+		s.p.exec(`DELETE FROM lastword.sessions WHERE handler = $1 AND expires < $2`, s.namespace, bigint(s.now.UnixMicro()))
+	}
+	s.p.exec(`
+		INSERT INTO lastword.sessions VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (handler, session)
+		DO UPDATE SET number = excluded.number, token = excluded.token, expires = excluded.expires, results = excluded.results`,
+		s.namespace, text(session), bigint(int64(r.Number)), bigint(int64(r.Token)), bigint(s.now.Add(storage.SessionLife).UnixMicro()), bytea(r.Results))
+	return nil
+}

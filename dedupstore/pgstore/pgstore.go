@@ -1,0 +1,91 @@
+// Package pgstore keeps handlers' state in PostgreSQL, in a schema of its own.
+//
+// The first handler to start creates the tables. To run the migration yourself,
+// use [SQL]; the service's role then needs only to read and write them.
+//
+// It uses no prepared statements and no session state, so it works behind
+// PgBouncer in transaction mode whatever the pool's settings.
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/puddle/v2"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Option changes how the store uses PostgreSQL.
+type Option func(*driver)
+
+// Schema sets the schema, in place of "lastword".
+func Schema(name string) Option { return func(d *driver) { d.schemaName = name } }
+
+// New returns a store that uses pool, which stays the caller's to close. It does
+// no I/O.
+//
+// Each handler takes one connection at a time for its leases and commits. If
+// handlers hold all of the pool's connections for long, their own leases
+// cannot be renewed: give the store another pool then.
+func New(pool *pgxpool.Pool, options ...Option) *dedupstore.Store {
+	return (*dedupstore.Store)(storage.NewHandle(newDriver(pool, options)))
+}
+
+type driver struct {
+	pool       *pgxpool.Pool
+	schemaName string
+	schema     string // quoted
+
+	hasTables atomic.Bool // of the right version
+	closed    atomic.Bool
+}
+
+func newDriver(pool *pgxpool.Pool, options []Option) *driver {
+	d := &driver{pool: pool, schemaName: "lastword"}
+	for _, option := range options {
+		option(d)
+	}
+	d.schema = pgx.Identifier{d.schemaName}.Sanitize()
+	return d
+}
+
+// qualify puts the schema in place of each "lastword." in sql.
+func (d *driver) qualify(sql string) string {
+	return strings.ReplaceAll(sql, "lastword.", d.schema+".")
+}
+
+func (d *driver) Close() error {
+	d.closed.Store(true)
+	return nil
+}
+
+// withConn lends a connection, rolls back what use leaves open, and names its errors.
+func (d *driver) withConn(ctx context.Context, use func(*pipeline) error) error {
+	if d.closed.Load() {
+		return storage.ErrClosed
+	}
+	err := d.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		p := &pipeline{driver: d, conn: conn.Conn()}
+		defer p.rollBack(ctx)
+		return use(p)
+	})
+	const undefinedTable = "42P01"
+	failure, _ := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, puddle.ErrClosedPool):
+		return fmt.Errorf("%w: %w", storage.ErrClosed, err)
+	case failure != nil && failure.Code == undefinedTable && d.hasTables.Load():
+		return fmt.Errorf("%w: %w", storage.ErrEmptied, err)
+	}
+	return fmt.Errorf("postgres: %w", err)
+}

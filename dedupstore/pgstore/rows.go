@@ -1,0 +1,88 @@
+package pgstore
+
+import (
+	"context"
+	"time"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// lookUp selects a column of the row that w names. As a subquery it is a probe
+// of the index, where a join might scan a table that has outgrown its statistics.
+func lookUp(column string) string {
+	return `(SELECT ` + column + ` FROM lastword.rows WHERE handler = $1 AND tbl = w.tbl AND key = w.key)`
+}
+
+// queueRows returns values that are filled in when p is sent.
+func queueRows(p *pipeline, namespace param, refs []storage.Ref) [][]byte {
+	values, tables, keys := make([][]byte, len(refs)), make([]int64, len(refs)), make([][]byte, len(refs))
+	for i, ref := range refs {
+		tables[i], keys[i] = int64(ref.Table.ID), keyBytes(ref.Key)
+	}
+	if len(refs) > 0 {
+		p.query(func(c [][]byte) { values[readBigint(c[0])-1] = c[1] },
+			`SELECT n, `+lookUp("value")+` FROM unnest($2, $3) WITH ORDINALITY AS w (tbl, key, n)`, namespace, bigints(tables), byteas(keys))
+	}
+	return values
+}
+
+// once sends what queue adds. With no tables it finds nothing, and makes none.
+func (d *driver) once(ctx context.Context, queue func(*pipeline)) error {
+	return d.withConn(ctx, func(p *pipeline) error {
+		if !d.hasTables.Load() {
+			if found, err := d.findTables(ctx, p); !found {
+				return err
+			}
+		}
+		queue(p)
+		return p.send(ctx)
+	})
+}
+
+func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) ([][]byte, error) {
+	values := make([][]byte, len(refs))
+	if len(refs) == 0 {
+		return values, nil
+	}
+	err := d.once(ctx, func(p *pipeline) { values = queueRows(p, text(namespace), refs) })
+	return values, err
+}
+
+func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) (rows []storage.Row, err error) {
+	err = d.once(ctx, func(p *pipeline) {
+		// Sorting is forbidden because, on statistics from before a load, the
+		// planner would sort the whole table again for every page.
+		p.begin()
+		p.exec(`SET LOCAL enable_sort = off`)
+		p.query(func(c [][]byte) {
+			rows = append(rows, storage.Row{Ref: storage.Ref{Table: span.Table, Key: string(c[0])}, Value: c[1]})
+		}, `SELECT key, value FROM lastword.rows WHERE handler = $1 AND tbl = $2 AND key >= $3 AND ($4 = '' OR key < $4) ORDER BY key LIMIT $5`,
+			text(namespace), bigint(int64(span.Table.ID)), bytea(keyBytes(span.From)), bytea(keyBytes(span.To)), bigint(int64(span.Limit)))
+		p.exec("COMMIT")
+	})
+	return rows, err
+}
+
+// Sweep skips rows that are being written, so it never waits, and cannot deadlock with an exchange.
+func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, before time.Time, limit int) (more bool, err error) {
+	deleted := 0
+	err = d.once(ctx, func(p *pipeline) {
+		p.begin()
+		p.exec(`SET LOCAL enable_sort = off`)
+		p.query(func([][]byte) { deleted++ }, `
+			DELETE FROM lastword.rows WHERE ctid = ANY(ARRAY(
+				SELECT ctid FROM lastword.rows WHERE handler = $1 AND tbl = $2 AND since < $3 ORDER BY since LIMIT $4 FOR UPDATE SKIP LOCKED))
+			RETURNING true`,
+			text(namespace), bigint(int64(t.ID)), bigint(before.Unix()), bigint(int64(limit)))
+		p.exec("COMMIT")
+	})
+	return deleted == limit, err
+}
+
+func (d *driver) Expired(ctx context.Context, namespace string, limit int) (names []string, err error) {
+	err = d.once(ctx, func(p *pipeline) {
+		p.query(func(c [][]byte) { names = append(names, string(c[0])) },
+			`SELECT name FROM lastword.locks WHERE handler = $1 AND expires <= `+microsNow+` LIMIT $2`, text(namespace), bigint(int64(limit)))
+	})
+	return names, err
+}

@@ -1,0 +1,182 @@
+package testenv
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/pgstore"
+)
+
+// Postgres is a throwaway PostgreSQL cluster.
+type Postgres struct {
+	program, dir string
+	port         int
+	process      *process
+}
+
+// StartPostgres starts a cluster for a test that is going to stop it.
+func StartPostgres(t testing.TB) *Postgres {
+	t.Helper()
+	p := newPostgres(t)
+	t.Cleanup(p.remove)
+	return p
+}
+
+func newPostgres(t testing.TB) *Postgres {
+	t.Helper()
+	p := &Postgres{program: findProgram(t, "postgres", "/usr/lib/postgresql/*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/local/opt/postgresql*/bin")}
+	p.dir, p.port = serverDir(t), FreePort(t)
+	initdb := unprivileged(t, p.dir, filepath.Join(filepath.Dir(p.program), "initdb"),
+		"--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+	if out, err := initdb.CombinedOutput(); err != nil {
+		p.remove()
+		t.Fatalf("initdb: %v\n%s", err, out)
+	}
+	p.Start(t)
+	return p
+}
+
+// serverDir is not t.TempDir, which another user could not enter.
+func serverDir(t testing.TB) string {
+	dir, err := os.MkdirTemp("", "lastword-test-")
+	Must(t, err)
+	return dir
+}
+
+// Start starts the cluster again, on the same port and files.
+func (p *Postgres) Start(t testing.TB) {
+	t.Helper()
+	cmd := unprivileged(t, p.dir, p.program, append(composeArgs(t, "postgres"),
+		"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(p.port), "-c", "unix_socket_directories=")...)
+	p.process = launch(t, cmd, filepath.Join(p.dir, "log"), func() bool { return execSQL(postgresURL(p.port, "postgres"), "SELECT") == nil })
+}
+
+// Kill stops the cluster without a checkpoint, as pg_ctl stop -m immediate does.
+func (p *Postgres) Kill() { p.process.end(syscall.SIGQUIT) }
+
+func (p *Postgres) remove() {
+	p.Kill()
+	_ = os.RemoveAll(p.dir) // it is only a temporary directory
+}
+
+func postgresURL(port int, database string) string {
+	return fmt.Sprintf("postgres://postgres@127.0.0.1:%d/%s?sslmode=disable", port, database)
+}
+
+func execSQL(url, sql string) error {
+	ctx := context.Background()
+	conn, err := pgconn.Connect(ctx, url)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	return conn.Exec(ctx, sql).Close()
+}
+
+// Database is an empty database.
+type Database struct {
+	t    testing.TB
+	port int
+	name string
+}
+
+// NewDatabase creates a database in the cluster.
+func (p *Postgres) NewDatabase(t testing.TB) Database {
+	t.Helper()
+	d := Database{t, p.port, "test_" + strings.ToLower(rand.Text())}
+	Must(t, execSQL(postgresURL(p.port, "postgres"), "CREATE DATABASE "+d.name))
+	return d
+}
+
+// A cluster takes seconds to make, so tests that overlap share one.
+var shared struct {
+	sync.Mutex
+	cluster *Postgres
+	users   int
+}
+
+// NewDatabase creates a database in a cluster that other tests may be using.
+func NewDatabase(t testing.TB) Database {
+	t.Helper()
+	return sharedPostgres(t).NewDatabase(t)
+}
+
+func sharedPostgres(t testing.TB) *Postgres {
+	t.Helper()
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.users == 0 {
+		shared.cluster = newPostgres(t)
+	}
+	shared.users++
+	t.Cleanup(func() {
+		shared.Lock()
+		defer shared.Unlock()
+		if shared.users--; shared.users == 0 {
+			shared.cluster.remove()
+		}
+	})
+	return shared.cluster
+}
+
+// URL returns the database's URL.
+func (d Database) URL() string { return postgresURL(d.port, d.name) }
+
+// Exec runs statements on a connection of their own.
+func (d Database) Exec(sql string) {
+	d.t.Helper()
+	Must(d.t, execSQL(d.URL(), sql))
+}
+
+// Pool returns a new pool, which is closed when the test ends.
+func (d Database) Pool() *pgxpool.Pool { return NewPool(d.t, d.URL()) }
+
+// NewPool returns a pool for a URL, which is closed when the test ends.
+func NewPool(t testing.TB, url string) *pgxpool.Pool {
+	pool, err := pgxpool.New(context.Background(), url)
+	Must(t, err)
+	t.Cleanup(pool.Close)
+	return pool
+}
+
+// Backend returns the database as a backend.
+func (d Database) Backend() Backend {
+	return Backend{Address: d.URL(), Open: func() *dedupstore.Store { return pgstore.New(d.Pool()) }}
+}
+
+// BehindPgBouncer returns the database as reached through a PgBouncer in
+// transaction mode, which hands its two server connections out in turn.
+func (d Database) BehindPgBouncer() Database {
+	t := d.t
+	t.Helper()
+	program := findProgram(t, "pgbouncer", "/usr/sbin")
+	dir, bounced := serverDir(t), Database{t, FreePort(t), d.name}
+	t.Cleanup(func() { Must(t, os.RemoveAll(dir)) })
+	Must(t, os.WriteFile(filepath.Join(dir, "pgbouncer.ini"), fmt.Appendf(nil, `[databases]
+%s = host=127.0.0.1 port=%d user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 2
+server_round_robin = 1
+`, d.name, d.port, bounced.port), 0o644))
+	cmd := unprivileged(t, dir, program, "pgbouncer.ini")
+	bouncer := launch(t, cmd, filepath.Join(dir, "log"), func() bool { return execSQL(bounced.URL(), "SELECT") == nil })
+	t.Cleanup(func() { bouncer.end(os.Kill) })
+	return bounced
+}

@@ -1,0 +1,66 @@
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// process is a server that a test has started.
+type process struct {
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// launch starts a server, and waits until it is ready. If it exits instead, the
+// test fails with its log.
+func launch(t testing.TB, cmd *exec.Cmd, logPath string, ready func() bool) *process {
+	t.Helper()
+	log, err := os.Create(logPath)
+	Must(t, err)
+	cmd.Stdout, cmd.Stderr = log, log
+	Must(t, cmd.Start())
+	Must(t, log.Close())
+	p := &process{cmd, make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // it is usually killed
+		close(p.exited)
+	}()
+
+	Eventually(t, cmd.Path+" is ready", func() bool {
+		select {
+		case <-p.exited:
+			text, _ := os.ReadFile(logPath)
+			t.Fatalf("%s did not start:\n%s", cmd.Path, text)
+		default:
+		}
+		return ready()
+	})
+	return p
+}
+
+// end signals the server, if it is running, and waits for it to exit.
+func (p *process) end(signal os.Signal) {
+	if p != nil {
+		_ = p.cmd.Process.Signal(signal) // it may have exited
+		<-p.exited
+	}
+}
+
+// findProgram looks for a program on the PATH, then in directories that match patterns.
+func findProgram(t testing.TB, name string, elsewhere ...string) string {
+	t.Helper()
+	candidates := []string{name}
+	for _, pattern := range elsewhere {
+		matches, _ := filepath.Glob(filepath.Join(pattern, name)) // the patterns are well formed
+		candidates = append(candidates, matches...)
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	lacking(t, os.Getenv("LASTWORD_REQUIRE_SERVERS") != "", name+" (scripts/test installs it)")
+	return ""
+}
