@@ -33,6 +33,7 @@ linters:
           allow:
             - $gostd
             - github.com/google/uuid
+            - golang.org/x/sync
             - github.com/lastword/lastword/bus$
             - github.com/lastword/lastword/bus/internal
             - github.com/lastword/lastword/dedupstore$

@@ -72,6 +72,12 @@ func TestConformance(t *testing.T) {
 				testenv.Must(t, source.Send(t.Context(), e))
 			}
 
+			for _, subject := range []string{"", "updates.*", "updates.>", "updates..a", "updates.a b", "updates.a\r\nPUB", "updates." + strings.Repeat("a", 5000)} {
+				if err := source.Send(t.Context(), bus.Envelope{Subject: subject}); !errors.Is(err, bus.ErrUndeliverable) {
+					t.Errorf("sending to %.20q: %v", subject, err)
+				}
+			}
+
 			// Replicas share a queue, and another handler has its own.
 			a, b, other := subscribe(t, source, "h"), subscribe(t, source, "h"), subscribe(t, source, "other")
 			one, two := a.next("one", false), b.next("two", false)

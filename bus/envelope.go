@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -26,6 +27,20 @@ type Envelope struct {
 	Subject string
 	Header  map[string][]string
 	Body    []byte
+}
+
+// CheckSubject says why nothing can be sent to a subject, if that is so. A
+// subject made from users' text could otherwise be a wildcard, or break the protocol.
+func CheckSubject(subject string) error {
+	if len(subject) > MaxStampBytes {
+		return fmt.Errorf("the subject is %d bytes, over the limit of %d", len(subject), MaxStampBytes)
+	}
+	for token := range strings.SplitSeq(subject, ".") {
+		if token == "" || token == "*" || token == ">" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' }) {
+			return fmt.Errorf("the subject %q has an empty part, a wildcard, a space or a control character", subject)
+		}
+	}
+	return nil
 }
 
 // Envelope puts m's stamps in headers. Stamps that a broker would trim or

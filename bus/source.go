@@ -2,15 +2,20 @@ package bus
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 )
 
 // Sender puts envelopes on a broker. It is safe for concurrent use.
 type Sender interface {
-	// Send returns nil only when the broker has stored the envelope.
+	// Send returns nil only when the broker has stored the envelope. If the
+	// broker never will, the error wraps ErrUndeliverable.
 	Send(ctx context.Context, envelope Envelope) error
 }
+
+// ErrUndeliverable marks a refusal that sending the same envelope again will not cure.
+var ErrUndeliverable = errors.New("the broker will not take the message")
 
 // Source is where a handler gets its messages and announces its cases.
 // Services use one from natsbus or membus; the methods concern only those who

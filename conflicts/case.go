@@ -34,6 +34,9 @@ const (
 
 	// Expired means a command is older than the marks that would show whether it has run.
 	Expired Kind = "expired"
+
+	// Undeliverable means a handler emitted a message that the broker will never take.
+	Undeliverable Kind = "undeliverable"
 )
 
 // State is where a case is in its life.
@@ -73,7 +76,8 @@ type Case struct {
 	// Standing indexes the contender of a tie whose content the record has, or last had.
 	Standing int
 
-	// Raw is an invalid message as it arrived, and nil for other kinds.
+	// Raw is an invalid message as it arrived, or an undeliverable one as it was
+	// to be sent. It is nil for other kinds.
 	Raw *bus.Envelope
 }
 
@@ -83,7 +87,11 @@ func caseOf(handler string, stored ledger.FullCase) Case {
 		Revision: stored.Revision, OpenedAt: stored.OpenedAt, UpdatedAt: stored.UpdatedAt,
 		Reason: stored.Reason, ClosedBecause: stored.ClosedBecause, Contenders: stored.Messages, Standing: stored.Stands,
 	}
-	if c.Kind == Invalid {
+	switch c.Kind {
+	case Undeliverable:
+		raw := c.Contenders[0].Envelope(stored.Subject)
+		c.Raw = &raw
+	case Invalid:
 		c.Raw = &bus.Envelope{Subject: stored.Subject, Header: stored.Header, Body: c.Contenders[0].Data}
 	}
 	return c

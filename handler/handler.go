@@ -37,30 +37,6 @@ type Handler engine.Engine
 // the same [Message.IdempotencyKey].
 type Func[T any] func(ctx context.Context, m *Message[T]) error
 
-// Message is what a [Func] is given: the message that now stands for its
-// record. After a tie, that need not be the one that just arrived.
-type Message[T any] struct {
-	// Its Data must not be modified.
-	bus.Message
-
-	// Value is Data, decoded. It is zero for a delete.
-	Value T
-
-	// IdempotencyKey is a UUID for the target to recognise a repeat by. It is
-	// the same for every attempt at the arriving message, on any replica. It
-	// changes only if, between two attempts, another message has run on the
-	// record or come to stand, since the effect must then be made again.
-	IdempotencyKey string
-
-	// FencingToken is greater for every later run on the key. A target that
-	// refuses a lower token than it has seen is safe from a replica that was
-	// paused past its lease. It fits an int64, and a float64 exactly.
-	FencingToken uint64
-
-	// Attempt counts from 1 to Config.MaxAttempts.
-	Attempt int
-}
-
 // New returns a handler that decodes each message's data into a T and gives it
 // to fn. A T of []byte gets the data as it is.
 //
@@ -139,10 +115,11 @@ func (h *Handler) ProcessEnvelope(ctx context.Context, envelope bus.Envelope) (O
 	return outcomeOf(outcome), err
 }
 
-// Maintain does a handler's upkeep until ctx ends: it announces cases through
-// sender, sweeps expired marks, and finishes the messages that crashed replicas
-// had in hand. With a nil sender, announcements wait in the store. Any number
-// of replicas may call it. It returns as [Handler.Run] does.
+// Maintain does a handler's upkeep until ctx ends: it publishes emitted messages
+// and announcements of cases through sender, sweeps expired marks, and finishes
+// the messages that crashed replicas had in hand. With a nil sender, what is to
+// be published waits in the store. Any number of replicas may call it. It
+// returns as [Handler.Run] does.
 func (h *Handler) Maintain(ctx context.Context, sender bus.Sender) error {
 	return h.engine().Maintain(ctx, sender)
 }

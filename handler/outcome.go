@@ -55,8 +55,12 @@ type Outcome struct {
 
 	// Reason explains the verdicts from Reused to Failed.
 	Reason string
+
+	// Result is what the run gave to [Message.SetResult]. For a duplicate given
+	// to Process, it is that of the first.
+	Result []byte
 }
 
 func outcomeOf(o engine.Outcome) Outcome {
-	return Outcome{Message: o.Message, Verdict: Verdict(o.Verdict), Case: o.Case, Reason: o.Reason}
+	return Outcome{Message: o.Message, Verdict: Verdict(o.Verdict), Case: o.Case, Reason: o.Reason, Result: o.Result}
 }

@@ -28,9 +28,10 @@ func bindTo[T any](fn Func[T]) binder {
 				return nil, fmt.Errorf("data: %w", err)
 			}
 		}
-		return func(ctx context.Context, call engine.Call) error {
+		return func(ctx context.Context, call engine.Call) (engine.Output, error) {
 			typed.IdempotencyKey, typed.FencingToken, typed.Attempt = call.IdempotencyKey, uint64(call.Token), call.Attempt
-			return fn(ctx, typed)
+			err := fn(ctx, typed)
+			return typed.output, err
 		}, nil
 	}
 }

@@ -4,6 +4,7 @@ package membus
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -29,6 +30,9 @@ func New() *Broker {
 func (b *Broker) Send(ctx context.Context, e bus.Envelope) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if err := bus.CheckSubject(e.Subject); err != nil {
+		return fmt.Errorf("%w: %w", bus.ErrUndeliverable, err)
 	}
 	e.Body, e.Header = slices.Clone(e.Body), maps.Clone(e.Header)
 	for name, values := range e.Header {

@@ -34,18 +34,28 @@ func New(js jetstream.JetStream) *Broker { return &Broker{js: js} }
 
 // Send publishes an envelope, and waits until a stream has stored it.
 func (b *Broker) Send(ctx context.Context, e bus.Envelope) error {
+	if err := bus.CheckSubject(e.Subject); err != nil {
+		return fmt.Errorf("%w: %w", bus.ErrUndeliverable, err)
+	}
 	if strings.HasPrefix(e.Subject, bus.AnomaliesSubject+".") && !b.anomaliesChecked.Load() {
 		if err := b.ensureAnomalies(ctx, e.Subject, 1); err != nil {
 			return err
 		}
 	}
 	_, err := b.js.PublishMsg(ctx, &nats.Msg{Subject: e.Subject, Header: e.Header, Data: e.Body})
-	switch {
+	const tooLargeForStream, headersTooLarge = 10054, 10097
+	switch refusal, refused := errors.AsType[*jetstream.APIError](err); {
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
 		b.anomaliesChecked.Store(false)
-		return fmt.Errorf("no stream takes the subject %q: %w", e.Subject, err)
+		// A stream that is only restarting gives the same silence.
+		if _, lookUpErr := b.js.StreamNameBySubject(ctx, e.Subject); errors.Is(lookUpErr, jetstream.ErrStreamNotFound) {
+			return fmt.Errorf("%w: no stream takes the subject %q", bus.ErrUndeliverable, e.Subject)
+		}
 	case errors.Is(err, nats.ErrMaxPayload):
-		return fmt.Errorf("%w: the body is %d bytes, and the server's max_payload is %d, headers included", err, len(e.Body), b.js.Conn().MaxPayload())
+		return fmt.Errorf("%w: the body is %d bytes, and the server's max_payload is %d, headers included",
+			bus.ErrUndeliverable, len(e.Body), b.js.Conn().MaxPayload())
+	case refused && (refusal.ErrorCode == tooLargeForStream || refusal.ErrorCode == headersTooLarge):
+		return fmt.Errorf("%w: %w", bus.ErrUndeliverable, err)
 	}
 	return err
 }

@@ -42,7 +42,7 @@ func (a *app) listCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&state, "state", "open", "the `STATE` to list: open, superseded or all")
-	cmd.Flags().StringVar(&kind, "kind", "", "only one `KIND`: tie, overflow, uncertain, failed, invalid, reused, future or expired")
+	cmd.Flags().StringVar(&kind, "kind", "", "only one `KIND`: tie, overflow, uncertain, failed, invalid, reused, future, expired or undeliverable")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object a line, with the messages' data")
 	return cmd
 }

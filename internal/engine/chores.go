@@ -30,8 +30,11 @@ func (e *Engine) chores(in *intake, sender bus.Sender) []chore {
 		chores = append(chores, chore{what: "sweeping expired marks", every: storage.SweepGrain, do: e.sweep})
 	}
 	if sender != nil {
-		publish := func(ctx context.Context) error { return e.publishOutbox(ctx, sender) }
-		chores = append(chores, chore{what: "announcing cases", every: time.Second, wake: e.outboxFilled, do: publish})
+		announce := func(ctx context.Context) error { return e.announce(ctx, sender) }
+		publish := func(ctx context.Context) error { return e.publishEmitted(ctx, sender) }
+		chores = append(chores,
+			chore{what: "announcing cases", every: time.Second, wake: e.announced, do: announce},
+			chore{what: "publishing emitted messages", every: time.Second, wake: e.emitted, do: publish})
 	}
 	return chores
 }
@@ -80,40 +83,6 @@ func ignoreBusy(err error) error {
 		return nil
 	}
 	return err
-}
-
-// publishOutbox sends until the outbox is empty. A message leaves it only
-// after the broker has stored it.
-func (e *Engine) publishOutbox(ctx context.Context, sender bus.Sender) error {
-	const batch = 256
-	for {
-		// Looking first keeps an idle handler from writing.
-		if waiting, err := e.ledger.Outbox(ctx, 1); err != nil || len(waiting) == 0 {
-			return err
-		}
-		err := e.exclusively(ctx, ledger.OutboxLock, func(sheet *ledger.Sheet) error {
-			outgoing, err := e.ledger.Outbox(ctx, batch)
-			for i := 0; i < len(outgoing) && err == nil; i++ {
-				if err = sender.Send(ctx, outgoing[i].Envelope); err == nil {
-					sheet.Published(outgoing[i])
-				}
-			}
-			return err
-		})
-		if err != nil {
-			return ignoreBusy(err)
-		}
-	}
-}
-
-// flushOutbox announces the last cases of a handler that is shutting down.
-// What it misses stays in the outbox.
-func (e *Engine) flushOutbox(ctx context.Context, sender bus.Sender) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	if err := e.publishOutbox(ctx, sender); err != nil {
-		e.cfg.Log.Warn("cases that have not been announced stay in the outbox", "error", err)
-	}
 }
 
 func (e *Engine) sweep(ctx context.Context) error {

@@ -49,7 +49,13 @@ type Config struct {
 }
 
 // Effect runs the handler on a decoded message.
-type Effect func(ctx context.Context, call Call) error
+type Effect func(ctx context.Context, call Call) (Output, error)
+
+// Output is what a run wants committed with its mark.
+type Output struct {
+	Emitted []ledger.Emitted
+	Result  []byte
+}
 
 // Call is what a run is told about itself.
 type Call struct {
@@ -64,6 +70,7 @@ type Outcome struct {
 	Verdict rule.Verdict
 	Case    string
 	Reason  string
+	Result  []byte
 }
 
 // Engine is the representation of a handler.Handler, which converts to and from it.
@@ -86,18 +93,21 @@ type Engine struct {
 	keeper  keeper
 	breaker breaker
 
-	direct       *intake // of Process
-	outboxFilled chan struct{}
+	direct *intake // of Process
+
+	// These are signalled by commits that leave something to publish.
+	announced, emitted chan struct{}
 }
 
 // New returns an engine. It does no I/O.
 func New(cfg Config) *Engine {
 	e := &Engine{
-		cfg:          cfg,
-		opening:      make(chan struct{}, 1),
-		workers:      make(semaphore, cfg.Concurrency),
-		alone:        make(semaphore, 1),
-		outboxFilled: make(chan struct{}, 1),
+		cfg:       cfg,
+		opening:   make(chan struct{}, 1),
+		workers:   make(semaphore, cfg.Concurrency),
+		alone:     make(semaphore, 1),
+		announced: make(chan struct{}, 1),
+		emitted:   make(chan struct{}, 1),
 	}
 	e.halted, e.halt = context.WithCancelCause(context.Background())
 	e.lanes.byLock = map[string]*lane{}

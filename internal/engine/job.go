@@ -130,8 +130,8 @@ func (e *Engine) bind(m bus.Message) (effect Effect, err error) {
 func (e *Engine) rebind(m bus.Message) Effect {
 	effect, err := e.bind(m)
 	if err != nil {
-		return func(context.Context, Call) error {
-			return &PermanentError{fmt.Errorf("stored message %s no longer decodes: %w", wire.Quote(m.ID), err)}
+		return func(context.Context, Call) (Output, error) {
+			return Output{}, &PermanentError{fmt.Errorf("stored message %s no longer decodes: %w", wire.Quote(m.ID), err)}
 		}
 	}
 	return effect

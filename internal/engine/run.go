@@ -20,6 +20,7 @@ type run struct {
 
 	hasWorker, isAlone bool
 	ran                bool // the handler has been called
+	output             Output
 	afterRun           standing
 	took               time.Duration
 }

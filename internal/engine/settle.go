@@ -23,7 +23,10 @@ func (t *turn) settle(j *job) error {
 	j.entry.RanBefore = t.inherited || j.ranBefore || slate.RanBefore()
 	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends {
 		t.turnAway(j, &slate, verdict)
-		return nil
+		if verdict == rule.Duplicate && j.intake.origin == fromCaller {
+			j.outcome.Result, err = slate.Result()
+		}
+		return err
 	}
 
 	ruling, err := t.judgeAndRun(j, &slate)
@@ -34,7 +37,9 @@ func (t *turn) settle(j *job) error {
 	if err != nil {
 		return err
 	}
-	j.outcome.Verdict, j.outcome.Case = ruling.Verdict, slate.Settle(&ruling, cfg.Policy.Retention > 0)
+	slate.Emit(t.output.Emitted, t.lease.token)
+	j.outcome.Verdict, j.outcome.Result = ruling.Verdict, t.output.Result
+	j.outcome.Case = slate.Settle(&ruling, t.output.Result, cfg.Policy.Retention > 0)
 	return nil
 }
 
@@ -76,9 +81,10 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 	if err != nil {
 		return ruling, err
 	}
-	err = t.callUser(j, slate, func(ctx context.Context) error {
+	err = t.callUser(j, slate, func(ctx context.Context) (err error) {
 		t.ran, t.outlivesCaller, j.effect = true, true, nil // the run may change the decoded value
-		return effect(ctx, Call{IdempotencyKey: slate.IdempotencyKey(handed), Token: t.lease.token, Attempt: slate.Attempts.Spent + 1})
+		t.output, err = effect(ctx, Call{IdempotencyKey: slate.IdempotencyKey(handed), Token: t.lease.token, Attempt: slate.Attempts.Spent + 1})
+		return err
 	})
 	if err == nil {
 		t.engine.breaker.succeeded()

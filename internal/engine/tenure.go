@@ -72,8 +72,13 @@ func (t *tenure) commitResult() error {
 		return t.request.err
 	case !t.request.held:
 		return errLeaseLost
-	case ledger.FillsOutbox(t.commit.Writes):
-		signal(t.engine.outboxFilled)
+	}
+	announced, emitted := ledger.ToPublish(t.commit.Writes)
+	if announced {
+		signal(t.engine.announced)
+	}
+	if emitted {
+		signal(t.engine.emitted)
 	}
 	return nil
 }

@@ -20,14 +20,15 @@ type Kind string
 
 // The kinds.
 const (
-	KindTie       Kind = "tie"
-	KindOverflow  Kind = "overflow"
-	KindUncertain Kind = "uncertain"
-	KindFailed    Kind = "failed"
-	KindInvalid   Kind = "invalid"
-	KindReused    Kind = "reused"
-	KindFuture    Kind = "future"
-	KindExpired   Kind = "expired"
+	KindTie           Kind = "tie"
+	KindOverflow      Kind = "overflow"
+	KindUncertain     Kind = "uncertain"
+	KindFailed        Kind = "failed"
+	KindInvalid       Kind = "invalid"
+	KindReused        Kind = "reused"
+	KindFuture        Kind = "future"
+	KindExpired       Kind = "expired"
+	KindUndeliverable Kind = "undeliverable"
 )
 
 // State is where a case is in its life.
@@ -44,7 +45,7 @@ const (
 
 // Kinds and States are stored by position, which is also the order of listing.
 var (
-	Kinds  = []Kind{KindTie, KindOverflow, KindUncertain, KindFailed, KindInvalid, KindReused, KindFuture, KindExpired}
+	Kinds  = []Kind{KindTie, KindOverflow, KindUncertain, KindFailed, KindInvalid, KindReused, KindFuture, KindExpired, KindUndeliverable}
 	States = []State{StateOpen, StateDecided, StateResolved, StateDismissed, StateSuperseded}
 )
 
@@ -68,6 +69,7 @@ type Case struct {
 	Stands     int
 
 	// An invalid message keeps its envelope. The body is its contender's data.
+	// An undeliverable one keeps its subject.
 	Subject string
 	Header  map[string][]string
 }

@@ -28,7 +28,7 @@ type sample struct {
 
 func samples() map[string]sample {
 	r := record{head: rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}, runs: 300, hasTie: true}
-	mark := idRow{verdict: rule.Conflict, settledAt: late, fingerprint: rule.Digest{2}}
+	mark := idRow{verdict: rule.Conflict, settledAt: late, fingerprint: rule.Digest{2}, hasResult: true}
 	tried := idRow{attempts: Attempts{Spent: 200, Deaths: 2, FailedAt: late, Lethal: true, Unanswered: true, ran: true, generation: 4, runs: 5, cases: []string{"a", "b"}}}
 	entry := newEntry("key", late, contenders[0])
 	c := &Case{

@@ -13,6 +13,7 @@ type idRow struct {
 	verdict     rule.Verdict // empty until settled
 	settledAt   time.Time
 	fingerprint rule.Digest
+	hasResult   bool
 
 	attempts Attempts
 }
@@ -46,6 +47,7 @@ func (r *idRow) encode() []byte {
 	e.byte(byte(slices.Index(markVerdicts, r.verdict)))
 	if r.verdict != "" {
 		e.byte(digestAlgorithm)
+		e.flags(r.hasResult)
 		e.int(r.settledAt.UnixMilli())
 		e.digest(r.fingerprint)
 		return e.out
@@ -72,6 +74,7 @@ func decodeIDRow(value []byte) (r idRow, err error) {
 	d := newDecoder("a mark", value)
 	if r.verdict = decodeCode(&d, markVerdicts); r.verdict != "" {
 		d.algorithm()
+		d.flags(&r.hasResult)
 		r.settledAt, r.fingerprint = time.UnixMilli(d.int()).UTC(), d.digest()
 		return r, d.finish()
 	}

@@ -110,9 +110,11 @@ func (s *Sheet) putData(c *rule.Contender, owner string, at time.Time) {
 	}
 	name := wire.DigestOf(owner, instant(at), c.ID, string(c.Content[:]))
 	c.DataRow = string(name[:])
-	s.put(dataRef(c.DataRow), append(newEncoder(len(c.Data)).out, c.Data...))
+	s.put(dataRef(c.DataRow), encodeData(c.Data))
 	c.Data = nil
 }
+
+func encodeData(data []byte) []byte { return append(newEncoder(len(data)).out, data...) }
 
 func decodeData(value []byte) ([]byte, error) {
 	if value == nil {

@@ -96,9 +96,9 @@ func (s *Slate) SaveAttempts() {
 	s.sheet.putExpiring(s.entry.markRef(), (&idRow{attempts: s.Attempts}).encode(), since)
 }
 
-// Settle marks the entry and, outside mode Once, stores the ruling's head. It
-// returns the case that the entry is part of, if any.
-func (s *Slate) Settle(ruling *rule.Ruling, marksExpire bool) (caseID string) {
+// Settle marks the entry, with its run's result if there is one, and outside mode
+// Once stores the ruling's head. It returns the case that the entry is part of, if any.
+func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (caseID string) {
 	now := s.sheet.clock()
 	if !s.sheet.ledger.Shape.Once {
 		caseID = s.storeHead(ruling)
@@ -116,7 +116,10 @@ func (s *Slate) Settle(ruling *rule.Ruling, marksExpire bool) (caseID string) {
 	if marksExpire {
 		since = max(now.Unix(), s.entry.Time.Unix())
 	}
-	mark := idRow{verdict: ruling.Verdict, settledAt: now, fingerprint: s.entry.Fingerprint}
+	mark := idRow{verdict: ruling.Verdict, settledAt: now, fingerprint: s.entry.Fingerprint, hasResult: len(result) > 0}
+	if mark.hasResult {
+		s.sheet.putExpiring(s.resultRef(), encodeData(result), since)
+	}
 	s.sheet.putExpiring(s.entry.markRef(), mark.encode(), since)
 	return caseID
 }

@@ -26,8 +26,12 @@ func (s *Sheet) ExpectSweep(before time.Time) {
 	}
 }
 
-// SweepMarks deletes a small batch of the marks from before a time.
+// SweepMarks deletes a small batch of the marks from before a time, or once
+// they are gone, of their results.
 func (l *Ledger) SweepMarks(ctx context.Context, before time.Time) (more bool, err error) {
 	const batch = 500
-	return l.Driver.Sweep(ctx, l.Name, marksTable, before, batch)
+	if more, err := l.Driver.Sweep(ctx, l.Name, marksTable, before, batch); more || err != nil {
+		return more, err
+	}
+	return l.Driver.Sweep(ctx, l.Name, resultsTable, before, batch)
 }

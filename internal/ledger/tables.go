@@ -13,14 +13,16 @@ import (
 )
 
 var (
-	metaTable      = &storage.Table{ID: 1, Name: "meta"}
-	marksTable     = &storage.Table{ID: 2, Name: "marks", Expiring: true}
-	recordsTable   = &storage.Table{ID: 3, Name: "records", Ordered: true}
-	dataTable      = &storage.Table{ID: 4, Name: "data"}
-	casesTable     = &storage.Table{ID: 5, Name: "cases", Ordered: true}
-	caseIndexTable = &storage.Table{ID: 6, Name: "queue", Ordered: true}
-	outboxTable    = &storage.Table{ID: 7, Name: "outbox", Ordered: true}
-	handlersTable  = &storage.Table{ID: 8, Name: "handlers", Ordered: true}
+	metaTable          = &storage.Table{ID: 1, Name: "meta"}
+	marksTable         = &storage.Table{ID: 2, Name: "marks", Expiring: true}
+	recordsTable       = &storage.Table{ID: 3, Name: "records", Ordered: true}
+	dataTable          = &storage.Table{ID: 4, Name: "data"}
+	casesTable         = &storage.Table{ID: 5, Name: "cases", Ordered: true}
+	caseIndexTable     = &storage.Table{ID: 6, Name: "queue", Ordered: true}
+	announcementsTable = &storage.Table{ID: 7, Name: "announcements", Ordered: true}
+	handlersTable      = &storage.Table{ID: 8, Name: "handlers", Ordered: true}
+	emittedTable       = &storage.Table{ID: 9, Name: "emitted", Ordered: true}
+	resultsTable       = &storage.Table{ID: 10, Name: "results", Expiring: true}
 )
 
 // directory is the namespace that lists the handlers. No handler can have its name.
@@ -40,8 +42,10 @@ const (
 
 	identityLock = "m"
 
-	// OutboxLock is held while publishing the outbox.
-	OutboxLock = "o"
+	// AnnouncementsLock is held while publishing announcements.
+	AnnouncementsLock = "a"
+	// EmittedLock is held while publishing emitted messages.
+	EmittedLock = "e"
 	// SweepLock is held while recording how far marks are swept.
 	SweepLock = "s"
 	// RecoveryLock guards nothing. Claiming it shows that the store takes writes.

@@ -34,41 +34,41 @@ func (s *Sheet) announce(c *Case) {
 	e.header(envelope.Header)
 	e.bytes(envelope.Body)
 	key := append(binary.BigEndian.AppendUint64(nil, uint64(c.UpdatedAt.UnixNano())), id[:]...)
-	s.put(storage.Ref{Table: outboxTable, Key: string(key)}, e.out)
+	s.put(storage.Ref{Table: announcementsTable, Key: string(key)}, e.out)
 }
 
-// FillsOutbox reports whether writes leave something to publish.
-func FillsOutbox(writes []storage.Write) bool {
+// ToPublish reports whether writes leave announcements, and emitted messages, to publish.
+func ToPublish(writes []storage.Write) (announced, emitted bool) {
 	for i := range writes {
-		if writes[i].Table == outboxTable && writes[i].Value != nil {
-			return true
+		if w := &writes[i]; w.Value != nil {
+			announced, emitted = announced || w.Table == announcementsTable, emitted || w.Table == emittedTable
 		}
 	}
-	return false
+	return announced, emitted
 }
 
-// Outgoing is a message in the outbox.
-type Outgoing struct {
+// Announcement is one that has yet to be published.
+type Announcement struct {
 	Envelope bus.Envelope
 	ref      storage.Ref
 }
 
-// Outbox returns the oldest messages that have yet to be published.
-func (l *Ledger) Outbox(ctx context.Context, limit int) ([]Outgoing, error) {
-	rows, err := l.Driver.Scan(ctx, l.Name, storage.Span{Table: outboxTable, Limit: limit})
+// Announcements returns the oldest that have yet to be published.
+func (l *Ledger) Announcements(ctx context.Context, limit int) ([]Announcement, error) {
+	rows, err := l.Driver.Scan(ctx, l.Name, storage.Span{Table: announcementsTable, Limit: limit})
 	if err != nil {
 		return nil, err
 	}
-	outgoing := make([]Outgoing, len(rows))
+	waiting := make([]Announcement, len(rows))
 	for i, row := range rows {
-		d := newDecoder("a message in the outbox", row.Value)
-		outgoing[i] = Outgoing{bus.Envelope{Subject: d.string(), Header: d.header(), Body: d.bytes()}, row.Ref}
+		d := newDecoder("an announcement", row.Value)
+		waiting[i] = Announcement{bus.Envelope{Subject: d.string(), Header: d.header(), Body: d.bytes()}, row.Ref}
 		if err := d.finish(); err != nil {
 			return nil, err
 		}
 	}
-	return outgoing, nil
+	return waiting, nil
 }
 
-// Published takes a message out of the outbox.
-func (s *Sheet) Published(o Outgoing) { s.put(o.ref, nil) }
+// Announced takes an announcement out of the outbox.
+func (s *Sheet) Announced(a Announcement) { s.put(a.ref, nil) }

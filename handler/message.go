@@ -1,0 +1,85 @@
+package handler
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// Message is what a [Func] is given: the message that now stands for its
+// record. After a tie, that need not be the one that just arrived.
+type Message[T any] struct {
+	// Its Data must not be modified.
+	bus.Message
+
+	// Value is Data, decoded. It is zero for a delete.
+	Value T
+
+	// IdempotencyKey is a UUID for the target to recognise a repeat by. It is
+	// the same for every attempt at the arriving message, on any replica. It
+	// changes only if, between two attempts, another message has run on the
+	// record or come to stand, since the effect must then be made again.
+	IdempotencyKey string
+
+	// FencingToken is greater for every later run on the key. A target that
+	// refuses a lower token than it has seen is safe from a replica that was
+	// paused past its lease. It fits an int64, and a float64 exactly.
+	FencingToken uint64
+
+	// Attempt counts from 1 to Config.MaxAttempts.
+	Attempt int
+
+	output       engine.Output
+	emittedBytes int
+}
+
+// What one run may emit, since it is all committed at once.
+const (
+	mostEmitted      = 1000
+	mostEmittedBytes = 32 << 20
+)
+
+// Emit has out published on subject if this run is committed, and not
+// otherwise. It is published at least once, after the messages of earlier runs
+// on the key, by [Handler.Run] or [Handler.Maintain]. If the broker will never
+// take it, it becomes a case.
+//
+// What out lacks is filled in: its key and time are m's, and its source is the
+// handler's name. Its ID comes from the arriving message's and its own position
+// among the run's, so it is the same on every attempt and every send, and the
+// next Lastword consumer drops the repeats.
+//
+// An error means that out passes a limit of package bus, or that the run has
+// emitted more than 1,000 messages or 32 MiB. It is [Permanent]. Emit must be
+// called before the handler returns, from one goroutine at a time.
+func (m *Message[T]) Emit(subject string, out bus.Message) error {
+	err := cmp.Or(bus.CheckSubject(subject), out.CheckLimits())
+	if err == nil && (len(m.output.Emitted) == mostEmitted || m.emittedBytes+len(out.Data) > mostEmittedBytes) {
+		err = fmt.Errorf("one run has a limit of %d messages and %d MiB", mostEmitted, mostEmittedBytes>>20)
+	}
+	if err != nil {
+		return Permanent(fmt.Errorf("emit: %w", err))
+	}
+	if out.Time.IsZero() {
+		out.Time = m.Time
+	}
+	out.Key, out.Data = cmp.Or(out.Key, m.Key), bytes.Clone(out.Data)
+	m.output.Emitted = append(m.output.Emitted, ledger.Emitted{Subject: subject, Message: out})
+	m.emittedBytes += len(out.Data)
+	return nil
+}
+
+// SetResult stores a copy of result with the mark, if this run is committed.
+// [Handler.Process] returns it in [Outcome.Result], now and for every duplicate
+// while the mark lasts. An error means that it is over 8 MiB, and is [Permanent].
+func (m *Message[T]) SetResult(result []byte) error {
+	if len(result) > bus.MaxDataBytes {
+		return Permanent(fmt.Errorf("the result is %d bytes, over the limit of %d MiB", len(result), bus.MaxDataBytes>>20))
+	}
+	m.output.Result = bytes.Clone(result)
+	return nil
+}

@@ -1,0 +1,116 @@
+package ledger
+
+import (
+	"context"
+	"encoding/binary"
+	"strconv"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Emitted is a message that a run has asked to be published.
+type Emitted struct {
+	Subject string
+	Message bus.Message
+}
+
+// Emit stores a run's messages, to commit with the entry's mark. Their order is
+// that of the run's token, which rises from one run on a key to the next.
+func (s *Slate) Emit(messages []Emitted, token storage.Token) {
+	sheet := s.sheet
+	for i, emitted := range messages {
+		m := emitted.Message
+		if m.ID == "" {
+			m.ID = wire.UUID(wire.DigestOf(sheet.ledger.Name, s.entry.ID, "emitted", strconv.Itoa(i)))
+		}
+		if m.Time.IsZero() {
+			m.Time = sheet.clock().UTC()
+		}
+		if m.Source == "" {
+			m.Source = sheet.ledger.Name
+		}
+
+		lane := wire.DigestOf(s.entry.Lock)
+		key := string(binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint64(nil, uint64(token)), lane[:]...), uint32(i)))
+		c := ContenderOf(&m, rule.Digest{})
+		sheet.putData(&c, EmittedLock+key, m.Time)
+		e := newEncoder(16 + len(emitted.Subject) + len(m.Key) + contenderSize(&c))
+		e.string(emitted.Subject)
+		e.string(m.Key)
+		e.time(m.Time)
+		e.contender(&c)
+		sheet.put(storage.Ref{Table: emittedTable, Key: key}, e.out)
+	}
+}
+
+// Unsent is an emitted message that has yet to be published.
+type Unsent struct {
+	// Lane is the same for messages that must be published in order.
+	Lane string
+
+	ref          storage.Ref
+	subject, key string
+	time         time.Time
+	contender    rule.Contender
+}
+
+// Unsent returns the oldest emitted messages, in order.
+func (l *Ledger) Unsent(ctx context.Context, limit int) ([]Unsent, error) {
+	const tokenBytes, indexBytes = 8, 4
+	rows, err := l.Driver.Scan(ctx, l.Name, storage.Span{Table: emittedTable, Limit: limit})
+	if err != nil {
+		return nil, err
+	}
+	unsent := make([]Unsent, len(rows))
+	for i, row := range rows {
+		d := newDecoder("an emitted message", row.Value)
+		unsent[i] = Unsent{ref: row.Ref, subject: d.string(), key: d.string(), time: d.time(), contender: d.contender()}
+		if len(row.Key) != tokenBytes+len(rule.Digest{})+indexBytes {
+			d.fail(damaged)
+		}
+		if err := d.finish(); err != nil {
+			return nil, err
+		}
+		unsent[i].Lane = row.Key[tokenBytes : len(row.Key)-indexBytes]
+	}
+	return unsent, nil
+}
+
+// Envelope loads an unsent message. It returns false if another replica has
+// published it meanwhile.
+func (l *Ledger) Envelope(ctx context.Context, u *Unsent) (_ bus.Envelope, stillUnsent bool, _ error) {
+	messages, err := l.withData(ctx, storage.Row{Ref: u.ref, Value: []byte{}}, func(value []byte) ([]rule.Contender, string, time.Time, error) {
+		if value == nil {
+			return nil, "", time.Time{}, nil
+		}
+		return []rule.Contender{u.contender}, u.key, u.time, nil
+	})
+	if len(messages) == 0 {
+		return bus.Envelope{}, false, err
+	}
+	return messages[0].Envelope(u.subject), true, nil
+}
+
+// Sent forgets a message that has been published.
+func (s *Sheet) Sent(u *Unsent) {
+	s.put(u.ref, nil)
+	if u.contender.DataRow != "" {
+		s.put(dataRef(u.contender.DataRow), nil)
+	}
+}
+
+// Undeliverable turns a message that the broker will never take into a case,
+// which takes over its data row, and returns the case's ID.
+func (s *Sheet) Undeliverable(u *Unsent, reason string) string {
+	c := &Case{
+		ID:   s.ledger.caseID(KindUndeliverable, u.ref.Key),
+		Kind: KindUndeliverable, Key: u.key, Time: u.time, Contenders: []rule.Contender{u.contender}, Subject: u.subject, Reason: reason,
+	}
+	s.put(u.ref, nil)
+	s.create(c)
+	return c.ID
+}
