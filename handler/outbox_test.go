@@ -241,3 +241,80 @@ func TestResultsAndEmittedMessagesLeaveNoRows(t *testing.T) {
 	start(t, func(ctx context.Context) error { return h.Maintain(ctx, broker) })
 	testenv.Eventually(t, "they are empty", func() bool { return tables() == 0 })
 }
+
+type senderFunc func(context.Context, bus.Envelope) error
+
+func (f senderFunc) Send(ctx context.Context, e bus.Envelope) error { return f(ctx, e) }
+
+func TestStuckMessagesHoldUpOnlyTheirOwnKeys(t *testing.T) {
+	inBubble(t, handler.Config{}, func(t *testing.T, s *service, broker *membus.Broker) {
+		const stuck, free = 300, 20 // more than a batch
+		s.before = func(_ context.Context, m *message) error {
+			return errors.Join(m.Emit(m.Value, bus.Message{}), m.Emit("behind", bus.Message{}))
+		}
+		h := s.replica()
+		for _, m := range slices.Concat(numbered("s", stuck, "full"), numbered("f", free, "free")) {
+			s.process(h, m, handler.Applied)
+		}
+		emptied := time.Now().Add(time.Hour)
+		start(t, func(ctx context.Context) error {
+			return h.Maintain(ctx, senderFunc(func(ctx context.Context, e bus.Envelope) error {
+				if e.Subject == "full" && time.Now().Before(emptied) {
+					time.Sleep(5 * time.Second)
+					return context.DeadlineExceeded
+				}
+				return broker.Send(ctx, e)
+			}))
+		})
+		time.Sleep(6 * time.Second)
+		if sent := len(broker.Sent()); sent != 2*free {
+			t.Errorf("%d were sent after one timeout, want %d", sent, 2*free)
+		}
+		time.Sleep(time.Hour + time.Minute)
+		if sent := len(broker.Sent()); sent != 2*(free+stuck) {
+			t.Errorf("%d were sent in the end, want %d", sent, 2*(free+stuck))
+		}
+		s.wantCases()
+	})
+}
+
+func TestPublisherThatLostItsLeaseCarriesOn(t *testing.T) {
+	inBubble(t, handler.Config{}, func(t *testing.T, s *service, broker *membus.Broker) {
+		s.before = emitReceipts
+		slow, link := s.cuttableReplica()
+		for _, m := range numbered("m", 40, "x") { // more keys than are sent at once
+			s.process(slow, m, handler.Applied)
+		}
+		back := time.Now().Add(2 * time.Minute)
+		start(t, func(ctx context.Context) error {
+			return slow.Maintain(ctx, senderFunc(func(context.Context, bus.Envelope) error {
+				link.cut.Store(time.Now().Before(back))
+				time.Sleep(time.Until(back))
+				link.cut.Store(false)
+				return nil
+			}))
+		})
+		time.Sleep(time.Second)
+		other := s.replica()
+		start(t, func(ctx context.Context) error { return other.Maintain(ctx, broker) })
+		time.Sleep(5 * time.Minute)
+		if sent := len(broker.Sent()); sent != 80 {
+			t.Errorf("%d were sent, want 80", sent)
+		}
+		s.process(slow, msg("next", "k", "A", 10, "x"), handler.Applied)
+	})
+}
+
+func TestRunThatOnlyRestoresEmitsNothing(t *testing.T) {
+	inBubble(t, handler.Config{Ties: handler.Converge}, func(t *testing.T, s *service, broker *membus.Broker) {
+		s.before = func(ctx context.Context, m *message) error {
+			return errors.Join(emitReceipts(ctx, m), failWhere("y")(ctx, m))
+		}
+		send(t, broker, msg("a", "k", "A", 10, "x"), msg("b", "k", "B", 10, "y"), msg("c", "k", "C", 10, "x"))
+		s.run(s.replica(), broker.Source(testenv.Subject))
+		time.Sleep(time.Minute)
+		if s.wantCalls("a", "b", "c"); len(broker.Sent(receipts)) != 2 {
+			t.Errorf("%d were emitted, want the first run's two", len(broker.Sent(receipts)))
+		}
+	})
+}

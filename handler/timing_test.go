@@ -18,6 +18,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/membus"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -589,5 +590,45 @@ func TestBusyKeyGivesWayToAnotherReplicasCaller(t *testing.T) {
 		if ahead := len(s.callsOf("")) - 1; ahead > 5 {
 			t.Errorf("the edit waited for %d runs", ahead)
 		}
+	})
+}
+
+func TestClaimWhoseCallerGaveUpIsReleased(t *testing.T) {
+	inBubble(t, handler.Config{MaxAttempts: 1}, func(t *testing.T, s *service, _ *membus.Broker) {
+		s.process(s.replica(), msg("m0", "k", "A", 0, "x"), handler.Applied)
+		back := time.Now().Add(10 * time.Second)
+		h := s.replicaOn(testenv.Intercept(s.backend.Open(), func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+			if time.Sleep(time.Second); b.Number > 1 && time.Now().Before(back) {
+				return nil, errBoom
+			}
+			return send(ctx, b)
+		}))
+		// The first keeps the pipe busy, so that the other two share a batch.
+		go s.process(h, msg("first", "k1", "A", 10, "x"), handler.Applied)
+		synctest.Wait()
+		go s.process(h, msg("patient", "k2", "A", 10, "x"), handler.Applied)
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		m1 := msg("m1", "k", "A", 10, "x")
+		_, err := h.Process(ctx, m1)
+		wantError(t, err, "deadline")
+		time.Sleep(time.Minute)
+		s.process(h, m1, handler.Applied)
+	})
+}
+
+func TestProcessDoesNotWaitForAStoreThatHangs(t *testing.T) {
+	inBubble(t, handler.Config{Lease: 2 * time.Second}, func(t *testing.T, s *service, _ *membus.Broker) {
+		s.process(s.replica(), msg("m0", "k", "A", 0, "x"), handler.Applied)
+		h := s.replicaOn(testenv.Intercept(s.backend.Open(), func(ctx context.Context, _ *storage.Batch, _ testenv.Exchange) (*storage.Reply, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}))
+		started := time.Now()
+		_, err := h.Process(t.Context(), msg("m1", "k", "A", 10, "x"))
+		if wantError(t, err, "does not answer"); time.Since(started) != 2*time.Second {
+			t.Errorf("it waited %s", time.Since(started))
+		}
+		time.Sleep(time.Minute)
 	})
 }

@@ -27,6 +27,7 @@ const AnomaliesStream = "LASTWORD_ANOMALIES"
 type Broker struct {
 	js               jetstream.JetStream
 	anomaliesChecked atomic.Bool
+	lookFirstUntil   atomic.Int64 // Unix nanoseconds
 }
 
 // New returns a broker on js, whose connection stays the caller's to close.
@@ -42,20 +43,51 @@ func (b *Broker) Send(ctx context.Context, e bus.Envelope) error {
 			return err
 		}
 	}
-	_, err := b.js.PublishMsg(ctx, &nats.Msg{Subject: e.Subject, Header: e.Header, Data: e.Body})
-	const tooLargeForStream, headersTooLarge = 10054, 10097
-	switch refusal, refused := errors.AsType[*jetstream.APIError](err); {
-	case errors.Is(err, jetstream.ErrNoStreamResponse):
-		b.anomaliesChecked.Store(false)
-		// A stream that is only restarting gives the same silence.
-		if _, lookUpErr := b.js.StreamNameBySubject(ctx, e.Subject); errors.Is(lookUpErr, jetstream.ErrStreamNotFound) {
-			return fmt.Errorf("%w: no stream takes the subject %q", bus.ErrUndeliverable, e.Subject)
-		}
-	case errors.Is(err, nats.ErrMaxPayload):
+	// Finding out from a publish can take a whole timeout, if a plain subscriber
+	// listens on the subject. So after one such message, look first for a while.
+	if time.Now().UnixNano() < b.lookFirstUntil.Load() && b.lacksStream(ctx, e.Subject) {
+		return errNoStream(e.Subject)
+	}
+	m := &nats.Msg{Subject: e.Subject, Header: e.Header, Data: e.Body}
+	_, err := b.js.PublishMsg(ctx, m, jetstream.WithRetryAttempts(0))
+
+	// A stream that is only restarting is just as silent as none.
+	noResponder := errors.Is(err, jetstream.ErrNoStreamResponse)
+	unanswered := noResponder || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrInvalidJSAck)
+	if unanswered && b.js.Conn().IsConnected() && b.lacksStream(ctx, e.Subject) {
+		return errNoStream(e.Subject)
+	}
+	if noResponder {
+		_, err = b.js.PublishMsg(ctx, m) // with the client's retries, which outlast an election
+	}
+	return b.explain(err, len(e.Body))
+}
+
+func (b *Broker) lacksStream(ctx context.Context, subject string) bool {
+	if _, err := b.js.StreamNameBySubject(ctx, subject); !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return false
+	}
+	b.anomaliesChecked.Store(false)
+	b.lookFirstUntil.Store(time.Now().Add(10 * time.Second).UnixNano())
+	return true
+}
+
+func errNoStream(subject string) error {
+	return fmt.Errorf("%w: no stream takes the subject %q", bus.ErrUndeliverable, subject)
+}
+
+// explain marks the refusals that will not pass. A stream that is full is not one.
+func (b *Broker) explain(err error, bodyBytes int) error {
+	const tooLargeForStream, headersTooLarge, sealed = 10054, 10097, 10109
+	if errors.Is(err, nats.ErrMaxPayload) {
 		return fmt.Errorf("%w: the body is %d bytes, and the server's max_payload is %d, headers included",
-			bus.ErrUndeliverable, len(e.Body), b.js.Conn().MaxPayload())
-	case refused && (refusal.ErrorCode == tooLargeForStream || refusal.ErrorCode == headersTooLarge):
-		return fmt.Errorf("%w: %w", bus.ErrUndeliverable, err)
+			bus.ErrUndeliverable, bodyBytes, b.js.Conn().MaxPayload())
+	}
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch refusal.ErrorCode {
+		case tooLargeForStream, headersTooLarge, sealed:
+			return fmt.Errorf("%w: %w", bus.ErrUndeliverable, err)
+		}
 	}
 	return err
 }

@@ -139,6 +139,28 @@ func TestRefusals(t *testing.T) {
 	wantError(t, broker.Send(t.Context(), bus.Envelope{Subject: "updates", Body: make([]byte, 2<<20)}), "max_payload is 1048576")
 }
 
+func TestWhichRefusalsAreForGood(t *testing.T) {
+	stream := testenv.NewStream(t)
+	js, err := jetstream.New(stream.JS.Conn(), jetstream.WithDefaultTimeout(3*time.Second))
+	testenv.Must(t, err)
+	_, err = js.Conn().SubscribeSync("overheard")
+	testenv.Must(t, err)
+	sealed := jetstream.StreamConfig{Name: "SEALED", Subjects: []string{"sealed"}}
+	for _, config := range []jetstream.StreamConfig{sealed, {Name: "FULL", Subjects: []string{"full"}, MaxBytes: 1, Discard: jetstream.DiscardNew}} {
+		_, err = js.CreateStream(t.Context(), config)
+		testenv.Must(t, err)
+	}
+	sealed.Sealed = true
+	_, err = js.UpdateStream(t.Context(), sealed)
+	testenv.Must(t, err)
+
+	for subject, forGood := range map[string]bool{"overheard": true, "sealed": true, "full": false} {
+		if err := natsbus.New(js).Send(t.Context(), bus.Envelope{Subject: subject}); err == nil || errors.Is(err, bus.ErrUndeliverable) != forGood {
+			t.Errorf("%s: %v", subject, err)
+		}
+	}
+}
+
 func TestMessagesThatOnlyWaitAreKeptAlive(t *testing.T) {
 	t.Parallel()
 	const ackWait = 3 * time.Second

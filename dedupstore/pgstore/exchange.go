@@ -2,7 +2,10 @@ package pgstore
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -13,7 +16,7 @@ func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage
 	err = d.withConn(ctx, func(p *pipeline) error {
 		tx := &serial{ctx: ctx, p: p, namespace: text(b.Namespace), locks: map[string]storage.Lock{}}
 		if err := tx.load(b); err != nil {
-			return err
+			return errors.Join(err, tx.evictStalledHolder(err))
 		}
 		withoutReads := *b
 		withoutReads.Reads = nil
@@ -47,6 +50,7 @@ const microsNow = `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint`
 func (s *serial) load(b *storage.Batch) error {
 	p := s.p
 	p.begin()
+	p.exec(`SELECT set_config('application_name', $1, true), set_config('lock_timeout', $2, true)`, text(exchangeName), text(patience))
 	p.query(func(c [][]byte) { s.token, s.now = storage.Token(readBigint(c[0])), time.UnixMicro(readBigint(c[1])) }, `
 		INSERT INTO lastword.handlers AS h VALUES ($1, `+microsNow+`)
 		ON CONFLICT (handler) DO UPDATE SET token = greatest(h.token + 1, excluded.token)
@@ -73,6 +77,26 @@ func (s *serial) load(b *storage.Batch) error {
 	}, `SELECT name, token, expires, CASE WHEN expires <= `+microsNow+` THEN note END
 		FROM lastword.locks WHERE handler = $1 AND name = ANY($2)`, s.namespace, keys(names))
 	return p.send(s.ctx)
+}
+
+// exchangeName marks a backend while it is in an exchange.
+const exchangeName = "lastword exchange"
+
+// evictStalledHolder ends another replica's exchange that has the namespace
+// locked, and has long been waiting for its client. A replica that is cut off
+// halfway through sending does not count as idle, so no timeout of the server's
+// ends it, and it would block all the others for as long as TCP takes to give up.
+func (s *serial) evictStalledHolder(cause error) error {
+	const lockNotAvailable = "55P03"
+	if failure, ok := errors.AsType[*pgconn.PgError](cause); !ok || failure.Code != lockNotAvailable {
+		return nil
+	}
+	s.p.rollBack(s.ctx)
+	s.p.exec(`
+		SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+		WHERE datname = current_database() AND application_name = $2 AND wait_event_type = 'Client' AND xact_start < now() - $3::interval
+		AND backend_xid = (SELECT xmax FROM lastword.handlers WHERE handler = $1)`, s.namespace, text(exchangeName), text(patience))
+	return s.p.send(s.ctx)
 }
 
 func keys(names []string) param {

@@ -1,14 +1,18 @@
 package pgstore_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lastword/lastword/bus"
@@ -21,7 +25,7 @@ import (
 
 // apply starts a replica, and has it apply a new message.
 func apply(ctx context.Context, store *dedupstore.Store, id string) error {
-	h, err := handler.NewRecords("h", store, handler.Config{Logger: slog.New(slog.DiscardHandler), Lease: 10 * time.Second})
+	h, err := handler.NewRecords("h", store, handler.Config{Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}
@@ -30,6 +34,26 @@ func apply(ctx context.Context, store *dedupstore.Store, id string) error {
 		err = fmt.Errorf("%s is %s", id, outcome.Verdict)
 	}
 	return err
+}
+
+// stallingConn stalls halfway through the writes of an exchange.
+type stallingConn struct {
+	net.Conn
+	stall func()
+}
+
+func (c stallingConn) Write(p []byte) (int, error) {
+	half := bytes.Index(p, []byte(`INSERT INTO "lastword".sessions`))
+	if half < 0 {
+		return c.Conn.Write(p)
+	}
+	n, err := c.Conn.Write(p[:half])
+	if err != nil {
+		return n, err
+	}
+	c.stall()
+	n, err = c.Conn.Write(p[half:])
+	return half + n, err
 }
 
 func TestPostgres(t *testing.T) {
@@ -79,6 +103,30 @@ func TestPostgres(t *testing.T) {
 		if err := apply(t.Context(), pgstore.New(db.Pool()), "m2"); !errors.Is(err, dedupstore.ErrVersion) || !errors.Is(readErr, dedupstore.ErrVersion) {
 			t.Errorf("writing: %v; reading: %v", err, readErr)
 		}
+	})
+
+	t.Run("a replica that stalls while sending is evicted", func(t *testing.T) {
+		db := cluster.NewDatabase(t)
+		testenv.Must(t, apply(t.Context(), pgstore.New(db.Pool()), "m1"))
+
+		stalled, resume := make(chan struct{}), make(chan struct{})
+		stall := sync.OnceFunc(func() { close(stalled); <-resume })
+		config, err := pgxpool.ParseConfig(db.URL())
+		testenv.Must(t, err)
+		config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return stallingConn{conn, stall}, err
+		}
+		pool, err := pgxpool.NewWithConfig(t.Context(), config)
+		testenv.Must(t, err)
+		defer pool.Close()
+
+		var victim errgroup.Group
+		victim.Go(func() error { return apply(t.Context(), pgstore.New(pool), "m2") })
+		<-stalled
+		err = apply(t.Context(), pgstore.New(db.Pool()), "m3")
+		close(resume)
+		testenv.Must(t, errors.Join(err, victim.Wait()))
 	})
 
 	t.Run("a closed pool is final", func(t *testing.T) {

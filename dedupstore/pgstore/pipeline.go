@@ -76,12 +76,15 @@ func (p *pipeline) send(ctx context.Context) error {
 	return nil
 }
 
+// patience is how long one replica may keep the others waiting for nothing.
+const patience = "5s"
+
 // begin queues the start of a transaction in which each statement sees all that
 // was committed before it, and whose commit is on disk before it is confirmed.
 // If this process freezes within it, the server ends it for the other replicas' sake.
 func (p *pipeline) begin() {
 	p.exec(`BEGIN ISOLATION LEVEL READ COMMITTED`)
-	p.exec(`SET LOCAL idle_in_transaction_session_timeout = '5s'`)
+	p.exec(`SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, text(patience))
 	p.exec(`SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`)
 }
 

@@ -12,13 +12,8 @@ const schemaVersion = 1
 
 // Keys and values are bytea, which takes any bytes and orders them as Go does.
 // Times are Unix seconds in since, and microseconds in expires.
-const tables = `CREATE TABLE lastword.store (
-    version bigint NOT NULL
-);
-
-INSERT INTO lastword.store VALUES (1);
-
-CREATE TABLE lastword.handlers (
+// The version comes last, since it says that the rest is there.
+const tables = `CREATE TABLE lastword.handlers (
     handler text COLLATE "C" PRIMARY KEY,
     token   bigint NOT NULL
 );
@@ -52,6 +47,8 @@ CREATE TABLE lastword.sessions (
     results bytea,
     PRIMARY KEY (handler, session)
 );
+
+CREATE TABLE lastword.store AS SELECT 1::bigint AS version;
 `
 
 // SQL returns the statements that create the store's schema and tables.

@@ -62,11 +62,12 @@ func (e *Engine) repeat(ctx context.Context, c chore) {
 	}
 }
 
-var errBusy = errors.New("another replica holds the lock")
+var errBusy = errors.New("the lock cannot be had now")
 
 // exclusively changes a sheet under one lock, and commits what change has
-// written even if it fails. It returns errBusy if the lock is taken.
-func (e *Engine) exclusively(ctx context.Context, lock string, change func(*ledger.Sheet) error) error {
+// written even if it fails. The context of change ends before the lease does.
+// It returns errBusy if the lock is taken.
+func (e *Engine) exclusively(ctx context.Context, lock string, change func(context.Context, *ledger.Sheet) error) error {
 	j := newJob(clearLock, lock, e.direct)
 	j.ctx = ctx
 	t, claimed := &tenure{engine: e, job: j}, make(bell)
@@ -75,7 +76,13 @@ func (e *Engine) exclusively(ctx context.Context, lock string, change func(*ledg
 		return cmp.Or(t.request.err, errBusy)
 	}
 	defer t.end()
-	return errors.Join(change(&t.sheet), t.flush(false))
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if !e.keeper.guard(&t.lease, cancel, time.Time{}) {
+		t.release()
+		return errBusy
+	}
+	return errors.Join(change(ctx, &t.sheet), t.flush(false))
 }
 
 func ignoreBusy(err error) error {
@@ -88,7 +95,7 @@ func ignoreBusy(err error) error {
 func (e *Engine) sweep(ctx context.Context) error {
 	before := e.cfg.Clock().Add(-e.cfg.Policy.Retention).Truncate(time.Second)
 	if e.cfg.Policy.Once {
-		err := e.exclusively(ctx, ledger.SweepLock, func(sheet *ledger.Sheet) error {
+		err := e.exclusively(ctx, ledger.SweepLock, func(_ context.Context, sheet *ledger.Sheet) error {
 			sheet.ExpectSweep(before)
 			return nil
 		})
@@ -121,7 +128,7 @@ func (e *Engine) lockRecovery(in *intake) func(context.Context) error {
 			return err
 		}
 		// A store that refuses writes still answers reads, so try one.
-		if err := ignoreBusy(e.exclusively(ctx, ledger.RecoveryLock, func(*ledger.Sheet) error { return nil })); err != nil {
+		if err := ignoreBusy(e.exclusively(ctx, ledger.RecoveryLock, func(context.Context, *ledger.Sheet) error { return nil })); err != nil {
 			return err
 		}
 

@@ -130,8 +130,8 @@ type renewal struct {
 
 func (r *renewal) answered() { r.keeper.renewed(r.lease, &r.request) }
 
-// expired makes a renewal give up at the store's first failure. The next look
-// asks again, if the lease is still wanted.
+// expired makes a request give up at the store's first failure. For a renewal,
+// the next look asks again, if the lease is still wanted.
 var expired = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()

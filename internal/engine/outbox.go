@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -12,24 +13,26 @@ import (
 	"github.com/lastword/lastword/internal/ledger"
 )
 
-// Announcements and emitted messages are published apart, so that trouble with
-// the stream of one does not hold up the other.
+// One replica at a time publishes, and a message leaves the outbox only after
+// the broker has stored it. Announcements and emitted messages are published
+// apart, so that trouble with the stream of one does not hold up the other.
+// Both look before they lock, which keeps an idle handler from writing.
 
-// emptyOutbox has one replica at a time publish batches until list finds no
-// more. A message leaves the outbox only after the broker has stored it.
-func emptyOutbox[T any](ctx context.Context, e *Engine, lock string, list func(context.Context, int) ([]T, error), publish func(*ledger.Sheet, []T) error) error {
-	const batch = 256
+const outboxBatch = 256
+
+func (e *Engine) announce(ctx context.Context, sender bus.Sender) error {
 	for {
-		// Looking first keeps an idle handler from writing.
-		if waiting, err := list(ctx, 1); err != nil || len(waiting) == 0 {
+		if waiting, err := e.ledger.Announcements(ctx, 1); err != nil || len(waiting) == 0 {
 			return err
 		}
-		err := e.exclusively(ctx, lock, func(sheet *ledger.Sheet) error {
-			waiting, err := list(ctx, batch)
-			if err != nil {
-				return err
+		err := e.exclusively(ctx, ledger.AnnouncementsLock, func(ctx context.Context, sheet *ledger.Sheet) error {
+			waiting, err := e.ledger.Announcements(ctx, outboxBatch)
+			for i := 0; i < len(waiting) && err == nil; i++ {
+				if err = sender.Send(ctx, waiting[i].Envelope); err == nil {
+					sheet.Announced(waiting[i])
+				}
 			}
-			return publish(sheet, waiting)
+			return err
 		})
 		if err != nil {
 			return ignoreBusy(err)
@@ -37,67 +40,95 @@ func emptyOutbox[T any](ctx context.Context, e *Engine, lock string, list func(c
 	}
 }
 
-func (e *Engine) announce(ctx context.Context, sender bus.Sender) error {
-	return emptyOutbox(ctx, e, ledger.AnnouncementsLock, e.ledger.Announcements, func(sheet *ledger.Sheet, waiting []ledger.Announcement) error {
-		for _, a := range waiting {
-			if err := sender.Send(ctx, a.Envelope); err != nil {
-				return err
-			}
-			sheet.Announced(a)
-		}
-		return nil
-	})
-}
-
-// publishEmitted sends each key's messages one after another, and keys side by side.
+// publishEmitted goes round the keys until a round gets nowhere.
 func (e *Engine) publishEmitted(ctx context.Context, sender bus.Sender) error {
-	const keysAtOnce = 16
-	return emptyOutbox(ctx, e, ledger.EmittedLock, e.ledger.Unsent, func(sheet *ledger.Sheet, waiting []ledger.Unsent) error {
-		byLane := map[string][]*ledger.Unsent{}
-		for i := range waiting {
-			byLane[waiting[i].Lane] = append(byLane[waiting[i].Lane], &waiting[i])
+	for {
+		if waiting, err := e.ledger.Unsent(ctx, "", 1); err != nil || len(waiting) == 0 {
+			return err
 		}
-		p := &publication{engine: e, sender: sender, sheet: sheet}
-		var group errgroup.Group
-		group.SetLimit(keysAtOnce)
-		for _, lane := range byLane {
-			group.Go(func() (err error) {
-				for i := 0; i < len(lane) && err == nil; i++ {
-					err = p.send(ctx, lane[i])
-				}
-				return err
-			})
+		r := &round{engine: e, sender: sender, failingSubjects: map[string]bool{}}
+		for !r.done {
+			if err := e.exclusively(ctx, ledger.EmittedLock, r.nextBatch); err != nil {
+				return ignoreBusy(err)
+			}
 		}
-		return group.Wait()
-	})
+		if !r.progressed {
+			return r.sendErr
+		}
+	}
 }
 
-// publication is the sending of one batch of emitted messages.
-type publication struct {
+// round gives each key that has emitted messages one chance to send some. A
+// message that cannot be sent now holds up only those of its own key.
+type round struct {
 	engine *Engine
 	sender bus.Sender
 
-	mu    sync.Mutex
-	sheet *ledger.Sheet
+	after string // the last lane that has had its chance
+	done  bool
+
+	mu              sync.Mutex // also guards the batch's sheet
+	progressed      bool
+	sendErr         error
+	failingSubjects map[string]bool // not worth another timeout in this round
 }
 
-func (p *publication) send(ctx context.Context, u *ledger.Unsent) error {
-	envelope, stillUnsent, err := p.engine.ledger.Envelope(ctx, u)
-	if !stillUnsent {
+// nextBatch sends each key's messages one after another, and keys side by side.
+func (r *round) nextBatch(ctx context.Context, sheet *ledger.Sheet) error {
+	const lanesAtOnce, longestTurn = 16, time.Second
+	waiting, err := r.engine.ledger.Unsent(ctx, r.after, outboxBatch)
+	if err != nil {
 		return err
 	}
-	err = p.sender.Send(ctx, envelope)
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	r.done = len(waiting) < outboxBatch
+
+	var group errgroup.Group
+	group.SetLimit(lanesAtOnce)
+	for len(waiting) > 0 {
+		length := 1
+		for r.after = waiting[0].Lane; length < len(waiting) && waiting[length].Lane == r.after; {
+			length++
+		}
+		lane := waiting[:length]
+		waiting = waiting[length:]
+		group.Go(func() (err error) {
+			goOn, started := true, time.Now()
+			for i := 0; i < len(lane) && goOn && time.Since(started) < longestTurn; i++ {
+				goOn, err = r.send(ctx, sheet, &lane[i])
+			}
+			return err
+		})
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}
+
+// send reports whether the next message of the lane may follow. Its error is the store's.
+func (r *round) send(ctx context.Context, sheet *ledger.Sheet, u *ledger.Unsent) (goOn bool, err error) {
+	r.mu.Lock()
+	failing := r.failingSubjects[u.Subject]
+	r.mu.Unlock()
+	if failing {
+		return false, nil
+	}
+	envelope, stillUnsent, err := r.engine.ledger.Envelope(ctx, u)
+	if !stillUnsent {
+		return false, err
+	}
+
+	err = r.sender.Send(ctx, envelope)
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
 	case err == nil:
-		p.sheet.Sent(u)
+		sheet.Sent(u)
 	case errors.Is(err, bus.ErrUndeliverable):
-		p.engine.cfg.Log.Warn("an emitted message goes to the anomalies queue", "case", p.sheet.Undeliverable(u, err.Error()), "error", err)
+		r.engine.cfg.Log.Warn("an emitted message goes to the anomalies queue", "case", sheet.Undeliverable(u, err.Error()), "error", err)
 	default:
-		return err
+		r.sendErr, r.failingSubjects[u.Subject] = err, true
+		return false, nil
 	}
-	return nil
+	r.progressed = true
+	return true, nil
 }
 
 // flushOutbox publishes the last messages of a handler that is shutting down.

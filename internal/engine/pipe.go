@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -21,7 +22,7 @@ type pipe struct {
 	queue   []*request
 	pumping bool
 
-	// down ends, with the store's error, once a batch has been failing for a
+	// down ends, with the store's error, once a batch has gone unanswered for a
 	// lease's time. It is replaced when the pump is done with that batch.
 	down     context.Context
 	markDown context.CancelCauseFunc
@@ -132,31 +133,59 @@ type waiter struct {
 // says whether an earlier sending was carried out.
 func (p *pipe) exchange(requests []*request) {
 	batch, waiters := p.assemble(requests)
-	for started := time.Now(); len(waiters) > 0; {
+	var lastErr atomic.Pointer[error]
+	lastErr.Store(&errNoAnswer)
+	markDown := p.markDown
+	defer time.AfterFunc(p.engine.cfg.Lease, func() { markDown(p.unavailable(*lastErr.Load())) }).Stop()
+
+	var unwanted []int // claims that stay in the batch after their requests are given up on
+	for len(waiters) > 0 {
 		reply, err := p.send(batch)
 		if err == nil {
 			p.trouble.over()
+			p.releaseUnwanted(batch, reply, unwanted)
 			for _, w := range waiters {
 				w.accept(reply)
 			}
 			return
 		}
-
 		if storage.Lasting(err) {
 			for _, w := range waiters {
 				w.fail(err)
 			}
 			return
 		}
+
+		lastErr.Store(&err)
 		p.failures.Add(1)
-		wait := p.trouble.note(err)
-		err = p.engine.named(fmt.Errorf("the store is unavailable: %w", err))
-		if time.Since(started) >= p.engine.cfg.Lease {
-			p.markDown(err)
-		}
-		waiters = slices.DeleteFunc(waiters, func(w waiter) bool { return p.giveUp(w.request, err) })
-		if queued := p.giveUpQueued(err); queued+len(waiters) > 0 {
+		wait, unavailable := p.trouble.note(err), p.unavailable(err)
+		waiters = slices.DeleteFunc(waiters, func(w waiter) bool {
+			isClaim := w.claim != nil // the request is not ours to read once it has failed
+			gone := p.giveUp(w.request, unavailable)
+			if gone && isClaim {
+				unwanted = append(unwanted, w.claimAt)
+			}
+			return gone
+		})
+		if queued := p.giveUpQueued(unavailable); queued+len(waiters) > 0 {
 			time.Sleep(wait)
+		}
+	}
+}
+
+var errNoAnswer = errors.New("it does not answer")
+
+func (p *pipe) unavailable(cause error) error {
+	return p.engine.named(fmt.Errorf("the store is unavailable: %w", cause))
+}
+
+// releaseUnwanted keeps a grant that nobody holds from blocking its key, and
+// from looking afterwards like a death.
+func (p *pipe) releaseUnwanted(batch *storage.Batch, reply *storage.Reply, claims []int) {
+	for _, i := range claims {
+		if reply.Grants[i].Status == storage.Granted {
+			release := &storage.Commit{Locks: batch.Claims[i].Locks, Token: reply.Token}
+			p.submit(&request{commit: release, ctx: expired, listener: make(bell)})
 		}
 	}
 }

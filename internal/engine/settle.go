@@ -62,7 +62,7 @@ func (t *turn) turnAway(j *job, slate *ledger.Slate, verdict rule.Verdict) {
 // judgeAndRun applies rows 5 to 9, and runs the handler if they call for it.
 func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 	cfg := &t.engine.cfg
-	ruling := rule.Ruling{Verdict: rule.Applied, Run: true}
+	ruling, restoring := rule.Ruling{Verdict: rule.Applied, Run: true}, false
 	if !cfg.Policy.Once {
 		head, err := t.headToContest(j, slate)
 		if err != nil {
@@ -71,7 +71,8 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 		ruling = cfg.Policy.Contest(head, &j.entry.Message)
 		// If the last run was this message's, and failed, the target may have its
 		// value all the same. It is then given the one that stands.
-		ruling.Run = ruling.Run || slate.RanLast() && ruling.Head.Standing().Origin == rule.Sent
+		restoring = !ruling.Run && slate.RanLast() && ruling.Head.Standing().Origin == rule.Sent
+		ruling.Run = ruling.Run || restoring
 	}
 	if !ruling.Run || cfg.Bind == nil {
 		return ruling, nil
@@ -88,6 +89,9 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 	})
 	if err == nil {
 		t.engine.breaker.succeeded()
+	}
+	if restoring {
+		t.output = Output{} // that content's own run has emitted already
 	}
 	return ruling, err
 }

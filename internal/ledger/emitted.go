@@ -18,8 +18,8 @@ type Emitted struct {
 	Message bus.Message
 }
 
-// Emit stores a run's messages, to commit with the entry's mark. Their order is
-// that of the run's token, which rises from one run on a key to the next.
+// Emit stores a run's messages, to commit with the entry's mark. They are kept
+// by lane, and within it by token, which rises from one run on a key to the next.
 func (s *Slate) Emit(messages []Emitted, token storage.Token) {
 	sheet := s.sheet
 	for i, emitted := range messages {
@@ -35,7 +35,7 @@ func (s *Slate) Emit(messages []Emitted, token storage.Token) {
 		}
 
 		lane := wire.DigestOf(s.entry.Lock)
-		key := string(binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint64(nil, uint64(token)), lane[:]...), uint32(i)))
+		key := string(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(lane[:], uint64(token)), uint32(i)))
 		c := ContenderOf(&m, rule.Digest{})
 		sheet.putData(&c, EmittedLock+key, m.Time)
 		e := newEncoder(16 + len(emitted.Subject) + len(m.Key) + contenderSize(&c))
@@ -50,32 +50,38 @@ func (s *Slate) Emit(messages []Emitted, token storage.Token) {
 // Unsent is an emitted message that has yet to be published.
 type Unsent struct {
 	// Lane is the same for messages that must be published in order.
-	Lane string
+	Lane    string
+	Subject string
 
-	ref          storage.Ref
-	subject, key string
-	time         time.Time
-	contender    rule.Contender
+	row       storage.Row
+	key       string
+	time      time.Time
+	contender rule.Contender
 }
 
-// Unsent returns the oldest emitted messages, in order.
-func (l *Ledger) Unsent(ctx context.Context, limit int) ([]Unsent, error) {
-	const tokenBytes, indexBytes = 8, 4
-	rows, err := l.Driver.Scan(ctx, l.Name, storage.Span{Table: emittedTable, Limit: limit})
+// Unsent returns emitted messages from the lanes after a given one, or with ""
+// from the first. Those of a lane are together, in order, from its oldest.
+func (l *Ledger) Unsent(ctx context.Context, afterLane string, limit int) ([]Unsent, error) {
+	const laneBytes, tokenAndIndexBytes = len(rule.Digest{}), 8 + 4
+	span := storage.Span{Table: emittedTable, Limit: limit}
+	if afterLane != "" {
+		span.From = afterLane + "\xff" // no token starts so high
+	}
+	rows, err := l.Driver.Scan(ctx, l.Name, span)
 	if err != nil {
 		return nil, err
 	}
 	unsent := make([]Unsent, len(rows))
 	for i, row := range rows {
 		d := newDecoder("an emitted message", row.Value)
-		unsent[i] = Unsent{ref: row.Ref, subject: d.string(), key: d.string(), time: d.time(), contender: d.contender()}
-		if len(row.Key) != tokenBytes+len(rule.Digest{})+indexBytes {
+		unsent[i] = Unsent{row: row, Subject: d.string(), key: d.string(), time: d.time(), contender: d.contender()}
+		if len(row.Key) != laneBytes+tokenAndIndexBytes {
 			d.fail(damaged)
 		}
 		if err := d.finish(); err != nil {
 			return nil, err
 		}
-		unsent[i].Lane = row.Key[tokenBytes : len(row.Key)-indexBytes]
+		unsent[i].Lane = row.Key[:laneBytes]
 	}
 	return unsent, nil
 }
@@ -83,7 +89,7 @@ func (l *Ledger) Unsent(ctx context.Context, limit int) ([]Unsent, error) {
 // Envelope loads an unsent message. It returns false if another replica has
 // published it meanwhile.
 func (l *Ledger) Envelope(ctx context.Context, u *Unsent) (_ bus.Envelope, stillUnsent bool, _ error) {
-	messages, err := l.withData(ctx, storage.Row{Ref: u.ref, Value: []byte{}}, func(value []byte) ([]rule.Contender, string, time.Time, error) {
+	messages, err := l.withData(ctx, u.row, func(value []byte) ([]rule.Contender, string, time.Time, error) {
 		if value == nil {
 			return nil, "", time.Time{}, nil
 		}
@@ -92,12 +98,12 @@ func (l *Ledger) Envelope(ctx context.Context, u *Unsent) (_ bus.Envelope, still
 	if len(messages) == 0 {
 		return bus.Envelope{}, false, err
 	}
-	return messages[0].Envelope(u.subject), true, nil
+	return messages[0].Envelope(u.Subject), true, nil
 }
 
 // Sent forgets a message that has been published.
 func (s *Sheet) Sent(u *Unsent) {
-	s.put(u.ref, nil)
+	s.put(u.row.Ref, nil)
 	if u.contender.DataRow != "" {
 		s.put(dataRef(u.contender.DataRow), nil)
 	}
@@ -107,10 +113,10 @@ func (s *Sheet) Sent(u *Unsent) {
 // which takes over its data row, and returns the case's ID.
 func (s *Sheet) Undeliverable(u *Unsent, reason string) string {
 	c := &Case{
-		ID:   s.ledger.caseID(KindUndeliverable, u.ref.Key),
-		Kind: KindUndeliverable, Key: u.key, Time: u.time, Contenders: []rule.Contender{u.contender}, Subject: u.subject, Reason: reason,
+		ID:   s.ledger.caseID(KindUndeliverable, u.row.Key),
+		Kind: KindUndeliverable, Key: u.key, Time: u.time, Contenders: []rule.Contender{u.contender}, Subject: u.Subject, Reason: reason,
 	}
-	s.put(u.ref, nil)
+	s.put(u.row.Ref, nil)
 	s.create(c)
 	return c.ID
 }
