@@ -70,17 +70,17 @@ func (k *keeper) guard(l *lease, cancel context.CancelFunc, deadline time.Time) 
 	return true
 }
 
-// standing says how a run has fared under its lease.
-type standing struct {
+// leaseState says how a run has fared under its lease.
+type leaseState struct {
 	cut     bool // the keeper ended its context
 	overran bool // the lease ended first, so someone else may have run beside it
 	expires time.Time
 }
 
-func (k *keeper) standing(l *lease) standing {
+func (k *keeper) state(l *lease) leaseState {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return standing{cut: l.cut, overran: l.lost || time.Now().After(l.expires), expires: l.expires}
+	return leaseState{cut: l.cut, overran: l.lost || time.Now().After(l.expires), expires: l.expires}
 }
 
 func (k *keeper) look() {

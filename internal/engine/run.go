@@ -21,7 +21,7 @@ type run struct {
 	hasWorker, isAlone bool
 	ran                bool // the handler has been called
 	output             Output
-	afterRun           standing
+	afterRun           leaseState
 	took               time.Duration
 }
 
@@ -46,7 +46,7 @@ func (t *turn) callUser(j *job, slate *ledger.Slate, call func(context.Context) 
 	if err == nil {
 		err = t.protected(j, call)
 	}
-	t.afterRun, t.took = t.engine.keeper.standing(&t.lease), t.took+time.Since(started)
+	t.afterRun, t.took = t.engine.keeper.state(&t.lease), t.took+time.Since(started)
 	if err == nil {
 		return nil
 	}

@@ -22,8 +22,10 @@ func (t *turn) settle(j *job) error {
 	}
 	j.entry.RanBefore = t.inherited || j.ranBefore || slate.RanBefore()
 	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends {
-		t.turnAway(j, &slate, verdict)
-		if verdict == rule.Duplicate && j.intake.origin == fromCaller {
+		j.outcome.Verdict = verdict
+		if verdict != rule.Duplicate {
+			t.setAside(j, &slate)
+		} else if j.intake.origin == fromCaller {
 			j.outcome.Result, err = slate.Result()
 		}
 		return err
@@ -43,18 +45,17 @@ func (t *turn) settle(j *job) error {
 	return nil
 }
 
-func (t *turn) turnAway(j *job, slate *ledger.Slate, verdict rule.Verdict) {
+// setAside opens the case of a message that is reused, future or expired.
+func (t *turn) setAside(j *job, slate *ledger.Slate) {
 	policy, submitted := &t.engine.cfg.Policy, j.entry.Time.Format(time.RFC3339)
 	var kind ledger.Kind
-	switch j.outcome.Verdict = verdict; verdict {
+	switch j.outcome.Verdict {
 	case rule.Reused:
 		kind, j.outcome.Reason = ledger.KindReused, "the ID belongs to a message with another key, source or content, "+slate.FirstUse()
 	case rule.Future:
 		kind, j.outcome.Reason = ledger.KindFuture, fmt.Sprintf("its time, %s, is more than MaxSkew (%s) ahead of the consumer's clock", submitted, policy.MaxSkew)
 	case rule.Expired:
 		kind, j.outcome.Reason = ledger.KindExpired, fmt.Sprintf("its time, %s, is older than marks have been kept (see Retention), so it may already have run", submitted)
-	default:
-		return
 	}
 	j.outcome.Case = slate.SetAside(kind, j.outcome.Reason)
 }

@@ -207,7 +207,7 @@ func (t *turn) doubt() *job {
 	}
 	reason := "the handler was still running when its lease ended, so its effect may have overwritten a newer one"
 	if !t.afterRun.overran {
-		if time.Now().After(t.engine.keeper.standing(&t.lease).expires) {
+		if time.Now().After(t.engine.keeper.state(&t.lease).expires) {
 			return nil
 		}
 		reason = "the store lost the handler's lock before the lease ended, so its effect may have overwritten a newer one"
