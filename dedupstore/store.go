@@ -6,6 +6,8 @@
 //   - pgstore: PostgreSQL, likewise.
 //   - memstore: memory, for tests.
 //
+// sqlitestore and pgstore also make a [TxStore], for transactional handlers.
+//
 // Any number of handlers may share a store. Each has state of its own, under
 // its name.
 package dedupstore

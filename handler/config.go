@@ -44,6 +44,7 @@ type Config struct {
 	// message cannot overwrite a row that was there before Lastword, or was
 	// edited beside it. It returns the zero Existing if there is no such row.
 	// It is called under the record's lock, and its errors count as the handler's.
+	// That of a transactional handler should read through dedupstore.TxStore.Tx.
 	Current func(ctx context.Context, key string) (Existing, error)
 
 	// Fields finds stamps in a JSON body. By default they are read from headers.
@@ -72,8 +73,18 @@ type Config struct {
 	// contexts end. The default is 25 seconds.
 	DrainTimeout time.Duration
 
-	// Concurrency is the most runs at once. The default is 64.
+	// Concurrency is the most runs at once. The default is 64. A transactional
+	// handler is also limited by its pool, and on SQLite to one.
 	Concurrency int
+
+	// Batch lets up to that many runs of a transactional handler share one
+	// transaction, each under a savepoint, so that one's failure undoes no
+	// other's. It never waits to fill one. The default is 1 and the most is
+	// 1,000, of which PostgreSQL uses up to 30.
+	//
+	// A run then sees the uncommitted writes of those before it, and their row
+	// locks are held until the last has returned.
+	Batch int
 
 	// MaxInFlight and MaxInFlightBytes bound the messages that Run or a replay
 	// holds. The defaults are 2,048, or twice Concurrency if that is more, and 32 MiB.

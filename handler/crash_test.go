@@ -2,6 +2,7 @@ package handler_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log"
@@ -45,17 +46,19 @@ func runReplicaProcess() {
 		}
 	}
 	ctx, args := context.Background(), strings.Split(os.Getenv(replicaVariable), "\n")
-	natsURL, address, effectsPath := args[0], args[1], args[2]
+	natsURL, address, effectsPath, transactional := args[0], args[1], args[2], args[3] == "true"
 
 	var store *dedupstore.Store
+	var txStore *dedupstore.TxStore[*sql.Tx]
 	if path, ok := strings.CutPrefix(address, "sqlite:"); ok {
 		var err error
-		store, err = sqlitestore.Open(ctx, path)
+		txStore, err = sqlitestore.OpenTx(ctx, path)
 		must(err)
+		store = txStore.Store()
 	} else if strings.HasPrefix(address, "postgres:") {
 		pool, err := pgxpool.New(ctx, address)
 		must(err)
-		store = pgstore.New(pool)
+		store, txStore = pgstore.New(pool), pgstore.NewSQLTx(pool)
 	} else {
 		store = redisstore.New(redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(address, "redis://")}))
 	}
@@ -66,7 +69,7 @@ func runReplicaProcess() {
 	effects, err := os.OpenFile(effectsPath, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
 	must(err)
 
-	h, err := handler.New(name, store, func(_ context.Context, m *message) error {
+	effect := func(_ context.Context, m *message) error {
 		_, err := fmt.Fprintln(effects, m.ID, m.IdempotencyKey)
 		switch m.Value {
 		case "hang":
@@ -75,8 +78,15 @@ func runReplicaProcess() {
 			os.Exit(3)
 		}
 		return err
-	}, quiet(crashConfig))
+	}
+	config := quiet(crashConfig)
+	h, err := handler.New(name, store, effect, config)
 	must(err)
+	if config.Batch = 20; transactional {
+		batching, err := handler.NewTx(name, txStore, func(ctx context.Context, _ *sql.Tx, m *message) error { return effect(ctx, m) }, config)
+		must(err)
+		h = batching.Handler
+	}
 	must(h.Run(ctx, natsbus.New(js).Source(natsbus.Consumer{Subjects: []string{testenv.Subject}, Start: natsbus.FromFirst(), AckWait: crashAckWait})))
 }
 
@@ -87,7 +97,7 @@ type replicaProcess struct {
 
 func startProcess(t *testing.T, stream *testenv.Stream, backend testenv.Backend, effects string) *replicaProcess {
 	p := &replicaProcess{exec.Command(os.Args[0]), make(chan struct{})}
-	p.Env = append(os.Environ(), replicaVariable+"="+stream.URL()+"\n"+backend.Address+"\n"+effects)
+	p.Env = append(os.Environ(), replicaVariable+"="+stream.URL()+"\n"+backend.Address+"\n"+effects+"\n"+fmt.Sprint(backend.Transactional))
 	p.Stderr = os.Stderr
 	testenv.Must(t, p.Start())
 	go func() {
@@ -156,7 +166,7 @@ func TestKilledReplicaAndTheHotelRoom(t *testing.T) {
 
 func TestMessageThatKillsTheProcessEnds(t *testing.T) {
 	t.Parallel()
-	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
+	test := func(t *testing.T, backend testenv.Backend) {
 		stream, effects := testenv.NewStream(t), filepath.Join(t.TempDir(), "effects")
 		bystanders := numbered("bystander", 10, "x")
 		stream.Publish(slices.Insert(slices.Clone(bystanders), 5, msg("killer", "k", "A", 10, "lethal"))...)
@@ -174,15 +184,21 @@ func TestMessageThatKillsTheProcessEnds(t *testing.T) {
 
 		failed := newService(t, backend, crashConfig).wantCases("failed open")[0]
 		wantText(t, "the case", failed.Contenders[0].ID+": "+failed.Reason, "killer: the process died")
-		if runs := len(keysOf(effects, "killer")); runs != crashConfig.MaxAttempts {
-			t.Errorf("it ran %d times, want %d", runs, crashConfig.MaxAttempts)
+		want := crashConfig.MaxAttempts
+		if backend.Transactional {
+			want++ // the first death leaves no trace
+		}
+		if runs := len(keysOf(effects, "killer")); runs != want {
+			t.Errorf("it ran %d times, want %d", runs, want)
 		}
 		for _, m := range bystanders {
 			if len(keysOf(effects, m.ID)) == 0 {
 				t.Errorf("%s never ran", m.ID)
 			}
 		}
-	})
+	}
+	testenv.EachDurableStore(t, test)
+	testenv.EachDatabase(t, test)
 }
 
 // dieAfterEffect has a replica lose its store for good, once m has taken effect.
@@ -237,7 +253,7 @@ func TestOlderMessageWaitsForTheOneLeftInHand(t *testing.T) {
 }
 
 func TestFailureThatTookEffectIsMadeAgainAfterAnOlderMessage(t *testing.T) {
-	onStore(t, handler.Config{}, func(t *testing.T, s *service, h *handler.Handler) {
+	onLeasingStore(t, handler.Config{}, func(t *testing.T, s *service, h *handler.Handler) {
 		var target idempotentTarget
 		s.before = func(ctx context.Context, m *message) error {
 			if err := target.set(ctx, m); m.ID != "m2" || m.Attempt > 1 {
@@ -283,7 +299,7 @@ func TestCrashLeavesNoTieWithOwnRow(t *testing.T) {
 }
 
 func TestPausePastTheLeaseOpensUncertainCase(t *testing.T) {
-	onStore(t, handler.Config{}, func(t *testing.T, s *service, other *handler.Handler) {
+	onLeasingStore(t, handler.Config{}, func(t *testing.T, s *service, other *handler.Handler) {
 		paused, link := s.shortLivedReplica()
 		s.mayRace = true
 		s.before = func(ctx context.Context, m *message) error {
@@ -336,7 +352,7 @@ func TestLockLostByTheStoreOpensUncertainCase(t *testing.T) {
 }
 
 func TestFailureThatTookEffectIsUndoneIfItsMessageLoses(t *testing.T) {
-	onStore(t, handler.Config{Ties: handler.Converge}, func(t *testing.T, s *service, h *handler.Handler) {
+	onLeasingStore(t, handler.Config{Ties: handler.Converge}, func(t *testing.T, s *service, h *handler.Handler) {
 		var target idempotentTarget
 		s.before = func(ctx context.Context, m *message) error {
 			return errors.Join(target.set(ctx, m), failWhere("y")(ctx, m))

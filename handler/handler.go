@@ -7,7 +7,8 @@
 // conflicts.
 //
 // Make a [Handler] with [New], then give it a broker with [Handler.Run], or
-// single messages with [Handler.Process].
+// single messages with [Handler.Process]. If its effect is in PostgreSQL or
+// SQLite, [NewTx] makes that effect exactly once.
 package handler
 
 import (
@@ -46,7 +47,7 @@ func New[T any](name string, store *dedupstore.Store, fn Func[T], config Config)
 	if fn == nil {
 		return nil, fmt.Errorf("handler %s: the function is nil", name)
 	}
-	return build(name, store, config, bindTo(fn))
+	return build(name, leasing(store), config, bindTo(fn))
 }
 
 // NewRecords returns a handler with no code, as the command line makes. It
@@ -59,16 +60,32 @@ func NewRecords(name string, store *dedupstore.Store, config Config) (*Handler, 
 	if config.Mode == Once {
 		return nil, fmt.Errorf("handler %s: Config.Mode Once keeps no records, so it needs a handler with code", name)
 	}
-	return build(name, store, config, nil)
+	return build(name, leasing(store), config, nil)
 }
 
-func build(name string, store *dedupstore.Store, config Config, bind binder) (*Handler, error) {
+// backing is a handler's store, and how it holds locks there.
+type backing struct {
+	driver     storage.Driver
+	transactor storage.Transactor // nil if it leases them
+	limits     storage.TxLimits
+}
+
+func leasing(store *dedupstore.Store) backing {
+	return backing{driver: (*storage.Handle)(store).Driver()}
+}
+
+func build(name string, store backing, config Config, bind binder) (*Handler, error) {
 	if err := ledger.CheckName(name); err != nil {
 		return nil, err
 	}
 	cfg, err := config.resolve(bind)
-	if cfg.Driver = (*storage.Handle)(store).Driver(); err == nil && cfg.Driver == nil {
+	cfg.Driver, cfg.Transactor, cfg.TxLimits = store.driver, store.transactor, store.limits
+	switch {
+	case err != nil:
+	case store.driver == nil:
 		err = errors.New("the store is nil")
+	case store.transactor == nil && config.Batch != 0:
+		err = badSetting("Batch", "is only for transactional handlers; others batch their calls to the store by themselves")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("handler %s: %w", name, err)
@@ -104,14 +121,14 @@ func (h *Handler) Run(ctx context.Context, source bus.Source) error {
 // handler has run by then, its commit goes on being tried in the background.
 // A service that does not call Run must call [Handler.Maintain].
 func (h *Handler) Process(ctx context.Context, m bus.Message) (Outcome, error) {
-	outcome, err := h.engine().Process(ctx, m)
+	outcome, err := h.engine().Process(ctx, nil, m)
 	return outcomeOf(outcome), err
 }
 
 // ProcessEnvelope is [Handler.Process] for a message whose stamps are still in
 // its headers or body. An [net/http.Header] or a nats.Header will do as its Header.
 func (h *Handler) ProcessEnvelope(ctx context.Context, envelope bus.Envelope) (Outcome, error) {
-	outcome, err := h.engine().ProcessEnvelope(ctx, envelope)
+	outcome, err := h.engine().ProcessEnvelope(ctx, nil, envelope)
 	return outcomeOf(outcome), err
 }
 

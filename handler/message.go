@@ -27,7 +27,8 @@ type Message[T any] struct {
 
 	// FencingToken is greater for every later run on the key. A target that
 	// refuses a lower token than it has seen is safe from a replica that was
-	// paused past its lease. It fits an int64, and a float64 exactly.
+	// paused past its lease. It fits an int64, and a float64 exactly. It is zero
+	// for a transactional handler, which has no lease.
 	FencingToken uint64
 
 	// Attempt counts from 1 to Config.MaxAttempts.

@@ -3,6 +3,7 @@ package handler_test
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"flag"
 	"fmt"
 	"maps"
@@ -99,8 +100,12 @@ func ids(messages []bus.Message) (list []string) {
 // open ties and the same records.
 func TestOrderAndRepetitionMakeNoDifference(t *testing.T) {
 	t.Parallel()
-	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
+	testenv.EachGuarantee(t, func(t *testing.T, backend testenv.Backend) {
 		stores, round := []*dedupstore.Store{backend.Open(), backend.Open()}, 0
+		var txStore *dedupstore.TxStore[*sql.Tx]
+		if backend.Transactional {
+			txStore = backend.OpenTx()
+		}
 		property := func(rt *rapid.T) {
 			round++
 			name, messages := fmt.Sprint("round", round), drawMessages(rt)
@@ -111,7 +116,7 @@ func TestOrderAndRepetitionMakeNoDifference(t *testing.T) {
 			})
 			repeats := rapid.SliceOfN(rapid.SampledFrom(messages), 0, 6).Draw(rt, "repeats")
 			deliveries := rapid.Permutation(slices.Concat(messages, repeats)).Draw(rt, "order")
-			table := deliver(rt, name, stores, config, deliveries)
+			table := deliver(rt, name, stores, txStore, config, deliveries)
 			checkAgainstOracle(rt, t, name, stores[0], config, messages, table)
 		}
 		// The rule is the same on every store, so its rare corners are sought on the quickest.
@@ -128,19 +133,31 @@ func TestOrderAndRepetitionMakeNoDifference(t *testing.T) {
 }
 
 // deliver returns the content that the handler's own table ends with, if it has code.
-func deliver(t *rapid.T, name string, stores []*dedupstore.Store, config handler.Config, deliveries []bus.Message) *sync.Map {
+// With a txStore the first replica is transactional, and the second may be.
+func deliver(t *rapid.T, name string, stores []*dedupstore.Store, txStore *dedupstore.TxStore[*sql.Tx], config handler.Config, deliveries []bus.Message) *sync.Map {
 	var table *sync.Map
-	if rapid.Bool().Draw(t, "has code") {
+	if txStore != nil || rapid.Bool().Draw(t, "has code") {
 		table = new(sync.Map)
 	}
 	var replicas []*handler.Handler
-	for _, store := range stores {
+	save := func(_ context.Context, m *handler.Message[[]byte]) error {
+		table.Store(m.Key, contentOf(m.Message))
+		return nil
+	}
+	for i, store := range stores {
+		if txStore != nil && (i == 0 || rapid.Bool().Draw(t, "both transactional")) {
+			config := config
+			config.Batch = rapid.SampledFrom([]int{1, 2, 20}).Draw(t, "batch")
+			h, err := handler.NewTx(name, txStore, func(ctx context.Context, _ *sql.Tx, m *handler.Message[[]byte]) error { return save(ctx, m) }, config)
+			if err != nil {
+				t.Fatal(err)
+			}
+			replicas = append(replicas, h.Handler)
+			continue
+		}
 		h, err := handler.NewRecords(name, store, config)
 		if table != nil {
-			h, err = handler.New(name, store, func(_ context.Context, m *handler.Message[[]byte]) error {
-				table.Store(m.Key, contentOf(m.Message))
-				return nil
-			}, config)
+			h, err = handler.New(name, store, save, config)
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -35,7 +35,7 @@ func (c Config) resolve(bind binder) (engine.Config, error) {
 		Log: c.Logger, Clock: time.Now,
 		MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff,
 		Timeout: c.Timeout, Lease: c.Lease, DrainTimeout: c.DrainTimeout,
-		Concurrency: c.Concurrency, MaxInFlight: c.MaxInFlight, MaxInFlightBytes: c.MaxInFlightBytes,
+		Concurrency: c.Concurrency, Batch: c.Batch, MaxInFlight: c.MaxInFlight, MaxInFlightBytes: c.MaxInFlightBytes,
 	}
 	if c.Retention != Forever {
 		cfg.Policy.Retention = c.Retention
@@ -75,6 +75,7 @@ func (c Config) withDefaults() Config {
 	c.Lease = cmp.Or(c.Lease, 30*time.Second)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 25*time.Second)
 	c.Concurrency = cmp.Or(c.Concurrency, 64)
+	c.Batch = cmp.Or(c.Batch, 1)
 	c.MaxInFlight = cmp.Or(c.MaxInFlight, max(2048, 2*c.Concurrency))
 	c.MaxInFlightBytes = cmp.Or(c.MaxInFlightBytes, 32<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
@@ -102,6 +103,7 @@ func (c Config) check() error {
 		within("Lease", c.Lease, 100*time.Millisecond, day),
 		within("DrainTimeout", c.DrainTimeout, time.Millisecond, century),
 		within("Concurrency", c.Concurrency, 1, mostOfAnything/2),
+		within("Batch", c.Batch, 1, 1000),
 		within("MaxInFlight", c.MaxInFlight, 1, mostOfAnything),
 		within("MaxInFlightBytes", c.MaxInFlightBytes, 1, math.MaxInt),
 	)

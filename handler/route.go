@@ -75,6 +75,10 @@ func OnDelete(fn Func[struct{}]) Route {
 // share locks and heads, so the latest for a key wins whatever its type. A
 // message of a type with no route is invalid.
 func NewRouter(name string, store *dedupstore.Store, routes []Route, config Config) (*Handler, error) {
+	return buildRouter(name, leasing(store), routes, config)
+}
+
+func buildRouter(name string, store backing, routes []Route, config Config) (*Handler, error) {
 	r := router{byType: map[string]binder{}}
 	for _, route := range routes {
 		if err := r.add(route); err != nil {

@@ -24,17 +24,28 @@ var quickRetries = handler.Config{MinBackoff: 5 * time.Millisecond, MaxBackoff: 
 
 func onStream(t *testing.T, config handler.Config, test func(*testing.T, *service, *testenv.Stream)) {
 	t.Parallel()
-	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
+	testenv.EachGuarantee(t, func(t *testing.T, backend testenv.Backend) {
 		test(t, newService(t, backend, config), testenv.NewStream(t))
 	})
 }
 
-func onStore(t *testing.T, config handler.Config, test func(*testing.T, *service, *handler.Handler)) {
-	t.Parallel()
-	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
+type storeTest func(*testing.T, *service, *handler.Handler)
+
+func (test storeTest) with(config handler.Config) func(*testing.T, testenv.Backend) {
+	return func(t *testing.T, backend testenv.Backend) {
 		s := newService(t, backend, config)
 		test(t, s, s.replica())
-	})
+	}
+}
+
+func onStore(t *testing.T, config handler.Config, test storeTest) {
+	t.Parallel()
+	testenv.EachGuarantee(t, test.with(config))
+}
+
+func onLeasingStore(t *testing.T, config handler.Config, test storeTest) {
+	t.Parallel()
+	testenv.EachStore(t, test.with(config))
 }
 
 func TestFailedOnceRunsAgain(t *testing.T) {
@@ -52,7 +63,7 @@ func TestFailedOnceRunsAgain(t *testing.T) {
 		s.wantCalls("m1", "m1")
 		s.wantValue("k", "x")
 		s.wantCases()
-		if c := s.callsOf("m1"); c[0].IdempotencyKey != c[1].IdempotencyKey || c[0].FencingToken >= c[1].FencingToken {
+		if c := s.callsOf("m1"); c[0].IdempotencyKey != c[1].IdempotencyKey || !s.backend.Transactional && c[0].FencingToken >= c[1].FencingToken {
 			t.Errorf("want one idempotency key and a rising token, got %+v", c)
 		}
 	})
@@ -91,7 +102,9 @@ func (s *service) countingBusy() (*handler.Handler, *atomic.Int64) {
 }
 
 func TestTwoReplicasGetOneMessageAtOnce(t *testing.T) {
-	onStream(t, handler.Config{Concurrency: 1, MaxInFlight: 1}, func(t *testing.T, s *service, stream *testenv.Stream) {
+	t.Parallel()
+	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
+		s, stream := newService(t, backend, handler.Config{Concurrency: 1, MaxInFlight: 1}), testenv.NewStream(t)
 		finish := make(chan struct{})
 		s.before = func(context.Context, *message) error { <-finish; return nil }
 		one, busyOne := s.countingBusy()
@@ -116,7 +129,7 @@ func TestTwoReplicasGetOneMessageAtOnce(t *testing.T) {
 
 func TestSeenHeldThenFinishedIsDuplicateAfterTheLease(t *testing.T) {
 	const lease = 2 * time.Second
-	onStore(t, handler.Config{Lease: lease}, func(t *testing.T, s *service, one *handler.Handler) {
+	onLeasingStore(t, handler.Config{Lease: lease}, func(t *testing.T, s *service, one *handler.Handler) {
 		two, busy := s.countingBusy()
 		m1 := msg("m1", "k", "A", 10, "x")
 		s.before = func(context.Context, *message) error {

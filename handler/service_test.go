@@ -3,6 +3,7 @@ package handler_test
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"log/slog"
 	"os"
@@ -126,14 +127,26 @@ func (s *service) handle(ctx context.Context, m *message) error {
 	return nil
 }
 
-func (s *service) replica() *handler.Handler { return s.replicaOn(s.backend.Open()) }
-
-func (s *service) replicaOn(store *dedupstore.Store) *handler.Handler {
+func (s *service) replica() *handler.Handler {
 	s.t.Helper()
+	if !s.backend.Transactional {
+		return s.replicaOn(s.backend.Open())
+	}
+	h, err := handler.NewTx(name, s.backend.OpenTx(), func(ctx context.Context, _ *sql.Tx, m *message) error { return s.handle(ctx, m) }, s.observed())
+	testenv.Must(s.t, err)
+	return h.Handler
+}
+
+func (s *service) observed() handler.Config {
 	config := s.config
 	config.Logger = slog.New(slog.NewTextHandler(s, nil))
 	config.Observe = func(o handler.Outcome) { s.locked(func() { s.outcomes = append(s.outcomes, o) }) }
-	h, err := handler.New(name, store, s.handle, config)
+	return config
+}
+
+func (s *service) replicaOn(store *dedupstore.Store) *handler.Handler {
+	s.t.Helper()
+	h, err := handler.New(name, store, s.handle, s.observed())
 	testenv.Must(s.t, err)
 	return h
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -62,12 +60,13 @@ func (s *serial) load(b *storage.Batch) error {
 		s.receipt = storage.Receipt{Number: uint64(readBigint(c[0])), Token: storage.Token(readBigint(c[1])), Results: c[2]}
 	}, `SELECT number, token, results FROM lastword.sessions WHERE handler = $1 AND session = $2`, s.namespace, text(b.Session))
 
-	var names []string
-	for i := range b.Commits {
-		names = append(names, b.Commits[i].Locks...)
-	}
+	var names, inTransactions []string
 	for i := range b.Claims {
 		names = append(names, b.Claims[i].Locks...)
+	}
+	keepOutTransactions(p, b.Namespace, names, func(name string) { inTransactions = append(inTransactions, name) })
+	for i := range b.Commits {
+		names = append(names, b.Commits[i].Locks...)
 	}
 	s.notes = map[string][]byte{}
 	p.query(func(c [][]byte) {
@@ -76,7 +75,11 @@ func (s *serial) load(b *storage.Batch) error {
 		s.notes[name] = c[3]
 	}, `SELECT name, token, expires, CASE WHEN expires <= `+microsNow+` THEN note END
 		FROM lastword.locks WHERE handler = $1 AND name = ANY($2)`, s.namespace, keys(names))
-	return p.send(s.ctx)
+	err := p.send(s.ctx)
+	for _, name := range inTransactions {
+		s.locks[name] = heldByTransaction(s.locks[name], s.now)
+	}
+	return err
 }
 
 // exchangeName marks a backend while it is in an exchange.
@@ -88,7 +91,7 @@ const exchangeName = "lastword exchange"
 // ends it, and it would block all the others for as long as TCP takes to give up.
 func (s *serial) evictStalledHolder(cause error) error {
 	const lockNotAvailable = "55P03"
-	if failure, ok := errors.AsType[*pgconn.PgError](cause); !ok || failure.Code != lockNotAvailable {
+	if sqlState(cause) != lockNotAvailable {
 		return nil
 	}
 	s.p.rollBack(s.ctx)
@@ -97,14 +100,6 @@ func (s *serial) evictStalledHolder(cause error) error {
 		WHERE datname = current_database() AND application_name = $2 AND wait_event_type = 'Client' AND xact_start < now() - $3::interval
 		AND backend_xid = (SELECT xmax FROM lastword.handlers WHERE handler = $1)`, s.namespace, text(exchangeName), text(patience))
 	return s.p.send(s.ctx)
-}
-
-func keys(names []string) param {
-	list := make([][]byte, len(names))
-	for i, name := range names {
-		list[i] = keyBytes(name)
-	}
-	return byteas(list)
 }
 
 // Rows is asked only for the guard.
@@ -118,28 +113,7 @@ func (s *serial) Receipt(string) (storage.Receipt, error)         { return s.rec
 func (s *serial) NextToken(storage.Token) (storage.Token, error) { return s.token, nil }
 
 func (s *serial) Write(writes []storage.Write) error {
-	var puts, deletes struct {
-		tables, since []int64
-		keys, values  [][]byte
-	}
-	for _, w := range writes {
-		list := &puts
-		if w.Value == nil {
-			list = &deletes
-		}
-		list.tables, list.since = append(list.tables, int64(w.Table.ID)), append(list.since, w.Since)
-		list.keys, list.values = append(list.keys, keyBytes(w.Key)), append(list.values, w.Value)
-	}
-	if len(puts.keys) > 0 {
-		s.p.exec(`
-			INSERT INTO lastword.rows SELECT $1, tbl, key, nullif(since, 0), value FROM unnest($2, $3, $4, $5) AS w (tbl, key, since, value)
-			ON CONFLICT (handler, tbl, key) DO UPDATE SET since = excluded.since, value = excluded.value`,
-			s.namespace, bigints(puts.tables), byteas(puts.keys), bigints(puts.since), byteas(puts.values))
-	}
-	if len(deletes.keys) > 0 {
-		s.p.exec(`DELETE FROM lastword.rows WHERE ctid = ANY(ARRAY(SELECT `+lookUp("ctid")+` FROM unnest($2, $3) AS w (tbl, key)))`,
-			s.namespace, bigints(deletes.tables), byteas(deletes.keys))
-	}
+	queueWrites(s.p, s.namespace, writes)
 	return nil
 }
 

@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/puddle/v2"
 
@@ -72,19 +71,21 @@ func (d *driver) withConn(ctx context.Context, use func(*pipeline) error) error 
 	if d.closed.Load() {
 		return storage.ErrClosed
 	}
-	err := d.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		p := &pipeline{driver: d, conn: conn.Conn()}
+	return d.named(d.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		p := &pipeline{driver: d, link: connLink{conn.Conn()}}
 		defer p.rollBack(ctx)
 		return use(p)
-	})
+	}))
+}
+
+func (d *driver) named(err error) error {
 	const undefinedTable = "42P01"
-	failure, _ := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, puddle.ErrClosedPool):
 		return fmt.Errorf("%w: %w", storage.ErrClosed, err)
-	case failure != nil && failure.Code == undefinedTable && d.hasTables.Load():
+	case sqlState(err) == undefinedTable && d.hasTables.Load():
 		return fmt.Errorf("%w: %w", storage.ErrEmptied, err)
 	}
 	return fmt.Errorf("postgres: %w", err)

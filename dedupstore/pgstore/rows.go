@@ -21,9 +21,36 @@ func queueRows(p *pipeline, namespace param, refs []storage.Ref) [][]byte {
 	}
 	if len(refs) > 0 {
 		p.query(func(c [][]byte) { values[readBigint(c[0])-1] = c[1] },
-			`SELECT n, `+lookUp("value")+` FROM unnest($2, $3) WITH ORDINALITY AS w (tbl, key, n)`, namespace, bigints(tables), byteas(keys))
+			`SELECT n, `+lookUp("value")+` FROM unnest($2::bigint[], $3::bytea[]) WITH ORDINALITY AS w (tbl, key, n)`,
+			namespace, bigints(tables), byteas(keys))
 	}
 	return values
+}
+
+func queueWrites(p *pipeline, namespace param, writes []storage.Write) {
+	var puts, deletes struct {
+		tables, since []int64
+		keys, values  [][]byte
+	}
+	for _, w := range writes {
+		list := &puts
+		if w.Value == nil {
+			list = &deletes
+		}
+		list.tables, list.since = append(list.tables, int64(w.Table.ID)), append(list.since, w.Since)
+		list.keys, list.values = append(list.keys, keyBytes(w.Key)), append(list.values, w.Value)
+	}
+	if len(puts.keys) > 0 {
+		p.exec(`
+			INSERT INTO lastword.rows SELECT $1::text, tbl, key, nullif(since, 0), value
+			FROM unnest($2::bigint[], $3::bytea[], $4::bigint[], $5::bytea[]) AS w (tbl, key, since, value)
+			ON CONFLICT (handler, tbl, key) DO UPDATE SET since = excluded.since, value = excluded.value`,
+			namespace, bigints(puts.tables), byteas(puts.keys), bigints(puts.since), byteas(puts.values))
+	}
+	if len(deletes.keys) > 0 {
+		p.exec(`DELETE FROM lastword.rows WHERE ctid = ANY(ARRAY(SELECT `+lookUp("ctid")+` FROM unnest($2::bigint[], $3::bytea[]) AS w (tbl, key)))`,
+			namespace, bigints(deletes.tables), byteas(deletes.keys))
+	}
 }
 
 // once sends what queue adds. With no tables it finds nothing, and makes none.

@@ -48,6 +48,8 @@ CREATE TABLE lastword.sessions (
     PRIMARY KEY (handler, session)
 );
 
+CREATE SEQUENCE lastword.tokens;
+
 CREATE TABLE lastword.store AS SELECT 1::bigint AS version;
 `
 
@@ -107,7 +109,7 @@ func (d *driver) migrate(ctx context.Context, p *pipeline) error {
 
 	// Someone may have made the schema for a role that cannot make one.
 	if !hasSchema {
-		p.add(nil, "CREATE SCHEMA "+d.schema, nil)
+		p.queued = append(p.queued, statement{sql: "CREATE SCHEMA " + d.schema})
 	}
 	for statement := range strings.SplitSeq(strings.TrimSuffix(tables, ";\n"), ";") {
 		p.exec(statement)

@@ -78,9 +78,9 @@ func (d *driver) migrate(ctx context.Context) error {
 
 func storedVersion(w *writer) (version int, err error) {
 	var exists bool
-	if err := w.queryRow(`SELECT count(*) FROM sqlite_schema WHERE name = 'lastword_store'`, nil, &exists); err != nil || !exists {
+	if err := queryRow(w, `SELECT count(*) FROM sqlite_schema WHERE name = 'lastword_store'`, nil, &exists); err != nil || !exists {
 		return 0, err
 	}
-	err = w.queryRow(`SELECT version FROM lastword_store`, nil, &version)
+	err = queryRow(w, `SELECT version FROM lastword_store`, nil, &version)
 	return version, err
 }

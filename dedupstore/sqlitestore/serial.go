@@ -9,7 +9,7 @@ import (
 
 // serial implements storage.Serial within a write transaction.
 type serial struct {
-	w         *writer
+	w         statements
 	namespace string
 	now       time.Time
 }
@@ -89,12 +89,12 @@ func (s *serial) Release(names []string) error {
 }
 
 func (s *serial) Note(name string) (note []byte, err error) {
-	err = s.w.queryRow(`SELECT note FROM lastword_locks WHERE handler = ? AND name = ?`, []any{s.namespace, blob(name)}, &note)
+	err = queryRow(s.w, `SELECT note FROM lastword_locks WHERE handler = ? AND name = ?`, []any{s.namespace, blob(name)}, &note)
 	return note, err
 }
 
 func (s *serial) Receipt(session string) (r storage.Receipt, err error) {
-	err = s.w.queryRow(`SELECT number, token, results FROM lastword_sessions WHERE handler = ? AND session = ?`,
+	err = queryRow(s.w, `SELECT number, token, results FROM lastword_sessions WHERE handler = ? AND session = ?`,
 		[]any{s.namespace, session}, &r.Number, &r.Token, &r.Results)
 	if err == nil && r.Number == 0 {
 		// Clearing old sessions as each new one starts keeps the table small.
@@ -110,6 +110,6 @@ func (s *serial) SaveReceipt(session string, r storage.Receipt) error {
 }
 
 func (s *serial) NextToken(floor storage.Token) (token storage.Token, err error) {
-	err = s.w.queryRow(`UPDATE lastword_store SET token = max(token + 1, ?) RETURNING token`, []any{floor}, &token)
+	err = queryRow(s.w, `UPDATE lastword_store SET token = max(token + 1, ?) RETURNING token`, []any{floor}, &token)
 	return token, err
 }

@@ -87,14 +87,16 @@ func whileBusy(ctx context.Context, try func() error) error {
 	const patience = 10 * time.Second
 	for deadline := time.Now().Add(patience); ; {
 		err := try()
-		if failure, ok := errors.AsType[*sqlite.Error](err); !ok || failure.Code()&0xff != sqlite3.SQLITE_BUSY {
-			return err
-		}
-		if ctx.Err() != nil || time.Now().After(deadline) {
+		if !hasCode(err, sqlite3.SQLITE_BUSY) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
 		time.Sleep(100*time.Microsecond + rand.N(time.Millisecond))
 	}
+}
+
+func hasCode(err error, primary int) bool {
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	return ok && failure.Code()&0xff == primary
 }
 
 // Check notices a file that was deleted or replaced. SQLite would go on
@@ -145,7 +147,11 @@ func (d *driver) do(ctx context.Context, calls func() error) error {
 	if err := d.Check(ctx, ""); err != nil {
 		return err
 	}
-	if err := calls(); err != nil {
+	return named(calls())
+}
+
+func named(err error) error {
+	if err != nil {
 		return fmt.Errorf("sqlite: %w", err)
 	}
 	return nil

@@ -40,6 +40,17 @@ func (s *listStatement) each(count int, shared []any, add func(args []any, item 
 	return nil
 }
 
+// statements run within a write transaction.
+type statements interface {
+	exec(query string, args ...any) (sql.Result, error)
+	query(query string, args ...any) (*sql.Rows, error)
+}
+
+// queryRow leaves into as it is if there is no row.
+func queryRow(s statements, query string, args []any, into ...any) error {
+	return eachRow(s.query, query, args, func(rows *sql.Rows) error { return rows.Scan(into...) })
+}
+
 type querier func(query string, args ...any) (*sql.Rows, error)
 
 func eachRow(q querier, query string, args []any, scan func(*sql.Rows) error) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -22,6 +23,7 @@ func openWriter(ctx context.Context, path string) (*writer, error) {
 	db, err := sql.Open("sqlite", dataSource(path,
 		"journal_mode(WAL)",
 		"synchronous(FULL)", // with less, a power cut undoes commits that were acknowledged
+		"foreign_keys(ON)",  // for transactional handlers' tables
 		"cache_size(-16384)",
 		"temp_store(MEMORY)",
 		"wal_autocheckpoint(8192)", // pages; batches rewrite many of the same ones
@@ -37,28 +39,40 @@ func openWriter(ctx context.Context, path string) (*writer, error) {
 	return w, nil
 }
 
-func (w *writer) transact(ctx context.Context, do func(*writer) error) error {
+// begin starts a transaction. If it succeeds, the caller must call end.
+func (w *writer) begin(ctx context.Context) error {
 	select {
 	case w.turn <- struct{}{}:
-		defer func() { <-w.turn }()
 	case <-ctx.Done():
-		return ctx.Err()
+		return fmt.Errorf("another transaction of this store has not ended: %w", ctx.Err())
 	}
-	if w.conn == nil {
-		return storage.ErrClosed
+	err := storage.ErrClosed
+	if w.conn != nil {
+		// IMMEDIATE, because a reader that later wants to write cannot wait its turn.
+		err = whileBusy(ctx, func() error { _, err := w.exec("BEGIN IMMEDIATE"); return err })
 	}
+	if err != nil {
+		<-w.turn
+	}
+	return err
+}
 
-	// IMMEDIATE, because a reader that later wants to write cannot wait its turn.
-	if err := whileBusy(ctx, func() error { _, err := w.exec("BEGIN IMMEDIATE"); return err }); err != nil {
+func (w *writer) end(committed bool) {
+	if !committed {
+		_, _ = w.exec("ROLLBACK") // fails if SQLite has already rolled back
+	}
+	<-w.turn
+}
+
+func (w *writer) transact(ctx context.Context, do func(*writer) error) error {
+	if err := w.begin(ctx); err != nil {
 		return err
 	}
 	err := do(w)
 	if err == nil {
 		_, err = w.exec("COMMIT")
 	}
-	if err != nil {
-		_, _ = w.exec("ROLLBACK") // fails if SQLite has already rolled back
-	}
+	w.end(err == nil)
 	return err
 }
 
@@ -87,11 +101,6 @@ func (w *writer) query(query string, args ...any) (*sql.Rows, error) {
 		return nil, err
 	}
 	return statement.Query(args...)
-}
-
-// queryRow leaves into as it is if there is no row.
-func (w *writer) queryRow(query string, args []any, into ...any) error {
-	return eachRow(w.query, query, args, func(rows *sql.Rows) error { return rows.Scan(into...) })
 }
 
 func (w *writer) close() error {

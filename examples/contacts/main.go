@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/examples/internal/demo"
 	"github.com/lastword/lastword/handler"
 )
@@ -53,18 +54,22 @@ func main() {
 }
 
 func run(ctx context.Context, story *story) error {
-	servers, err := demo.Start(ctx)
+	servers, err := demo.Start()
 	if err != nil {
 		return err
 	}
 	defer servers.Close()
+	store, err := servers.OpenStore(ctx)
+	if err != nil {
+		return err
+	}
 	stream := jetstream.StreamConfig{Name: "CONTACTS", Subjects: []string{"contacts.>"}}
 	if _, err := servers.JetStream.CreateStream(ctx, stream); err != nil {
 		return err
 	}
 
 	book := &book{contacts: map[string]Contact{}}
-	contacts, err := handler.New("contacts", servers.Store, book.save, handler.Config{Observe: story.observe})
+	contacts, err := handler.New("contacts", store, book.save, handler.Config{Observe: story.observe})
 	if err != nil {
 		return err
 	}
@@ -77,6 +82,6 @@ func run(ctx context.Context, story *story) error {
 	ctx, stop := context.WithCancel(ctx)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return contacts.Run(ctx, source) })
-	group.Go(func() error { defer stop(); return story.tell(ctx, servers, book) })
+	group.Go(func() error { defer stop(); return story.tell(ctx, servers.JetStream, conflicts.New(store), book) })
 	return group.Wait()
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/conflicts"
-	"github.com/lastword/lastword/examples/internal/demo"
 	"github.com/lastword/lastword/handler"
 )
 
@@ -35,10 +34,10 @@ func (s *story) observe(o handler.Outcome) {
 	}
 }
 
-func (s *story) tell(ctx context.Context, servers *demo.Servers, book *book) error {
+func (s *story) tell(ctx context.Context, js jetstream.JetStream, queue *conflicts.Queue, book *book) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	publisher := bus.NewPublisher(natsbus.New(servers.JetStream), "sales")
+	publisher := bus.NewPublisher(natsbus.New(js), "sales")
 	now := time.Now()
 	update := func(source string, age time.Duration, phone string) *bus.Message {
 		data := fmt.Appendf(nil, `{"name":"Ada Example","phone":%q}`, phone)
@@ -72,12 +71,12 @@ func (s *story) tell(ctx context.Context, servers *demo.Servers, book *book) err
 		s.out.Printf("%-50s %-10s phone is %s", scene.caption, outcome.Verdict, book.contacts[s.key].Phone)
 		book.mu.Unlock()
 	}
-	return s.review(ctx, servers, outcome.Case)
+	return s.review(ctx, js, queue, outcome.Case)
 }
 
 // review waits for the tie's announcement, and reads the case that it names.
-func (s *story) review(ctx context.Context, servers *demo.Servers, caseID string) error {
-	ties, err := servers.JetStream.OrderedConsumer(ctx, natsbus.AnomaliesStream, jetstream.OrderedConsumerConfig{
+func (s *story) review(ctx context.Context, js jetstream.JetStream, queue *conflicts.Queue, caseID string) error {
+	ties, err := js.OrderedConsumer(ctx, natsbus.AnomaliesStream, jetstream.OrderedConsumerConfig{
 		FilterSubjects: []string{"lastword.anomalies.contacts.tie"},
 	})
 	if err != nil {
@@ -99,7 +98,7 @@ func (s *story) review(ctx context.Context, servers *demo.Servers, caseID string
 		}
 	}
 
-	tie, err := conflicts.New(servers.Store).Get(ctx, announcement.Case)
+	tie, err := queue.Get(ctx, announcement.Case)
 	if err != nil {
 		return err
 	}

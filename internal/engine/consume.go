@@ -107,17 +107,24 @@ func (r *receiver) Room(ctx context.Context) (messages, bytes int, err error) {
 	}
 	err = e.await(ctx, in, func() bool {
 		messages, bytes = e.room(in)
-		messages = min(messages, e.cfg.Concurrency+r.pace.recent(in.finished)-in.active)
+		messages = min(messages, e.mostAtOnce()+r.pace.recent(in.finished)-in.active)
 		return messages > 0 && bytes > 0
 	})
 	return messages, bytes, err
+}
+
+func (e *Engine) mostAtOnce() int {
+	if e.desk != nil {
+		return e.desk.mostClerks * e.desk.mostRuns
+	}
+	return e.cfg.Concurrency
 }
 
 func (r *receiver) Deliver(d bus.Delivery) {
 	e := r.engine
 	a := Arrival{Raw: d.Envelope()}
 	a.Parsed, a.Err = e.cfg.Reader.Envelope(a.Raw)
-	j := e.admit(&a, r.intake)
+	j := e.admit(&a, r.intake, e.ledger)
 	j.delivery, j.done = d, r.settle
 	e.enqueue(j)
 }

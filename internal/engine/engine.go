@@ -6,6 +6,9 @@
 // applies the rule, runs the handler if need be, and commits. The store calls
 // of all lanes go through one pipe, which batches them. The keeper renews
 // leases, and the breaker pauses consumption when every run fails.
+//
+// The lanes of a transactional handler take their turns to the desk instead,
+// which plays them in sittings: transactions that hold the locks themselves.
 package engine
 
 import (
@@ -13,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +33,11 @@ type Config struct {
 	Driver storage.Driver
 	Policy rule.Policy
 	Reader *wire.Reader
+
+	// These are set for a transactional handler.
+	Transactor storage.Transactor
+	TxLimits   storage.TxLimits
+	Batch      int
 
 	// Bind decodes a message and returns its run. Without it, the handler has no code.
 	Bind func(bus.Message) (Effect, error)
@@ -78,6 +87,7 @@ type Engine struct {
 	cfg Config
 
 	opening chan struct{} // held while opening the ledger
+	keeping sync.Once
 	opened  atomic.Bool
 	ledger  *ledger.Ledger // set before opened
 	pipe    *pipe
@@ -92,6 +102,7 @@ type Engine struct {
 	alone   semaphore // for messages suspected of killing the process
 	keeper  keeper
 	breaker breaker
+	desk    *desk // nil unless the handler is transactional
 
 	direct *intake // of Process
 
@@ -114,6 +125,9 @@ func New(cfg Config) *Engine {
 	e.keeper.engine = e
 	e.breaker.cfg = &e.cfg
 	e.direct = newIntake(context.Background(), fromCaller)
+	if cfg.Transactor != nil {
+		e.desk = newDesk(e)
+	}
 	return e
 }
 
@@ -140,16 +154,30 @@ func (e *Engine) open(ctx context.Context) error {
 		return nil
 	}
 
-	l, err := ledger.Open(ctx, e.cfg.Driver, e.cfg.Name, ledger.Shape{Once: e.cfg.Policy.Once, NoCode: e.cfg.Bind == nil})
+	l, err := e.openLedger(ctx, e.cfg.Driver)
+	if err == nil {
+		e.keep(l)
+	}
+	return err
+}
+
+func (e *Engine) openLedger(ctx context.Context, through storage.Driver) (*ledger.Ledger, error) {
+	l, err := ledger.Open(ctx, through, e.cfg.Name, ledger.Shape{Once: e.cfg.Policy.Once, NoCode: e.cfg.Bind == nil})
 	if err != nil {
-		return e.named(err)
+		return nil, e.named(err)
 	}
 	if l.Created {
 		e.cfg.Log.Info("the store had no state for this handler, which starts empty")
 	}
-	e.ledger, e.pipe = l, newPipe(e)
-	e.opened.Store(true)
-	return nil
+	l.Driver = e.cfg.Driver
+	return l, nil
+}
+
+func (e *Engine) keep(l *ledger.Ledger) {
+	e.keeping.Do(func() {
+		e.ledger, e.pipe = l, newPipe(e)
+		e.opened.Store(true)
+	})
 }
 
 // openPatiently waits out an outage. It returns ctx's error if that ends first.

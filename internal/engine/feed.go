@@ -38,7 +38,7 @@ func (e *Engine) NewFeed(ctx context.Context, settled func(Outcome)) (*Feed, err
 // message, or of the feed's context, and ends the feed.
 func (f *Feed) Add(a *Arrival) error {
 	e, in := f.engine, f.intake
-	j := e.admit(a, in)
+	j := e.admit(a, in, e.ledger)
 	j.done = f.finish
 	_ = e.await(in.ctx, in, func() bool { // the cause is returned below
 		jobs, bytes := e.room(in)

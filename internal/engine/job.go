@@ -40,6 +40,7 @@ type job struct {
 
 	inherit   storage.Token // of the dead holder of this same message
 	ranBefore bool          // and its commit was refused
+	progress  txProgress
 
 	// The result is an outcome or an error.
 	outcome Outcome
@@ -89,7 +90,7 @@ func (e *Engine) Check(a *Arrival) error {
 }
 
 // admit turns an arrival into a job: to settle it, or to file it as invalid.
-func (e *Engine) admit(a *Arrival, in *intake) *job {
+func (e *Engine) admit(a *Arrival, in *intake, l *ledger.Ledger) *job {
 	j := newJob(settleMessage, "", in)
 	j.size = max(len(a.Raw.Body), len(a.Data))
 	err := a.Err
@@ -110,7 +111,7 @@ func (e *Engine) admit(a *Arrival, in *intake) *job {
 	if a.File != "" {
 		reason = a.Place() + ": " + reason
 	}
-	j.task, j.filing = fileCase, e.ledger.InvalidCase(a.Raw, a.Message, reason)
+	j.task, j.filing = fileCase, l.InvalidCase(a.Raw, a.Message, reason)
 	j.lock = j.filing.Needs().Locks[0]
 	j.outcome.Verdict, j.outcome.Case, j.outcome.Reason = rule.Invalid, j.filing.ID, reason
 	return j

@@ -21,6 +21,7 @@ type lane struct {
 	// These belong to its turn.
 	timesBusy int           // in a row
 	ranFor    time.Duration // since it last gave way
+	ranLast   bool          // its last transaction called the user's code
 }
 
 // step is what a turn leaves its lane to do.
@@ -33,7 +34,8 @@ type step struct {
 	busy bool            // the wait is for another holder, so other work may be fetched
 }
 
-// mostJobsPerTurn is for a handler with no code, which needs no commit between two messages.
+// mostJobsPerTurn is for transactional handlers and those with no code, which
+// need no commit between two messages.
 const mostJobsPerTurn = 64
 
 func (e *Engine) enqueue(j *job) { e.begin(e.addToLane(j)) }
@@ -63,7 +65,7 @@ func (e *Engine) take(l *lane) []*job {
 		return nil
 	}
 	l.taken = 1
-	if e.cfg.Bind == nil && l.queue[0].task == settleMessage {
+	if (e.cfg.Bind == nil || e.desk != nil) && l.queue[0].task == settleMessage {
 		for l.taken < min(len(l.queue), mostJobsPerTurn) && l.queue[l.taken].task == settleMessage {
 			l.taken++
 		}

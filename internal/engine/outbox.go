@@ -11,6 +11,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // One replica at a time publishes, and a message leaves the outbox only after
@@ -19,6 +20,17 @@ import (
 // Both look before they lock, which keeps an idle handler from writing.
 
 const outboxBatch = 256
+
+// signalOutbox wakes the chores that committed writes have left work for.
+func (e *Engine) signalOutbox(writes []storage.Write) {
+	announced, emitted := ledger.ToPublish(writes)
+	if announced {
+		signal(e.announced)
+	}
+	if emitted {
+		signal(e.emitted)
+	}
+}
 
 func (e *Engine) announce(ctx context.Context, sender bus.Sender) error {
 	for {

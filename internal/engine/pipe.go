@@ -136,7 +136,7 @@ func (p *pipe) exchange(requests []*request) {
 	var lastErr atomic.Pointer[error]
 	lastErr.Store(&errNoAnswer)
 	markDown := p.markDown
-	defer time.AfterFunc(p.engine.cfg.Lease, func() { markDown(p.unavailable(*lastErr.Load())) }).Stop()
+	defer time.AfterFunc(p.engine.cfg.Lease, func() { markDown(p.engine.unavailable(*lastErr.Load())) }).Stop()
 
 	var unwanted []int // claims that stay in the batch after their requests are given up on
 	for len(waiters) > 0 {
@@ -158,7 +158,7 @@ func (p *pipe) exchange(requests []*request) {
 
 		lastErr.Store(&err)
 		p.failures.Add(1)
-		wait, unavailable := p.trouble.note(err), p.unavailable(err)
+		wait, unavailable := p.trouble.note(err), p.engine.unavailable(err)
 		waiters = slices.DeleteFunc(waiters, func(w waiter) bool {
 			isClaim := w.claim != nil // the request is not ours to read once it has failed
 			gone := p.giveUp(w.request, unavailable)
@@ -175,8 +175,8 @@ func (p *pipe) exchange(requests []*request) {
 
 var errNoAnswer = errors.New("it does not answer")
 
-func (p *pipe) unavailable(cause error) error {
-	return p.engine.named(fmt.Errorf("the store is unavailable: %w", cause))
+func (e *Engine) unavailable(cause error) error {
+	return e.named(fmt.Errorf("the store is unavailable: %w", cause))
 }
 
 // releaseUnwanted keeps a grant that nobody holds from blocking its key, and
@@ -235,8 +235,10 @@ func (p *pipe) assemble(requests []*request) (*storage.Batch, []waiter) {
 	return batch, waiters
 }
 
+// callTimeout ends a call to the store that hangs.
+const callTimeout = 30 * time.Second
+
 func (p *pipe) send(batch *storage.Batch) (*storage.Reply, error) {
-	const callTimeout = 30 * time.Second
 	e := p.engine
 	if err := context.Cause(e.halted); err != nil {
 		return nil, err

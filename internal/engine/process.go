@@ -8,25 +8,26 @@ import (
 	"slices"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // MaxKeptBytes is the largest invalid message that a case can keep. It is as
 // much as NATS will carry.
 const MaxKeptBytes = 64 << 20
 
-// Process settles one message.
-func (e *Engine) Process(ctx context.Context, m bus.Message) (Outcome, error) {
+// Process settles one message. in is the caller's own transaction, or nil.
+func (e *Engine) Process(ctx context.Context, in storage.Joined, m bus.Message) (Outcome, error) {
 	if err := e.checkKeepable(m.Data); err != nil {
 		return Outcome{}, err
 	}
 	m.Data = bytes.Clone(m.Data) // the job may outlive the call
 	a := Arrival{Raw: m.Envelope("")}
 	a.Parsed, a.Err = e.cfg.Reader.Message(m)
-	return e.process(ctx, &a)
+	return e.process(ctx, in, &a)
 }
 
-// ProcessEnvelope settles one message whose stamps have yet to be read.
-func (e *Engine) ProcessEnvelope(ctx context.Context, raw bus.Envelope) (Outcome, error) {
+// ProcessEnvelope is Process for a message whose stamps have yet to be read.
+func (e *Engine) ProcessEnvelope(ctx context.Context, in storage.Joined, raw bus.Envelope) (Outcome, error) {
 	if err := e.checkKeepable(raw.Body); err != nil {
 		return Outcome{}, err
 	}
@@ -36,7 +37,7 @@ func (e *Engine) ProcessEnvelope(ctx context.Context, raw bus.Envelope) (Outcome
 	}
 	a := Arrival{Raw: raw}
 	a.Parsed, a.Err = e.cfg.Reader.Envelope(raw)
-	return e.process(ctx, &a)
+	return e.process(ctx, in, &a)
 }
 
 func (e *Engine) checkKeepable(data []byte) error {
@@ -47,13 +48,16 @@ func (e *Engine) checkKeepable(data []byte) error {
 	return nil
 }
 
-func (e *Engine) process(ctx context.Context, a *Arrival) (Outcome, error) {
+func (e *Engine) process(ctx context.Context, in storage.Joined, a *Arrival) (Outcome, error) {
+	if in != nil {
+		return e.processIn(ctx, in, a)
+	}
 	if err := e.open(ctx); err != nil {
 		return Outcome{}, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	j, done, down := e.admit(a, e.direct), make(chan struct{}), e.pipe.whenDown()
+	j, done, down := e.admit(a, e.direct, e.ledger), make(chan struct{}), e.pipe.whenDown()
 	j.ctx, j.done = ctx, func(*job) { close(done) }
 	e.enqueue(j)
 	select {
@@ -69,4 +73,11 @@ func (e *Engine) process(ctx context.Context, a *Arrival) (Outcome, error) {
 		return Outcome{}, j.err
 	}
 	return j.outcome, nil
+}
+
+// InHand counts the messages that Process has queued and not yet finished.
+func (e *Engine) InHand() int {
+	e.lanes.mu.Lock()
+	defer e.lanes.mu.Unlock()
+	return e.direct.jobs
 }

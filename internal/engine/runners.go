@@ -11,11 +11,13 @@ import "sync"
 // many runners as processors, plus one for each turn that is blocked.
 type runners struct {
 	mu    sync.Mutex
-	ready []*turn
+	ready []resumable
 	spare bool
 }
 
-func (r *runners) add(t *turn) {
+type resumable interface{ resume() }
+
+func (r *runners) add(t resumable) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ready = append(r.ready, t)
@@ -35,7 +37,7 @@ func (r *runners) run() {
 	}
 }
 
-func (r *runners) next(wasSpare bool) (t *turn) {
+func (r *runners) next(wasSpare bool) (t resumable) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if wasSpare {

@@ -9,45 +9,65 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
 )
+
+// settler applies the rule on a sheet. It is the same for leased and
+// transactional handlers, which differ in how they hold the locks.
+type settler struct {
+	engine *Engine
+	sheet  *ledger.Sheet
+	token  storage.Token
+	user   userCaller
+
+	inherited bool // the last holder of the lease died with this message in hand
+	ran       bool // a leased handler has been called, and its effect cannot be undone
+	output    Output
+}
+
+// userCaller calls Config.Current or the handler. It returns a *runFailure if
+// that is to be stored as the job's result.
+type userCaller interface {
+	callUser(j *job, slate *ledger.Slate, call func(context.Context) error) error
+}
 
 // settle applies the rule to a job's message, and writes what becomes of it on
 // the sheet. A failure of the handler is such a result; an error is not.
-func (t *turn) settle(j *job) error {
-	cfg := &t.engine.cfg
-	j.outcome = Outcome{Message: j.outcome.Message}
-	slate, err := t.sheet.Slate(&j.entry)
+func (s *settler) settle(j *job) error {
+	cfg := &s.engine.cfg
+	j.outcome, s.output = Outcome{Message: j.outcome.Message}, Output{}
+	slate, err := s.sheet.Slate(&j.entry)
 	if err != nil {
 		return err
 	}
-	j.entry.RanBefore = t.inherited || j.ranBefore || slate.RanBefore()
+	j.entry.RanBefore = s.inherited || j.ranBefore || slate.RanBefore()
 	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends {
 		j.outcome.Verdict = verdict
 		if verdict != rule.Duplicate {
-			t.setAside(j, &slate)
+			s.setAside(j, &slate)
 		} else if j.intake.origin == fromCaller {
 			j.outcome.Result, err = slate.Result()
 		}
 		return err
 	}
 
-	ruling, err := t.judgeAndRun(j, &slate)
+	ruling, err := s.judgeAndRun(j, &slate)
 	if failure, ok := err.(*runFailure); ok { //nolint:errorlint // what a handler returns must not be mistaken for the engine's own errors
-		t.fail(j, &slate, failure)
+		s.fail(j, &slate, failure)
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	slate.Emit(t.output.Emitted, t.lease.token)
-	j.outcome.Verdict, j.outcome.Result = ruling.Verdict, t.output.Result
-	j.outcome.Case = slate.Settle(&ruling, t.output.Result, cfg.Policy.Retention > 0)
+	slate.Emit(s.output.Emitted, s.token)
+	j.outcome.Verdict, j.outcome.Result = ruling.Verdict, s.output.Result
+	j.outcome.Case = slate.Settle(&ruling, s.output.Result, cfg.Policy.Retention > 0)
 	return nil
 }
 
 // setAside opens the case of a message that is reused, future or expired.
-func (t *turn) setAside(j *job, slate *ledger.Slate) {
-	policy, submitted := &t.engine.cfg.Policy, j.entry.Time.Format(time.RFC3339)
+func (s *settler) setAside(j *job, slate *ledger.Slate) {
+	policy, submitted := &s.engine.cfg.Policy, j.entry.Time.Format(time.RFC3339)
 	var kind ledger.Kind
 	switch j.outcome.Verdict {
 	case rule.Reused:
@@ -61,11 +81,11 @@ func (t *turn) setAside(j *job, slate *ledger.Slate) {
 }
 
 // judgeAndRun applies rows 5 to 9, and runs the handler if they call for it.
-func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
-	cfg := &t.engine.cfg
+func (s *settler) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
+	cfg := &s.engine.cfg
 	ruling, restoring := rule.Ruling{Verdict: rule.Applied, Run: true}, false
 	if !cfg.Policy.Once {
-		head, err := t.headToContest(j, slate)
+		head, err := s.headToContest(j, slate)
 		if err != nil {
 			return ruling, err
 		}
@@ -79,36 +99,40 @@ func (t *turn) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 		return ruling, nil
 	}
 
-	effect, handed, err := t.effectOf(j, slate, &ruling.Head)
+	effect, handed, err := s.effectOf(j, slate, &ruling.Head)
 	if err != nil {
 		return ruling, err
 	}
-	err = t.callUser(j, slate, func(ctx context.Context) (err error) {
-		t.ran, t.outlivesCaller, j.effect = true, true, nil // the run may change the decoded value
-		t.output, err = effect(ctx, Call{IdempotencyKey: slate.IdempotencyKey(handed), Token: t.lease.token, Attempt: slate.Attempts.Spent + 1})
+	err = s.user.callUser(j, slate, func(ctx context.Context) (err error) {
+		call := Call{IdempotencyKey: slate.IdempotencyKey(handed), Attempt: slate.Attempts.Spent + 1}
+		if cfg.Transactor == nil {
+			s.ran, call.Token = true, s.token
+		}
+		j.effect = nil // the run may change the decoded value
+		s.output, err = effect(ctx, call)
 		return err
 	})
 	if err == nil {
-		t.engine.breaker.succeeded()
+		s.engine.breaker.succeeded()
 	}
 	if restoring {
-		t.output = Output{} // that content's own run has emitted already
+		s.output = Output{} // that content's own run has emitted already
 	}
 	return ruling, err
 }
 
 // effectOf returns the run of the standing contender, which is usually the
 // job's message, and that contender's ID.
-func (t *turn) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (effect Effect, id string, err error) {
+func (s *settler) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (effect Effect, id string, err error) {
 	if head.Exists() && (head.Standing().ID != j.entry.ID || head.Standing().Origin != rule.Sent) {
 		m, err := slate.Message(head.Standing(), head.Time)
 		if err != nil {
 			return nil, "", err
 		}
-		return t.engine.rebind(m), m.ID, nil
+		return s.engine.rebind(m), m.ID, nil
 	}
 	if j.effect == nil {
-		return t.engine.rebind(j.entry.BusMessage()), j.entry.ID, nil
+		return s.engine.rebind(j.entry.BusMessage()), j.entry.ID, nil
 	}
 	return j.effect, j.entry.ID, nil
 }
@@ -117,15 +141,15 @@ func (t *turn) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (effect Ef
 const existingID = "(existing)"
 
 // headToContest returns the stored head, or the service's own row if that is later.
-func (t *turn) headToContest(j *job, slate *ledger.Slate) (rule.Head, error) {
-	cfg, head := &t.engine.cfg, slate.Known.Head
+func (s *settler) headToContest(j *job, slate *ledger.Slate) (rule.Head, error) {
+	cfg, head := &s.engine.cfg, slate.Known.Head
 	if cfg.Current == nil {
 		return head, nil
 	}
-	err := t.callUser(j, slate, func(ctx context.Context) error {
+	err := s.user.callUser(j, slate, func(ctx context.Context) error {
 		row, err := cfg.Current(ctx, j.entry.Key)
 		if err == nil && !row.Time.IsZero() {
-			head, err = t.engine.adoptRow(head, row)
+			head, err = s.engine.adoptRow(head, row)
 		}
 		if err != nil {
 			return fmt.Errorf("Config.Current: %w", err)

@@ -73,13 +73,7 @@ func (t *tenure) commitResult() error {
 	case !t.request.held:
 		return errLeaseLost
 	}
-	announced, emitted := ledger.ToPublish(t.commit.Writes)
-	if announced {
-		signal(t.engine.announced)
-	}
-	if emitted {
-		signal(t.engine.emitted)
-	}
+	t.engine.signalOutbox(t.commit.Writes)
 	return nil
 }
 

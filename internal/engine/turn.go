@@ -9,7 +9,7 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// turn is a lane's attempt to finish the jobs at its front. With a handler
+// turn is a lane's attempt, under a lease, to finish the jobs at its front. With a handler
 // that has code there is one, so a crash can repeat only one effect a key.
 //
 // It has no goroutine while it waits for its claim or its commit. Once it has
@@ -20,13 +20,17 @@ type turn struct {
 
 	lane       *lane
 	jobs       []*job
-	inherited  bool // the last holder died with this message in hand
+	settler    settler
 	committing bool
 }
 
 // begin starts a turn, unless there are no jobs. It does not block.
 func (e *Engine) begin(l *lane, jobs []*job) {
 	if len(jobs) == 0 {
+		return
+	}
+	if e.desk != nil && jobs[0].task != clearLock && jobs[0].inherit == 0 {
+		e.desk.add(&txTurn{engine: e, lane: l, jobs: jobs})
 		return
 	}
 	t := &turn{lane: l, jobs: jobs}
@@ -62,17 +66,22 @@ func (t *turn) afterRefusal() step {
 	case j.task == clearLock:
 		return step{finished: 1}
 	}
-	t.lane.timesBusy++
+	return e.waitForHolder(t.lane, j)
+}
+
+func (e *Engine) waitForHolder(l *lane, j *job) step {
+	l.timesBusy++
 	longest := min(e.cfg.Lease/4, 250*time.Millisecond)
 	if j.intake.origin == fromCaller {
 		longest = callersPoll
 	}
-	return step{wait: backoff(t.lane.timesBusy, time.Millisecond, longest), busy: true}
+	return step{wait: backoff(l.timesBusy, time.Millisecond, longest), busy: true}
 }
 
 // play does the work that the locks were claimed for, and sends the commit.
 func (t *turn) play() {
-	t.lane.timesBusy, t.inherited = 0, t.request.grant.Status == storage.Inherited
+	t.lane.timesBusy = 0
+	t.settler = settler{engine: t.engine, sheet: &t.sheet, token: t.lease.token, user: t, inherited: t.request.grant.Status == storage.Inherited}
 	exited := true
 	defer func() {
 		if exited { // by runtime.Goexit in the handler; the lease lapses, as after a crash
@@ -99,12 +108,21 @@ func (t *turn) afterCommit() step {
 	if err := t.commitResult(); err != nil {
 		return t.retreat(err)
 	}
-	if j := t.job; j.task == settleMessage && j.intake.origin == fromFeed {
+	if t.engine.desk != nil && t.job.task == settleOrphan {
+		t.job.inherit = 0
+		return step{}
+	}
+	return afterSettling(t.jobs)
+}
+
+// afterSettling follows the commit of some jobs' results, of which only the last can be an error.
+func afterSettling(jobs []*job) step {
+	if j := jobs[len(jobs)-1]; j.task == settleMessage && j.intake.origin == fromFeed {
 		if retry, ok := errors.AsType[*RetryError](j.err); ok {
-			return step{wait: retry.After}
+			return step{finished: len(jobs) - 1, wait: retry.After}
 		}
 	}
-	return step{finished: len(t.jobs)}
+	return step{finished: len(jobs)}
 }
 
 func (t *turn) conclude(next step) {
@@ -124,7 +142,9 @@ func (e *Engine) needs(jobs []*job) (needs ledger.Needs, note []byte) {
 	case fileCase:
 		return j.filing.Needs(), nil
 	case clearLock:
-		return ledger.Needs{Locks: []string{j.lock}}, nil
+		if j.inherit == 0 {
+			return ledger.Needs{Locks: []string{j.lock}}, nil
+		}
 	}
 	for _, j := range jobs {
 		e.ledger.AddNeeds(&needs, &j.entry)
@@ -161,8 +181,10 @@ func (t *turn) perform() error {
 		switch {
 		case j.task == fileCase:
 			t.sheet.Open(j.filing)
-		case j.task == settleMessage, j.task == settleOrphan && t.inherited:
-			if err := t.settle(j); err != nil {
+		case t.settler.inherited && t.engine.desk != nil:
+			return t.storeDoubt(j)
+		case j.task == settleMessage, j.task == settleOrphan && t.settler.inherited:
+			if err := t.settler.settle(j); err != nil {
 				return err
 			}
 		default:
@@ -172,29 +194,44 @@ func (t *turn) perform() error {
 	return nil
 }
 
+// storeDoubt is all that a transactional handler does under a lease, for a message
+// that a leased replica died with. The message then runs in a transaction.
+func (t *turn) storeDoubt(j *job) error {
+	slate, err := t.sheet.Slate(&j.entry)
+	if err == nil && !slate.Known.Marked {
+		slate.CountDoubtfulRun()
+		slate.Attempts.InHand = true
+		slate.SaveAttempts()
+	}
+	return err
+}
+
 // retreat decides what follows a turn that stored nothing.
 func (t *turn) retreat(err error) step {
 	j := t.job
 	if errors.Is(err, errLeaseLost) {
-		j.ranBefore = j.ranBefore || t.ran
+		j.ranBefore = j.ranBefore || t.settler.ran
 		return step{first: t.doubt()}
 	}
-	if t.ran {
+	if t.settler.ran {
 		t.engine.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the handler ran, but its result may not be stored; if so it will run again",
 			append(about(j), slog.Bool("ran_past_lease", t.afterRun.overran), slog.Any("error", err))...)
 	}
 	// A message that may have taken effect has to stay with its lock.
-	if !t.inherited && !t.ran && t.request.err == nil && !storage.Lasting(err) {
+	if !t.settler.inherited && !t.settler.ran && t.request.err == nil && !storage.Lasting(err) {
 		t.release()
 	}
-	refused, ok := errors.AsType[*refusal](err)
-	switch {
-	case !ok:
-		return j.fail(t.engine.haltIfLasting(err))
-	case refused.resumed == nil && j.intake.origin == fromBus:
-		return j.fail(&RetryError{err, refused.wait})
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return refused.step(j)
 	}
-	return step{wait: refused.wait, wake: refused.resumed}
+	return j.fail(t.engine.haltIfLasting(err))
+}
+
+func (r *refusal) step(j *job) step {
+	if r.resumed == nil && j.intake.origin == fromBus {
+		return j.fail(&RetryError{r, r.wait})
+	}
+	return step{wait: r.wait, wake: r.resumed}
 }
 
 // doubt returns a job to open an uncertain case, if the run whose commit was
@@ -202,7 +239,7 @@ func (t *turn) retreat(err error) step {
 // then lapsed, as in an outage of the store, has not: its successor found the
 // message with the lock, and ran it again first.
 func (t *turn) doubt() *job {
-	if !t.ran {
+	if !t.settler.ran {
 		return nil
 	}
 	reason := "the handler was still running when its lease ended, so its effect may have overwritten a newer one"

@@ -35,7 +35,8 @@ func (s *Slate) Emit(messages []Emitted, token storage.Token) {
 		}
 
 		lane := wire.DigestOf(s.entry.Lock)
-		key := string(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(lane[:], uint64(token)), uint32(i)))
+		key := string(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(lane[:], uint64(token)), sheet.emitted))
+		sheet.emitted++
 		c := ContenderOf(&m, rule.Digest{})
 		sheet.putData(&c, EmittedLock+key, m.Time)
 		e := newEncoder(16 + len(emitted.Subject) + len(m.Key) + contenderSize(&c))

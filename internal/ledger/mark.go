@@ -28,6 +28,10 @@ type Attempts struct {
 	// Unanswered that whoever sent it was not there to be told.
 	Lethal, Unanswered bool
 
+	// InHand is stored before a transactional run of a message that has been
+	// delivered before. Whoever finds it still there knows that the process died.
+	InHand bool
+
 	ran        bool     // a run may have taken effect
 	generation uint64   // of that run's idempotency key
 	runs       uint64   // the record's count of runs, after that one
@@ -54,7 +58,7 @@ func (r *idRow) encode() []byte {
 	}
 
 	a := &r.attempts
-	e.flags(a.ran, a.Lethal, a.Unanswered)
+	e.flags(a.ran, a.Lethal, a.Unanswered, a.InHand)
 	e.count(a.Spent)
 	e.count(a.Deaths)
 	e.time(a.FailedAt)
@@ -80,7 +84,7 @@ func decodeIDRow(value []byte) (r idRow, err error) {
 	}
 
 	a := &r.attempts
-	d.flags(&a.ran, &a.Lethal, &a.Unanswered)
+	d.flags(&a.ran, &a.Lethal, &a.Unanswered, &a.InHand)
 	a.Spent, a.Deaths, a.FailedAt = int(d.uint()), int(d.uint()), d.time()
 	a.generation, a.runs = d.uint(), d.uint()
 	for range d.count() {

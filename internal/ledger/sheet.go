@@ -23,6 +23,7 @@ type Sheet struct {
 	fetcher Fetcher
 	clock   func() time.Time
 	rows    []sheetRow
+	emitted uint32 // messages so far, since runs on one sheet share a token
 	err     error
 }
 

@@ -1,8 +1,11 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"flag"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,15 +82,22 @@ const Subject = "updates"
 type Stream struct {
 	*NATS
 	JS jetstream.JetStream
+
+	name, subject string
 }
 
 // NewStream starts a server with a stream named UPDATES.
 func NewStream(t testing.TB, changes ...func(*server.Options)) *Stream {
 	t.Helper()
-	s := &Stream{NATS: StartNATS(t, changes...)}
-	s.JS = s.Connect()
-	_, err := s.JS.CreateStream(t.Context(), jetstream.StreamConfig{Name: "UPDATES", Subjects: []string{Subject, Subject + ".>"}})
-	Must(t, err)
+	return StartNATS(t, changes...).Stream(jetstream.StreamConfig{Name: "UPDATES", Subjects: []string{Subject, Subject + ".>"}}, Subject)
+}
+
+// Stream creates a stream whose Publish uses subject.
+func (n *NATS) Stream(config jetstream.StreamConfig, subject string) *Stream {
+	n.t.Helper()
+	s := &Stream{n, n.Connect(), config.Name, subject}
+	_, err := s.JS.CreateStream(n.t.Context(), config)
+	Must(n.t, err)
 	return s
 }
 
@@ -96,7 +106,7 @@ func (s *Stream) Publish(messages ...bus.Message) {
 	s.t.Helper()
 	var pending []jetstream.PubAckFuture
 	for i, m := range messages {
-		e := m.Envelope(Subject)
+		e := m.Envelope(s.subject)
 		future, err := s.JS.PublishMsgAsync(&nats.Msg{Subject: e.Subject, Header: e.Header, Data: e.Body})
 		Must(s.t, err)
 		if pending = append(pending, future); len(pending) < 1000 && i < len(messages)-1 {
@@ -117,24 +127,29 @@ func (s *Stream) Publish(messages ...bus.Message) {
 func (s *Stream) Consumer(name string) *jetstream.ConsumerInfo {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
 	defer cancel()
-	consumer, err := s.JS.Consumer(ctx, "UPDATES", name)
+	consumer, err := s.JS.Consumer(ctx, s.name, name)
 	if err != nil {
 		return nil
 	}
 	return consumer.CachedInfo()
 }
 
-// AwaitAcknowledged waits until a consumer has acknowledged the whole stream.
+// AwaitAcknowledged waits until a consumer has acknowledged all that is in the stream for it.
 func (s *Stream) AwaitAcknowledged(name string) {
 	s.t.Helper()
-	stream, err := s.JS.Stream(s.t.Context(), "UPDATES")
+	stream, err := s.JS.Stream(s.t.Context(), s.name)
 	Must(s.t, err)
-	last := stream.CachedInfo().State.LastSeq
 	// Patience is for each step forward, so that a long stream is not taken for a hang.
 	for reached, done := uint64(0), false; !done; {
 		Eventually(s.t, "more is acknowledged", func() bool {
 			info := s.Consumer(name)
 			if info == nil {
+				return false
+			}
+			var last uint64
+			if m, err := stream.GetLastMsgForSubject(s.t.Context(), cmp.Or(info.Config.FilterSubject, strings.Join(info.Config.FilterSubjects, ""), ">")); err == nil {
+				last = m.Sequence
+			} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
 				return false
 			}
 			before := reached

@@ -3,6 +3,7 @@ package testenv
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -153,7 +154,11 @@ func NewPool(t testing.TB, url string) *pgxpool.Pool {
 
 // Backend returns the database as a backend.
 func (d Database) Backend() Backend {
-	return Backend{Address: d.URL(), Open: func() *dedupstore.Store { return pgstore.New(d.Pool()) }}
+	return Backend{
+		Address: d.URL(),
+		Open:    func() *dedupstore.Store { return pgstore.New(d.Pool()) },
+		OpenTx:  func() *dedupstore.TxStore[*sql.Tx] { return closing(d.t, pgstore.NewSQLTx(d.Pool())) },
+	}
 }
 
 // BehindPgBouncer returns the database as reached through a PgBouncer in

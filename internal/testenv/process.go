@@ -64,3 +64,14 @@ func findProgram(t testing.TB, name string, elsewhere ...string) string {
 	lacking(t, os.Getenv("LASTWORD_REQUIRE_SERVERS") != "", name+" (scripts/test installs it)")
 	return ""
 }
+
+// Build compiles a program without the race detector, under which SQLite is
+// too slow for large loads, and returns its path.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), "program")
+	if out, err := exec.Command("go", "build", "-o", program, pkg).CombinedOutput(); err != nil {
+		t.Fatalf("go build: %v\n%s", err, out)
+	}
+	return program
+}

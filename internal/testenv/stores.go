@@ -2,6 +2,8 @@ package testenv
 
 import (
 	"context"
+	"database/sql"
+	"io"
 	"path/filepath"
 	"testing"
 
@@ -9,6 +11,7 @@ import (
 	"github.com/lastword/lastword/dedupstore/memstore"
 	"github.com/lastword/lastword/dedupstore/redisstore"
 	"github.com/lastword/lastword/dedupstore/sqlitestore"
+	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -19,6 +22,12 @@ type Backend struct {
 
 	// Address is for --store, and is empty if another process cannot reach the store.
 	Address string
+
+	// OpenTx is Open for transactional handlers, and is nil if the store has none.
+	OpenTx func() *dedupstore.TxStore[*sql.Tx]
+
+	// Transactional asks a test to use OpenTx.
+	Transactional bool
 }
 
 // Memory returns a backend in memory.
@@ -30,12 +39,24 @@ func Memory(testing.TB) Backend {
 // SQLite returns a backend in a new file.
 func SQLite(t testing.TB) Backend {
 	path := filepath.Join(t.TempDir(), "lastword.db")
-	return Backend{Address: "sqlite:" + path, Open: func() *dedupstore.Store {
-		store, err := sqlitestore.Open(context.Background(), path)
-		Must(t, err)
-		t.Cleanup(func() { Must(t, store.Close()) })
-		return store
-	}}
+	return Backend{
+		Address: "sqlite:" + path,
+		Open: func() *dedupstore.Store {
+			store, err := sqlitestore.Open(context.Background(), path)
+			Must(t, err)
+			return closing(t, store)
+		},
+		OpenTx: func() *dedupstore.TxStore[*sql.Tx] {
+			store, err := sqlitestore.OpenTx(context.Background(), path)
+			Must(t, err)
+			return closing(t, store)
+		},
+	}
+}
+
+func closing[T io.Closer](t testing.TB, store T) T {
+	t.Cleanup(func() { Must(t, store.Close()) })
+	return store
 }
 
 // Backend returns the server as a backend.
@@ -54,6 +75,28 @@ func EachDurableStore(t *testing.T, test func(*testing.T, Backend)) {
 	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, SQLite(t)) })
 	t.Run("redis", func(t *testing.T) { t.Parallel(); test(t, StartRedis(t).Backend()) })
 	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, NewDatabase(t).Backend()) })
+}
+
+// EachGuarantee is EachStore, and then again for transactional handlers.
+func EachGuarantee(t *testing.T, test func(*testing.T, Backend)) {
+	EachStore(t, test)
+	EachDatabase(t, test)
+}
+
+// EachDatabase runs a test on every kind of store that has transactional handlers.
+func EachDatabase(t *testing.T, test func(*testing.T, Backend)) {
+	transactional := func(b Backend) Backend { b.Transactional = true; return b }
+	t.Run("sqlite transactional", func(t *testing.T) { t.Parallel(); test(t, transactional(SQLite(t))) })
+	t.Run("postgres transactional", func(t *testing.T) { t.Parallel(); test(t, transactional(NewDatabase(t).Backend())) })
+}
+
+// OutboxIsEmpty reports whether a handler has published all that it has emitted.
+func OutboxIsEmpty(t testing.TB, store *dedupstore.Store, handler string) bool {
+	l, err := ledger.Find(t.Context(), Driver(store), handler)
+	Must(t, err)
+	unsent, err := l.Unsent(t.Context(), "", 1)
+	Must(t, err)
+	return len(unsent) == 0
 }
 
 // Driver returns what is inside a store.

@@ -1,43 +1,36 @@
 // Package demo provides the servers that the examples run on: those named by
-// NATS_URL and REDIS_URL, or else a NATS server in this process and an SQLite
-// file, both in a temporary directory.
+// NATS_URL, REDIS_URL and DATABASE_URL, or else a NATS server in this process
+// and an SQLite file, both in a temporary directory.
 package demo
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/redis/go-redis/v9"
-
-	"github.com/lastword/lastword/dedupstore"
-	"github.com/lastword/lastword/dedupstore/redisstore"
-	"github.com/lastword/lastword/dedupstore/sqlitestore"
 )
 
-// Servers is a broker and a store.
+// Servers is a broker, and a place for a store.
 type Servers struct {
 	JetStream jetstream.JetStream
-	Store     *dedupstore.Store
 
+	dir      string
 	cleanups []func()
 }
 
-// Start connects to the servers, starting them first if need be.
-func Start(ctx context.Context) (*Servers, error) {
+// Start connects to NATS, starting it first if need be.
+func Start() (*Servers, error) {
 	dir, err := os.MkdirTemp("", "lastword-example-")
 	if err != nil {
 		return nil, err
 	}
-	s := &Servers{cleanups: []func(){func() { _ = os.RemoveAll(dir) }}}
-	if err := errors.Join(s.connect(dir), s.openStore(ctx, dir)); err != nil {
+	s := &Servers{dir: dir, cleanups: []func(){func() { _ = os.RemoveAll(dir) }}}
+	if err := s.connect(); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -51,10 +44,10 @@ func (s *Servers) Close() {
 	}
 }
 
-func (s *Servers) connect(dir string) error {
+func (s *Servers) connect() error {
 	url, options := os.Getenv("NATS_URL"), []nats.Option{nats.MaxReconnects(-1)}
 	if url == "" {
-		embedded, err := server.NewServer(&server.Options{JetStream: true, StoreDir: dir, DontListen: true, NoSigs: true})
+		embedded, err := server.NewServer(&server.Options{JetStream: true, StoreDir: s.dir, DontListen: true, NoSigs: true})
 		if err != nil {
 			return err
 		}
@@ -72,25 +65,4 @@ func (s *Servers) connect(dir string) error {
 	s.cleanups = append(s.cleanups, conn.Close)
 	s.JetStream, err = jetstream.New(conn)
 	return err
-}
-
-func (s *Servers) openStore(ctx context.Context, dir string) (err error) {
-	url := os.Getenv("REDIS_URL")
-	if url == "" {
-		if s.Store, err = sqlitestore.Open(ctx, filepath.Join(dir, "lastword.db")); err == nil {
-			s.cleanups = append(s.cleanups, func() { _ = s.Store.Close() })
-		}
-		return err
-	}
-	options, err := redis.ParseURL(url)
-	if err != nil {
-		return errors.New("REDIS_URL is not a URL such as redis://127.0.0.1:6379")
-	}
-	client := redis.NewClient(options)
-	s.cleanups = append(s.cleanups, func() { _ = client.Close() })
-	s.Store = redisstore.New(client)
-	if err := client.Ping(ctx).Err(); err != nil {
-		return fmt.Errorf("connect to REDIS_URL: %w", err)
-	}
-	return nil
 }

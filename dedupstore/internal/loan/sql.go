@@ -1,0 +1,141 @@
+package loan
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+)
+
+// Runner runs statements in the real transaction. A *sql.Tx or *sql.Conn is one.
+type Runner interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// SQL lends transactions as *sql.Tx. That is a struct, so its Commit cannot be
+// overridden. Instead it belongs to a driver of our own, which passes statements
+// on to the real transaction.
+type SQL struct{ db *sql.DB }
+
+// NewSQL returns a lender, which must be closed.
+func NewSQL() SQL {
+	const mostIdle = 1024
+	db := sql.OpenDB(connector{})
+	db.SetMaxIdleConns(mostIdle)
+	return SQL{db}
+}
+
+// Close frees the lender.
+func (s SQL) Close() error { return s.db.Close() }
+
+// Lend calls use with a stand-in for actual. afterError, which may be nil, is asked
+// after each statement that fails whether that has ended the real transaction.
+func (s SQL) Lend(actual Runner, afterError func() error, use func(*sql.Tx) error) (err error) {
+	t := &target{actual: actual, afterError: afterError}
+	tx, err := s.db.BeginTx(context.WithValue(context.Background(), targetKey{}, t), nil)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		err = t.End(err)
+		_ = tx.Rollback() // only closes the rows that were left open
+	}()
+	return use(tx)
+}
+
+type targetKey struct{}
+
+// target implements driver.Tx.
+type target struct {
+	Loan
+	actual     Runner
+	afterError func() error
+}
+
+func (t *target) Commit() error   { return t.Refuse("Commit") }
+func (t *target) Rollback() error { return t.Refuse("Rollback") }
+
+func (t *target) noted(err error) error {
+	if err != nil && t.afterError != nil {
+		if ended := t.afterError(); ended != nil {
+			_ = t.Break(errors.Join(ended, err))
+		}
+	}
+	return err
+}
+
+var errOnlyLent = errors.New("this connection exists only to lend a transaction")
+
+type connector struct{}
+
+func (connector) Connect(context.Context) (driver.Conn, error) { return new(conn), nil }
+func (connector) Driver() driver.Driver                        { return connector{} }
+func (connector) Open(string) (driver.Conn, error)             { return nil, errOnlyLent }
+
+type conn struct{ target *target }
+
+func (c *conn) Begin() (driver.Tx, error) { return nil, errOnlyLent }
+func (c *conn) Close() error              { return nil }
+
+func (c *conn) BeginTx(ctx context.Context, _ driver.TxOptions) (driver.Tx, error) {
+	c.target = ctx.Value(targetKey{}).(*target)
+	return c.target, nil
+}
+
+// CheckNamedValue leaves arguments for the real driver to convert.
+func (c *conn) CheckNamedValue(*driver.NamedValue) error { return nil }
+
+func arguments(named []driver.NamedValue) []any {
+	args := make([]any, len(named))
+	for i, arg := range named {
+		if args[i] = arg.Value; arg.Name != "" {
+			args[i] = sql.Named(arg.Name, arg.Value)
+		}
+	}
+	return args
+}
+
+func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	t := c.target
+	if err := t.Allow(query); err != nil {
+		return nil, err
+	}
+	result, err := t.actual.ExecContext(ctx, query, arguments(args)...)
+	return result, t.noted(err)
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	t := c.target
+	if err := t.Allow(query); err != nil {
+		return nil, err
+	}
+	actual, err := t.actual.QueryContext(ctx, query, arguments(args)...)
+	if err != nil {
+		return nil, t.noted(err)
+	}
+	return &rows{target: t, actual: actual}, nil
+}
+
+// Prepare only remembers the query. The real driver caches what it sees fit.
+func (c *conn) Prepare(query string) (driver.Stmt, error) {
+	return statement{c, query}, c.target.Allow(query)
+}
+
+type statement struct {
+	conn  *conn
+	query string
+}
+
+func (statement) Close() error                               { return nil }
+func (statement) NumInput() int                              { return -1 }
+func (statement) Exec([]driver.Value) (driver.Result, error) { return nil, errOnlyLent }
+func (statement) Query([]driver.Value) (driver.Rows, error)  { return nil, errOnlyLent }
+
+func (s statement) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	return s.conn.ExecContext(ctx, s.query, args)
+}
+
+func (s statement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	return s.conn.QueryContext(ctx, s.query, args)
+}

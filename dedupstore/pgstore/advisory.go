@@ -1,0 +1,88 @@
+package pgstore
+
+import (
+	"hash/fnv"
+	"time"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// A transaction holds a lock as an advisory lock, and a lease holds it as a row.
+// A transaction takes its advisory locks and then looks for rows; an exchange
+// holds the advisory locks until its rows are visible. So one always sees the other.
+
+// mostAdvisoryLocks keeps a transaction within its share of the server's lock
+// table, which by default is 64. Overrunning that table fails everybody's queries.
+const mostAdvisoryLocks = 60
+
+// advisoryLock is the same in every version. A collision only makes a key look busy.
+func (d *driver) advisoryLock(namespace, name string) int64 {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(d.schemaName + "\x00" + namespace + "\x00" + name)) // it cannot fail
+	return int64(hash.Sum64())
+}
+
+// wholeNamespace is the lock that all transactions share.
+const wholeNamespace = ""
+
+// tryClaims queues a transaction's try at each claim, first lock first.
+func tryClaims(p *pipeline, o *storage.Opening, obstacles []storage.Obstacle) {
+	var claims, firsts, others []int64
+	for i, claim := range o.Claims {
+		first := p.driver.advisoryLock(o.Namespace, claim[0])
+		for _, other := range claim[min(1, len(claim)-1):] {
+			claims, firsts = append(claims, int64(i)), append(firsts, first)
+			others = append(others, p.driver.advisoryLock(o.Namespace, other))
+		}
+	}
+	p.query(func(c [][]byte) { obstacles[readBigint(c[0])].Busy = true }, `
+		SELECT claim FROM unnest($2, $3, $4) AS w (claim, first, other) WHERE CASE
+			WHEN NOT pg_try_advisory_xact_lock_shared($1) THEN true
+			WHEN NOT pg_try_advisory_xact_lock(first) THEN true
+			ELSE NOT pg_try_advisory_xact_lock(other) END`,
+		bigint(p.driver.advisoryLock(o.Namespace, wholeNamespace)), bigints(claims), bigints(firsts), bigints(others))
+}
+
+// awaitLocks is for a caller's transaction, which may hold other locks already.
+// If it polled, the server could not tell that it was in a deadlock.
+func awaitLocks(p *pipeline, namespace string, names []string) {
+	p.exec(`SELECT pg_advisory_xact_lock_shared($1::bigint)`, bigint(p.driver.advisoryLock(namespace, wholeNamespace)))
+	p.exec(`SELECT pg_advisory_xact_lock(lock) FROM unnest($1::bigint[]) AS lock`, p.driver.advisoryLocks(namespace, names))
+}
+
+func (d *driver) advisoryLocks(namespace string, names []string) param {
+	locks := make([]int64, len(names))
+	for i, name := range names {
+		locks[i] = d.advisoryLock(namespace, name)
+	}
+	return bigints(locks)
+}
+
+// keepOutTransactions queues an exchange's try at the names that it claims, or if
+// they are many, at the whole namespace. It calls held with those that it cannot have.
+func keepOutTransactions(p *pipeline, namespace string, names []string, held func(name string)) {
+	switch {
+	case len(names) > mostAdvisoryLocks:
+		p.query(func([][]byte) {
+			for _, name := range names {
+				held(name)
+			}
+		}, `SELECT WHERE NOT pg_try_advisory_xact_lock($1)`, bigint(p.driver.advisoryLock(namespace, wholeNamespace)))
+	case len(names) > 0:
+		p.query(func(c [][]byte) { held(names[readBigint(c[0])-1]) },
+			`SELECT n FROM unnest($1) WITH ORDINALITY AS w (lock, n) WHERE NOT pg_try_advisory_xact_lock(lock)`, p.driver.advisoryLocks(namespace, names))
+	}
+}
+
+// heldByTransaction makes a lock look as if its lease had time left.
+func heldByTransaction(lock storage.Lock, now time.Time) storage.Lock {
+	lock.Expires = now.Add(time.Hour)
+	return lock
+}
+
+// exposeLeases fails a transaction whose snapshot is too old to show a lease on
+// one of the names, as a serialization failure.
+func exposeLeases(p *pipeline, namespace param, names []string) {
+	p.exec(`INSERT INTO lastword.locks SELECT $1::text, name, 0, 0 FROM unnest($2::bytea[]) AS name ON CONFLICT DO NOTHING`, namespace, keys(names))
+	p.exec(`DELETE FROM lastword.locks WHERE handler = $1 AND name = ANY($2::bytea[]) AND token = 0`, namespace, keys(names))
+}

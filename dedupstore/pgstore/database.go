@@ -1,0 +1,188 @@
+package pgstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/internal/loan"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// NewTx is [New] for transactional handlers, which are given a pgx.Tx.
+//
+// Each run holds one of the pool's connections, and runs leave one for other
+// work, so the pool's size limits how many run at once. Transactions have the
+// connections' default isolation level. The Conn of a run's transaction must not
+// be used to end it, or be kept.
+func NewTx(pool *pgxpool.Pool, options ...Option) *dedupstore.TxStore[pgx.Tx] {
+	return (*dedupstore.TxStore[pgx.Tx])(storage.NewTxHandle[pgx.Tx](&pgxDatabase{newDatabase(pool, options)}))
+}
+
+// NewSQLTx is [NewTx] for handlers that are given a *sql.Tx, as database/sql,
+// sqlc and GORM use. Statements must be prepared on it, not on a *sql.DB. The
+// store should be closed.
+func NewSQLTx(pool *pgxpool.Pool, options ...Option) *dedupstore.TxStore[*sql.Tx] {
+	d := &sqlDatabase{newDatabase(pool, options), stdlib.OpenDBFromPool(pool), loan.NewSQL()}
+	return (*dedupstore.TxStore[*sql.Tx])(storage.NewTxHandle[*sql.Tx](d))
+}
+
+// database is what the two kinds of transaction have in common.
+type database struct {
+	*driver
+	slots chan struct{} // one for each transaction
+}
+
+func newDatabase(pool *pgxpool.Pool, options []Option) database {
+	return database{newDriver(pool, options), make(chan struct{}, max(pool.Config().MaxConns-1, 1))}
+}
+
+func (d database) TxLimits() storage.TxLimits {
+	const locksPerMessage = 2
+	return storage.TxLimits{AtOnce: cap(d.slots), Messages: mostAdvisoryLocks / locksPerMessage}
+}
+
+// session is a connection that can be lent.
+type session struct {
+	link    link
+	lend    func(ctx context.Context, use func(context.Context) error) error
+	release func()
+}
+
+func (d database) begin(ctx context.Context, o *storage.Opening, connect func() (session, error)) (storage.Tx, *storage.Opened, error) {
+	if d.closed.Load() {
+		return nil, nil, storage.ErrClosed
+	}
+	select {
+	case d.slots <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil, d.named(errors.New("other handlers' transactions hold the pool's connections"))
+	}
+	s, err := connect()
+	if err != nil {
+		<-d.slots
+		return nil, nil, d.named(err)
+	}
+	t := &tx{p: pipeline{driver: d.driver, link: s.link}, lend: s.lend, release: func() { s.release(); <-d.slots }}
+	return t.open(ctx, o)
+}
+
+type pgxDatabase struct{ database }
+
+func (d *pgxDatabase) Begin(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
+	return d.begin(ctx, o, func() (session, error) {
+		conn, err := d.pool.Acquire(ctx)
+		if err != nil {
+			return session{}, err
+		}
+		tx, err := standingTx(ctx, conn.Conn())
+		if err != nil {
+			conn.Release()
+			return session{}, err
+		}
+		return d.session(tx, conn.Release), nil
+	})
+}
+
+// standingTx returns a pgx.Tx for whatever transaction conn is in. Asking pgx
+// to begin each one would cost a round trip.
+func standingTx(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
+	const key = "lastword.tx"
+	tx, ok := conn.PgConn().CustomData()[key].(pgx.Tx)
+	if ok {
+		return tx, nil
+	}
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SELECT"})
+	if err == nil {
+		conn.PgConn().CustomData()[key] = tx
+	}
+	return tx, err
+}
+
+func (d *pgxDatabase) session(tx pgx.Tx, release func()) session {
+	return session{link: connLink{tx.Conn()}, release: release, lend: func(ctx context.Context, use func(context.Context) error) (err error) {
+		lent := lentTx{Tx: tx, loan: new(loan.Loan)}
+		defer func() { err = lent.loan.End(err) }()
+		return use(storage.WithLent[pgx.Tx](ctx, d, lent))
+	}}
+}
+
+func (d *pgxDatabase) Join(tx pgx.Tx) storage.Joined {
+	return joined{d.driver, func(ctx context.Context) (session, error) {
+		// Through tx, which knows whether its connection is still its own.
+		if _, err := tx.Exec(ctx, "SAVEPOINT "+joinedSavepoint); err != nil {
+			return session{}, err
+		}
+		return d.session(tx, func() {}), nil
+	}}
+}
+
+type sqlDatabase struct {
+	database
+	db     *sql.DB
+	lender loan.SQL
+}
+
+func (d *sqlDatabase) Begin(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
+	return d.begin(ctx, o, func() (session, error) {
+		conn, err := d.db.Conn(ctx)
+		return d.session(rawLink{conn}, conn, func() { _ = conn.Close() }), err // it only goes back to the pool
+	})
+}
+
+func (d *sqlDatabase) session(l link, runner loan.Runner, release func()) session {
+	return session{link: l, release: release, lend: func(ctx context.Context, use func(context.Context) error) error {
+		return d.lender.Lend(runner, nil, func(tx *sql.Tx) error { return use(storage.WithLent[*sql.Tx](ctx, d, tx)) })
+	}}
+}
+
+func (d *sqlDatabase) Join(tx *sql.Tx) storage.Joined {
+	return joined{d.driver, func(ctx context.Context) (session, error) {
+		_, err := tx.ExecContext(ctx, "SAVEPOINT "+joinedSavepoint)
+		return d.session(sqlLink{tx, pgtype.NewMap()}, tx, func() {}), err
+	}}
+}
+
+func (d *sqlDatabase) Close() error {
+	return errors.Join(d.driver.Close(), d.db.Close(), d.lender.Close())
+}
+
+// joined implements storage.Joined.
+type joined struct {
+	driver    *driver
+	savepoint func(context.Context) (session, error)
+}
+
+func (j joined) Begin(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
+	if j.driver.closed.Load() {
+		return nil, nil, storage.ErrClosed
+	}
+	s, err := j.savepoint(ctx)
+	if err != nil {
+		return nil, nil, j.driver.named(err)
+	}
+	t := &tx{p: pipeline{driver: j.driver, link: s.link}, lend: s.lend, release: s.release, joined: true}
+	return t.open(ctx, o)
+}
+
+// Beside connects anew, since callers like this one may hold the whole pool.
+func (j joined) Beside(ctx context.Context, use func(storage.Driver) error) (durable bool, err error) {
+	config := j.driver.pool.Config()
+	config.MinConns, config.MinIdleConns = 0, 0
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return false, j.driver.named(err)
+	}
+	defer pool.Close()
+	beside := newDriver(pool, []Option{Schema(j.driver.schemaName)})
+	if err = use(beside); err == nil {
+		j.driver.hasTables.Store(true)
+	}
+	return true, err
+}

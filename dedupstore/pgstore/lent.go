@@ -1,0 +1,87 @@
+package pgstore
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/lastword/lastword/dedupstore/internal/loan"
+)
+
+// lentTx is a transaction as a handler has it. Embedding passes on Conn,
+// LargeObjects and whatever methods pgx adds.
+type lentTx struct {
+	pgx.Tx
+	loan   *loan.Loan
+	nested bool // it is the handler's own savepoint
+}
+
+func (t lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
+	if err := t.loan.Check(); err != nil {
+		return nil, err
+	}
+	nested, err := t.Tx.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return lentTx{nested, t.loan, true}, nil
+}
+
+func (t lentTx) Commit(ctx context.Context) error   { return t.end(ctx, "Commit", t.Tx.Commit) }
+func (t lentTx) Rollback(ctx context.Context) error { return t.end(ctx, "Rollback", t.Tx.Rollback) }
+
+func (t lentTx) end(ctx context.Context, name string, end func(context.Context) error) error {
+	if err := t.loan.Check(); err != nil {
+		return err
+	}
+	if !t.nested {
+		return t.loan.Refuse(name)
+	}
+	return end(ctx)
+}
+
+func (t lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+	if err := t.loan.Check(); err != nil {
+		return 0, err
+	}
+	return t.Tx.CopyFrom(ctx, table, columns, rows)
+}
+
+func (t lentTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	for _, queued := range batch.QueuedQueries {
+		if err := t.loan.Allow(queued.SQL); err != nil {
+			return pgx.FailedBatchResults(batch, err)
+		}
+	}
+	return t.Tx.SendBatch(ctx, batch)
+}
+
+func (t lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
+	// Exec is later given the name, which says nothing of the statement.
+	if err := t.loan.Allow(sql); err != nil {
+		return nil, err
+	}
+	return t.Tx.Prepare(ctx, name, sql)
+}
+
+func (t lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	if err := t.loan.Allow(sql); err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return t.Tx.Exec(ctx, sql, args...)
+}
+
+func (t lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	if err := t.loan.Allow(sql); err != nil {
+		return pgx.FailedBatchResults(new(pgx.Batch), err).Query() // callers may use the rows regardless
+	}
+	return t.Tx.Query(ctx, sql, args...)
+}
+
+func (t lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	if err := t.loan.Allow(sql); err != nil {
+		return pgx.FailedBatchResults(new(pgx.Batch), err).QueryRow()
+	}
+	return t.Tx.QueryRow(ctx, sql, args...)
+}

@@ -1,0 +1,209 @@
+package pgstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+const (
+	joinedSavepoint = "lastword_message"
+	runSavepoint    = "lastword_run"
+)
+
+// tx implements storage.Tx. A message costs it two round trips of its own.
+type tx struct {
+	p         pipeline
+	namespace param
+	lend      func(ctx context.Context, use func(context.Context) error) error
+	release   func()
+
+	joined           bool // it is a savepoint in the caller's transaction
+	saved, committed bool
+}
+
+func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
+	t.namespace = text(o.Namespace)
+	opened, err := t.claimAndRead(ctx, o)
+	if err != nil {
+		err = t.failure(ctx, err)
+		t.Rollback(context.WithoutCancel(ctx))
+		return nil, nil, err
+	}
+	return t, opened, nil
+}
+
+func (t *tx) claimAndRead(ctx context.Context, o *storage.Opening) (*storage.Opened, error) {
+	p, names := &t.p, slices.Concat(o.Claims...)
+	opened := &storage.Opened{Obstacles: make([]storage.Obstacle, len(o.Claims))}
+	if t.joined {
+		awaitLocks(p, o.Namespace, names)
+	} else {
+		t.begin(o)
+		tryClaims(p, o, opened.Obstacles)
+	}
+
+	var now time.Time
+	leases := map[string]storage.Lock{}
+	p.query(func(c [][]byte) {
+		leases[string(c[0])], now = storage.Lock{Expires: time.UnixMicro(readBigint(c[1]))}, time.UnixMicro(readBigint(c[2]))
+	}, `SELECT name, expires, `+microsNow+` FROM lastword.locks WHERE handler = $1 AND name = ANY($2::bytea[])`, t.namespace, keys(names))
+	values := queueRows(p, t.namespace, append(slices.Clip(o.Reads), o.Guard.Ref))
+
+	// The clock puts the token in order with those of leases. The sequence keeps
+	// it rising if the clock is set back.
+	var oneSnapshot bool
+	if o.Lends {
+		p.query(func(c [][]byte) {
+			opened.Token, oneSnapshot = storage.Token(readBigint(c[0])), !strings.HasPrefix(string(c[1]), "read")
+		}, `SELECT setval($1::text::regclass, greatest(nextval($1::text::regclass), `+microsNow+`)), current_setting('transaction_isolation')`,
+			text(p.driver.schema+".tokens"))
+	}
+	if err := p.send(ctx); err != nil {
+		return nil, err
+	}
+	if !bytes.Equal(values[len(o.Reads)], o.Guard.Value) {
+		return nil, storage.ErrEmptied
+	}
+
+	opened.Values, names = values[:len(o.Reads)], nil
+	for i, claim := range o.Claims {
+		if opened.Obstacles[i] = cmp.Or(opened.Obstacles[i], storage.LeaseObstacle(claim, leases, now)); opened.Obstacles[i] == (storage.Obstacle{}) {
+			names = append(names, claim...)
+		}
+	}
+	if oneSnapshot && len(names) > 0 {
+		exposeLeases(p, t.namespace, names)
+		return opened, p.send(ctx)
+	}
+	return opened, nil
+}
+
+// begin leaves the isolation level to the service, whose statements may rely on
+// it, and so too a limit on idling if it has set one.
+func (t *tx) begin(o *storage.Opening) {
+	if !o.Lends {
+		t.p.begin()
+		return
+	}
+	t.p.exec(`BEGIN`)
+	t.p.exec(`SELECT CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
+		THEN set_config('idle_in_transaction_session_timeout', $1, true) END, `+durably,
+		text(strconv.FormatInt(min(o.Idle.Milliseconds(), math.MaxInt32), 10)))
+}
+
+func (t *tx) Get(ctx context.Context, refs []storage.Ref) ([][]byte, error) {
+	values := queueRows(&t.p, t.namespace, refs)
+	return values, t.send(ctx)
+}
+
+func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {
+	err := t.lend(ctx, use)
+	state := t.p.link.state(context.WithoutCancel(ctx))
+	timedOut := ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) // pgx then hangs up
+	switch {
+	case isContention(err):
+		return fmt.Errorf("%w: %w", storage.ErrContention, err)
+	case state == disconnected && !timedOut:
+		return errors.Join(storage.ErrLost, err)
+	case err != nil, state == working:
+		return err
+	}
+	return errors.New("the handler returned nil, but " + map[txState]string{
+		aborted:      "one of its statements had failed, which aborts the transaction",
+		ended:        "had ended its transaction through the connection",
+		reading:      "left rows or a batch open",
+		disconnected: "its context had ended during a statement, which closes the connection",
+	}[state])
+}
+
+// isContention looks at the text too, since handlers often wrap errors with %v.
+func isContention(err error) bool {
+	return err != nil && slices.ContainsFunc([]string{"40001", "40P01"}, func(code string) bool {
+		return sqlState(err) == code || strings.Contains(err.Error(), "(SQLSTATE "+code+")")
+	})
+}
+
+// sqlState returns the code of an error from the server, through any driver.
+func sqlState(err error) string {
+	var coded interface{ SQLState() string }
+	if errors.As(err, &coded) {
+		return coded.SQLState()
+	}
+	return ""
+}
+
+func (t *tx) Save(ctx context.Context) error {
+	if t.saved {
+		t.p.exec("RELEASE " + runSavepoint)
+	}
+	t.saved = true
+	t.p.exec("SAVEPOINT " + runSavepoint)
+	return t.send(ctx)
+}
+
+func (t *tx) Undo(ctx context.Context) error {
+	t.p.exec("ROLLBACK TO " + runSavepoint)
+	return t.send(ctx)
+}
+
+func (t *tx) Commit(ctx context.Context, writes []storage.Write) error {
+	queueWrites(&t.p, t.namespace, writes)
+	if t.joined {
+		t.p.exec("RELEASE " + joinedSavepoint)
+	} else {
+		t.p.exec("COMMIT")
+	}
+	err := t.p.send(ctx)
+	if t.committed = err == nil; t.committed {
+		return nil
+	}
+	const resources, operator, system = "53", "57", "58" // classes of error that are not about the data
+	state := sqlState(err)
+	if !t.joined && t.p.unfinished == 1 && state != "" && !isContention(err) && t.p.link.state(ctx) != disconnected &&
+		!slices.Contains([]string{resources, operator, system}, state[:2]) {
+		return fmt.Errorf("%w: %w", storage.ErrRejected, err)
+	}
+	return t.failure(ctx, err)
+}
+
+func (t *tx) Rollback(ctx context.Context) {
+	const timeToRollBack = 10 * time.Second
+	defer t.release()
+	if t.committed {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeToRollBack)
+	defer cancel()
+	if !t.joined {
+		t.p.rollBack(ctx)
+		return
+	}
+	t.p.exec("ROLLBACK TO " + joinedSavepoint)
+	t.p.exec("RELEASE " + joinedSavepoint)
+	_ = t.p.send(ctx) // the caller's transaction then cannot commit
+}
+
+func (t *tx) send(ctx context.Context) error { return t.failure(ctx, t.p.send(ctx)) }
+
+// failure names the error of one of the store's own statements.
+func (t *tx) failure(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case isContention(err):
+		err = fmt.Errorf("%w: %w", storage.ErrContention, err)
+	case t.p.link.state(ctx) == disconnected:
+		err = fmt.Errorf("%w: %w", storage.ErrLost, err)
+	}
+	return t.p.driver.named(err)
+}

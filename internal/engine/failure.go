@@ -1,0 +1,141 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// runFailure is an error of the user's code, as opposed to one of the engine.
+type runFailure struct {
+	err error
+
+	interrupted bool // by shutdown, the caller or the lease, and so not the message's fault
+	lethal      bool // the message is given up on after a process died with it
+}
+
+func (f *runFailure) Error() string { return f.err.Error() }
+
+// protected calls the user's code, and turns a panic into an error.
+func (e *Engine) protected(ctx context.Context, j *job, call func(context.Context) error) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = fmt.Errorf("panic: %v", panicked)
+			e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the handler panicked",
+				append(about(j), slog.Any("error", err), slog.String("stack", string(debug.Stack())))...)
+		}
+	}()
+	return call(ctx)
+}
+
+// failureOf wraps the error of a run that had the context ctx.
+func (e *Engine) failureOf(ctx context.Context, j *job, err error, leaseEnded bool) *runFailure {
+	failure := &runFailure{err: err, interrupted: leaseEnded || j.ctx.Err() != nil}
+	if !failure.interrupted && ctx.Err() != nil {
+		failure.err = fmt.Errorf("timed out after %s: %w", e.cfg.Timeout, err)
+	}
+	return failure
+}
+
+// checkLethal keeps a message that was given up on for killing the process from
+// doing so again, and gives one that is sent anew its attempts afresh.
+func (j *job) checkLethal(attempts *ledger.Attempts, died bool) error {
+	if !attempts.Lethal {
+		return nil
+	}
+	unacknowledged := attempts.Unanswered
+	if j.delivery != nil {
+		unacknowledged = j.delivery.Redelivered()
+	}
+	if died || unacknowledged {
+		return lethal(attempts)
+	}
+	*attempts = attempts.Afresh()
+	return nil
+}
+
+// mustRunAlone is asked after a death. After a second one, or before a last
+// attempt, suspects run one at a time, so that the one that kills the process
+// spends only its own attempts.
+func (e *Engine) mustRunAlone(attempts *ledger.Attempts) bool {
+	return attempts.Deaths > 0 || attempts.Spent+2 >= e.cfg.MaxAttempts
+}
+
+// countDeath spends the dead process's attempt. That must be stored before the
+// message gets another, since this process may not live to do so afterwards.
+func (e *Engine) countDeath(attempts *ledger.Attempts) error {
+	attempts.Spent++
+	attempts.Deaths++
+	if attempts.Spent >= e.cfg.MaxAttempts {
+		return lethal(attempts)
+	}
+	return nil
+}
+
+func lethal(attempts *ledger.Attempts) error {
+	return &runFailure{lethal: true, err: fmt.Errorf("the process died, or lost its lease, with the message in hand (%d of %d attempts)",
+		attempts.Deaths, attempts.Spent)}
+}
+
+// askBreaker returns a *refusal if consumption is paused for this job.
+func (e *Engine) askBreaker(j *job, attempts *ledger.Attempts) error {
+	if j.intake.origin != fromCaller && !j.intake.exhausted.Load() {
+		if refused := e.breaker.admit(attempts.FailedAt); refused != nil {
+			return refused
+		}
+	}
+	return nil
+}
+
+// fail writes a failure on the sheet: another attempt to come, or a case.
+func (s *settler) fail(j *job, slate *ledger.Slate, failure *runFailure) {
+	if s.ran {
+		slate.CountDoubtfulRun()
+	}
+	attempts := &slate.Attempts
+	attempts.Lethal, attempts.Unanswered, attempts.InHand = failure.lethal, failure.lethal && j.task == settleOrphan, false
+	retryAfter, givenUp := s.engine.charge(j, attempts, failure)
+	if !givenUp {
+		slate.SaveAttempts()
+		j.err = &RetryError{s.engine.named(failure.err), retryAfter}
+		return
+	}
+	if !failure.lethal {
+		*attempts = attempts.Afresh() // for if the message is sent again
+	}
+	j.outcome.Verdict, j.outcome.Reason = rule.Failed, failure.Error()
+	j.outcome.Case = slate.SetAside(ledger.KindFailed, j.outcome.Reason)
+}
+
+// charge spends an attempt if the failure costs one.
+func (e *Engine) charge(j *job, attempts *ledger.Attempts, failure *runFailure) (retryAfter time.Duration, givenUp bool) {
+	cfg := &e.cfg
+	if postponed, ok := errors.AsType[*PostponedError](failure.err); ok {
+		return postponed.After, false
+	}
+	if failure.interrupted {
+		return 0, false
+	}
+	if _, permanent := errors.AsType[*PermanentError](failure.err); permanent || failure.lethal {
+		return 0, true
+	}
+
+	retryAfter, paused := e.breaker.failed(j.lock, attempts.FailedAt, attempts.Spent+1 >= cfg.MaxAttempts, failure.err)
+	attempts.FailedAt = cfg.Clock()
+	if paused && !j.intake.exhausted.Load() {
+		return retryAfter, false
+	}
+	if attempts.Spent++; attempts.Spent >= cfg.MaxAttempts {
+		return 0, true
+	}
+	retryAfter = backoff(attempts.Spent, cfg.MinBackoff, cfg.MaxBackoff)
+	cfg.Log.LogAttrs(j.ctx, slog.LevelWarn, "the handler failed; the message will be retried", append(about(j),
+		slog.Int("attempt", attempts.Spent), slog.Duration("retry_after", retryAfter), slog.Any("error", failure.err))...)
+	return retryAfter, false
+}

@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// errUndone ends a sitting in which a run has failed, and could not be undone by itself.
+var errUndone = errors.New("a failed run took its transaction with it")
+
+// sitting is one transaction, in which some turns are played.
+type sitting struct {
+	engine     *Engine
+	ledger     *ledger.Ledger
+	transactor storage.Transactor
+	turns      []*txTurn
+	mostJobs   int
+	mayRun     bool // otherwise it settles only what needs no run
+	joined     bool // it is inside the caller's transaction
+
+	ctx   context.Context // for calls to the store
+	tx    storage.Tx
+	began time.Time
+	jobs  int
+	wrote bool
+
+	// These are of the latest run.
+	running *job
+	runCtx  context.Context
+	cancel  context.CancelFunc
+}
+
+// hold plays the turns and commits. After an error none of their results stands.
+func (s *sitting) hold(ctx context.Context) error {
+	s.ctx = ctx
+	opening := s.opening()
+	if err := context.Cause(s.engine.halted); err != nil {
+		return err
+	}
+	var opened *storage.Opened
+	err := s.call(func(ctx context.Context) (err error) {
+		s.tx, opened, err = s.transactor.Begin(ctx, opening)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer s.tx.Rollback(context.WithoutCancel(ctx))
+	defer s.endRun()
+
+	s.began = time.Now()
+	var writes []storage.Write
+	for _, t := range s.turns {
+		if len(t.portion) == 0 {
+			continue
+		}
+		values := opened.Values[:len(t.needs.Rows)]
+		t.obstacle, opened.Obstacles, opened.Values = opened.Obstacles[0], opened.Obstacles[1:], opened.Values[len(values):]
+		if t.obstacle != (storage.Obstacle{}) {
+			continue
+		}
+		sheet := s.ledger.NewSheet(t.needs.Rows, values, s, s.engine.cfg.Clock)
+		if err := t.play(&settler{engine: s.engine, sheet: &sheet, token: opened.Token, user: t}); err != nil {
+			return err
+		}
+		more, err := sheet.Writes()
+		if writes = append(writes, more...); err != nil {
+			return err
+		}
+	}
+	if len(writes) == 0 {
+		return nil // every run that succeeds leaves a mark
+	}
+	err = s.call(func(ctx context.Context) error { return s.tx.Commit(ctx, writes) })
+	if s.wrote = err == nil; s.wrote {
+		s.engine.signalOutbox(writes)
+	}
+	return err
+}
+
+// opening gives each turn its portion of jobs. One whose ID an earlier turn has
+// must wait, since a transaction's locks do not keep out itself.
+func (s *sitting) opening() *storage.Opening {
+	cfg := &s.engine.cfg
+	o := &storage.Opening{Namespace: s.ledger.Name, Guard: s.ledger.Guard, Lends: s.mayRun, Idle: cfg.Timeout + cfg.Lease}
+	owners := map[string]*txTurn{}
+	for _, t := range s.turns {
+		t.txPlay = txPlay{sitting: s}
+		for _, j := range t.jobs[:min(len(t.jobs), s.mostJobs-s.jobs)] {
+			if j.task == fileCase {
+				t.needs = j.filing.Needs()
+			} else if owner := owners[j.entry.ID]; owner != nil && owner != t || j.progress.singly && s.jobs > 0 {
+				break
+			} else {
+				owners[j.entry.ID] = t
+				s.ledger.AddNeeds(&t.needs, &j.entry)
+			}
+			t.portion = t.jobs[:len(t.portion)+1]
+			s.jobs++
+		}
+		if len(t.portion) > 0 {
+			o.Claims, o.Reads = append(o.Claims, slices.Clip(t.needs.Locks)), append(o.Reads, t.needs.Rows...)
+		}
+	}
+	return o
+}
+
+func (s *sitting) call(store func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
+	defer cancel()
+	return store(ctx)
+}
+
+// Fetch implements ledger.Fetcher.
+func (s *sitting) Fetch(ref storage.Ref) (value []byte, err error) {
+	err = s.call(func(ctx context.Context) error {
+		values, err := s.tx.Get(ctx, []storage.Ref{ref})
+		if err == nil {
+			value = values[0]
+		}
+		return err
+	})
+	return value, err
+}
+
+// hasRoomForRun keeps slow runs from holding up each other's commits, and the
+// locks of those that have yet to run.
+func (s *sitting) hasRoomForRun() bool {
+	const longestBatch = 250 * time.Millisecond
+	return s.mayRun && (s.running == nil || time.Since(s.began) < longestBatch)
+}
+
+func (s *sitting) beginRun(j *job) error {
+	s.endRun()
+	if s.jobs > 1 {
+		if err := s.call(s.tx.Save); err != nil {
+			return err
+		}
+	}
+	s.running = j
+	s.runCtx, s.cancel = context.WithTimeout(j.ctx, s.engine.cfg.Timeout)
+	return nil
+}
+
+func (s *sitting) endRun() {
+	if s.cancel != nil {
+		s.cancel()
+	}
+}
+
+// undoRun reports whether the rest of the sitting has survived.
+func (s *sitting) undoRun() bool { return s.jobs > 1 && s.call(s.tx.Undo) == nil }
