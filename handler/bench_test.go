@@ -115,9 +115,12 @@ func consumeUnbatched(b *testing.B, stream *testenv.Stream, client *redis.Client
 		}
 		return errors.Join(err, m.Ack())
 	}
+	consumeWithWorkers(b, stream, name, count, 64, settle)
+}
 
+func consumeWithWorkers(b *testing.B, stream *testenv.Stream, name string, count, width int, settle func(jetstream.Msg) error) {
 	var workers errgroup.Group
-	work := make(chan jetstream.Msg, 64)
+	work := make(chan jetstream.Msg, width)
 	for range cap(work) {
 		workers.Go(func() (err error) {
 			for m := range work {
