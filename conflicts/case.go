@@ -1,6 +1,7 @@
 package conflicts
 
 import (
+	"strings"
 	"time"
 
 	"github.com/lastword/lastword/bus"
@@ -46,12 +47,38 @@ const (
 	// Open means it needs a person.
 	Open State = "open"
 
+	// Decided means a decision waits for the case's consumer to run it.
+	Decided State = "decided"
+
+	// Resolved means a decision has been carried out.
+	Resolved State = "resolved"
+
+	// Dismissed means a person has closed it, and nothing was run.
+	Dismissed State = "dismissed"
+
 	// Superseded means later messages have settled it.
 	Superseded State = "superseded"
 )
 
-// Case is an entry in the anomalies queue.
-type Case struct {
+// Kinds returns every kind, in the order of listing.
+func Kinds() []Kind { return convert[Kind](ledger.Kinds) }
+
+// States returns every state, in the order of listing.
+func States() []State { return convert[State](ledger.States) }
+
+func convert[To, From ~string](from []From) []To {
+	to := make([]To, len(from))
+	for i := range from {
+		to[i] = To(from[i])
+	}
+	return to
+}
+
+// Closed reports whether nothing more is to be done about a case in this state.
+func (s State) Closed() bool { return ledger.State(s).Closed() }
+
+// Summary is a case without its messages' data.
+type Summary struct {
 	// ID is a UUID made from what the case is about, so a repeat opens no second one.
 	ID      string
 	Handler string
@@ -59,18 +86,30 @@ type Case struct {
 	State   State
 	Key     string
 
-	// Revision rises with every change of state or contenders.
+	// Revision rises with every change of state or contenders, at UpdatedAt.
 	Revision int
 
 	OpenedAt  time.Time
 	UpdatedAt time.Time
 
-	// Reason says why the case was opened, and ClosedBecause why it is no longer open.
+	// Reason says why the case was opened, and ClosedBecause why it is closed, if it is.
 	Reason        string
 	ClosedBecause string
 
+	// Sources has the source of each contender.
+	Sources []string
+
+	// Trail is the case's audit trail, oldest first.
+	Trail []Event
+}
+
+// Case is an entry in the anomalies queue.
+type Case struct {
+	Summary
+
 	// Contenders are the messages of a tie, or the one message of any other
 	// kind. A row that handler.Config.Current read has the ID "(existing)".
+	// Merged data has its reviewer as its source.
 	Contenders []bus.Message
 
 	// Standing indexes the contender of a tie whose content the record has, or last had.
@@ -79,13 +118,90 @@ type Case struct {
 	// Raw is an invalid message as it arrived, or an undeliverable one as it was
 	// to be sent. It is nil for other kinds.
 	Raw *bus.Envelope
+
+	// Actions lists what may be decided. It is empty unless the case is open.
+	Actions []Action
+
+	// Decision is the latest that was left for the consumer to run, if any, without
+	// its revision and note. Failure is the error of its latest attempt, if that failed.
+	Decision *Decision
+	Failure  string
 }
 
-func caseOf(handler string, stored ledger.FullCase) Case {
-	c := Case{
+// Event is a line of an audit trail.
+type Event struct {
+	At       time.Time
+	Revision int // that the case had afterwards
+
+	// What is an [Action], or else "note", "opened", "joined", "reopened",
+	// "resolved" or "superseded".
+	What string
+
+	// By is the reviewer, or empty for Lastword itself.
+	By string
+
+	// Detail is a phrase that says what happened. Note is the reviewer's own text.
+	Detail, Note string
+}
+
+// String says who did what, as in: ada picked "m2" from "billing".
+func (e Event) String() string {
+	if e.By == "" {
+		return e.Detail
+	}
+	return e.By + " " + e.Detail
+}
+
+func summaryOf(handler string, stored *ledger.Case) Summary {
+	s := Summary{
 		ID: stored.ID, Handler: handler, Kind: Kind(stored.Kind), State: State(stored.State), Key: stored.Key,
-		Revision: stored.Revision, OpenedAt: stored.OpenedAt, UpdatedAt: stored.UpdatedAt,
-		Reason: stored.Reason, ClosedBecause: stored.ClosedBecause, Contenders: stored.Messages, Standing: stored.Stands,
+		Revision: stored.Revision, OpenedAt: stored.OpenedAt, UpdatedAt: stored.UpdatedAt, Reason: stored.Reason,
+		Trail: []Event{{At: stored.OpenedAt, Revision: 1, What: "opened", Detail: "the case was opened"}},
+	}
+	for i := range stored.Contenders {
+		s.Sources = append(s.Sources, stored.Contenders[i].Source)
+	}
+	for _, e := range stored.Events {
+		s.Trail = append(s.Trail, Event{At: e.At, Revision: e.Revision, What: string(e.Action), By: e.By, Detail: e.Detail, Note: e.Note})
+	}
+	if s.State.Closed() {
+		closing := s.changesSince(s.Revision - 1)
+		if len(closing) == 1 && closing[0].What == string(ledger.Resolved) { // and by whose decision
+			closing = s.changesSince(s.Revision - 2)
+		}
+		s.ClosedBecause = phrases(closing)
+	}
+	return s
+}
+
+// changesSince returns the events that have raised the revision.
+func (s *Summary) changesSince(revision int) (changes []Event) {
+	for _, e := range s.Trail[1:] {
+		if e.Revision > revision {
+			changes, revision = append(changes, e), e.Revision
+		}
+	}
+	return changes
+}
+
+func phrases(events []Event) string {
+	parts := make([]string, len(events))
+	for i, e := range events {
+		parts[i] = e.String()
+	}
+	return strings.Join(parts, "; ")
+}
+
+func caseOf(l *ledger.Ledger, stored ledger.FullCase) Case {
+	c := Case{Summary: summaryOf(l.Name, stored.Case), Contenders: stored.Messages, Standing: stored.Stands}
+	if c.State == Open {
+		c.Actions = actionsFor(c.Kind, l.Shape)
+	}
+	if d := stored.Decision; d != nil {
+		c.Failure, c.Decision = d.Failure, &Decision{Action: Action(d.Action), By: d.By, ID: d.Message.ID, Key: d.Key, Time: d.Time, Header: d.Header}
+		if d.HasData {
+			c.Decision.Data = append([]byte{}, stored.DecisionData...)
+		}
 	}
 	switch c.Kind {
 	case Undeliverable:

@@ -1,17 +1,18 @@
-// Package conflicts reads the anomalies queue: the cases that handlers open for
-// what no rule can settle. It needs only the store, not the handlers' code.
+// Package conflicts is the anomalies queue: the cases that handlers open for what
+// no rule can settle. It lists and explains them, and takes people's decisions.
+// It needs only the store, not the handlers' code. Package web puts it on a page.
 package conflicts
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"slices"
+	"strings"
 
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 var (
@@ -20,7 +21,16 @@ var (
 
 	// ErrNoHandler means that no handler of that name has ever started on the store.
 	ErrNoHandler = ledger.ErrNoHandler
+
+	// ErrRefused means that a filter, prefix or decision is at fault. The error says how.
+	ErrRefused = errors.New("refused")
 )
+
+type refusal struct{ error }
+
+func (refusal) Is(target error) bool { return target == ErrRefused }
+
+func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
 // Queue is the cases of all the handlers in a store. It is safe for concurrent use.
 type Queue struct{ driver storage.Driver }
@@ -30,87 +40,52 @@ func New(store *dedupstore.Store) *Queue {
 	return &Queue{(*storage.Handle)(store).Driver()}
 }
 
-// Filter selects cases. An empty field selects all.
-type Filter struct {
-	Handler string
-	State   State
-	Kind    Kind
-}
-
-// Check returns an error if the filter has a state or kind that does not exist.
-func (f Filter) Check() error {
-	_, _, err := f.expand()
-	return err
-}
-
-func (f Filter) expand() ([]ledger.State, []ledger.Kind, error) {
-	states, stateErr := choose("state", ledger.States, ledger.State(f.State))
-	kinds, kindErr := choose("kind", ledger.Kinds, ledger.Kind(f.Kind))
-	return states, kinds, errors.Join(stateErr, kindErr)
-}
-
 // Handlers returns the names of the store's handlers, sorted.
 func (q *Queue) Handlers(ctx context.Context) ([]string, error) {
 	return ledger.Names(ctx, q.driver)
 }
 
-// List yields cases by handler, then state with open first, then kind with ties
-// first, then age with the oldest first. It reads a page at a time, so a case
-// that changes state meanwhile may be missed or seen twice. An error ends it.
-func (q *Queue) List(ctx context.Context, f Filter) iter.Seq2[Case, error] {
-	return func(yield func(Case, error) bool) {
-		if err := q.list(ctx, f, func(c Case) bool { return yield(c, nil) }); err != nil {
-			yield(Case{}, err)
-		}
-	}
-}
+// shortestPrefix keeps a slip of the hand from naming a case.
+const shortestPrefix = 4
 
-func (q *Queue) list(ctx context.Context, f Filter, yield func(Case) bool) error {
-	states, kinds, err := f.expand()
-	if err != nil {
-		return err
-	}
-	ledgers, err := q.ledgers(ctx, f.Handler)
-	for _, l := range ledgers {
-		for _, state := range states {
-			for _, kind := range kinds {
-				for stored, err := range l.Cases(ctx, state, kind) {
-					if err != nil || !yield(caseOf(l.Name, stored)) {
-						return err
-					}
-				}
-			}
-		}
-	}
-	return err
-}
-
-func choose[T ~string](what string, all []T, wanted T) ([]T, error) {
-	switch {
-	case wanted == "":
-		return all, nil
-	case slices.Contains(all, wanted):
-		return []T{wanted}, nil
-	}
-	return nil, fmt.Errorf("%s %q is not one of %s", what, wanted, all)
-}
-
-// Get returns the case with an ID, whichever handler has it.
+// Get returns a case, whichever handler has it, given its ID or the start of its
+// ID: four characters or more, that no other case shares.
 func (q *Queue) Get(ctx context.Context, id string) (Case, error) {
-	ledgers, err := q.ledgers(ctx, "")
+	l, stored, err := q.find(ctx, id)
 	if err != nil {
 		return Case{}, err
 	}
-	for _, l := range ledgers {
-		stored, err := l.Case(ctx, id)
-		if err != nil {
-			return Case{}, err
-		}
-		if stored.Case != nil {
-			return caseOf(l.Name, stored), nil
+	return caseOf(l, stored), nil
+}
+
+func (q *Queue) find(ctx context.Context, prefix string) (owner *ledger.Ledger, c ledger.FullCase, err error) {
+	const mostListed = 3
+	notFound := fmt.Errorf("%w: %s", ErrNotFound, wire.Quote(prefix))
+	if prefix = strings.ToLower(strings.TrimSpace(prefix)); strings.Trim(prefix, "0123456789abcdef-") != "" {
+		return nil, c, notFound
+	}
+	if len(prefix) < shortestPrefix {
+		return nil, c, refuse("give at least %d characters of the case's ID", shortestPrefix)
+	}
+	ledgers, err := q.ledgers(ctx, "")
+	var found []string
+	for i := 0; i < len(ledgers) && err == nil; i++ {
+		var ids []string
+		if ids, err = ledgers[i].CaseIDs(ctx, prefix, mostListed); len(ids) > 0 {
+			owner, found = ledgers[i], append(found, ids...)
 		}
 	}
-	return Case{}, fmt.Errorf("%w: %q", ErrNotFound, id)
+	switch {
+	case err != nil:
+		return nil, c, err
+	case len(found) > 1:
+		return nil, c, refuse("several cases start with %q, such as %s; give more of the ID", prefix, strings.Join(found[:min(len(found), mostListed)], ", "))
+	case len(found) == 1:
+		if c, err = owner.Case(ctx, found[0]); err != nil || c.Case != nil {
+			return owner, c, err
+		}
+	}
+	return nil, c, notFound
 }
 
 // ledgers opens the named handler's ledger, or with no name those of all.

@@ -40,8 +40,8 @@ func TestListAndGet(t *testing.T) {
 
 		queue := conflicts.New(backend.Open())
 		for filter, want := range map[conflicts.Filter][]string{
-			{}:                    slices.Concat([]string{"a tie open open", "b tie open open"}, invalid, []string{"b tie superseded closed"}),
-			{Kind: conflicts.Tie}: {"a tie open open", "b tie open open", "b tie superseded closed"},
+			{}:                    slices.Concat([]string{"b tie open open", "a tie open open"}, invalid, []string{"b tie superseded closed"}),
+			{Kind: conflicts.Tie}: {"b tie open open", "a tie open open", "b tie superseded closed"},
 			{Handler: "b", Kind: conflicts.Tie, State: conflicts.Open}: {"b tie open open"},
 			{Kind: conflicts.Failed}:                                   nil,
 		} {

@@ -25,6 +25,17 @@ type Config struct {
 	// SeqScope says whose sequence numbers can be compared. The default is SeqPerSource.
 	SeqScope SeqScope
 
+	// AskSources sends each source in a tie a bus.DoubleCheck, as a reviewer can.
+	AskSources bool
+
+	// AnnounceAfter holds back a tie's announcement and double-checks, and drops
+	// them if the tie closes meanwhile. It is in the queue regardless. The default is none.
+	AnnounceAfter time.Duration
+
+	// CaseRetention is how long closed cases are kept. The default is 90 days.
+	// Open ones are kept for ever.
+	CaseRetention time.Duration
+
 	// Precision cuts times down to a multiple of itself, for sources that keep
 	// them with different precision. The default keeps nanoseconds.
 	Precision time.Duration
@@ -82,8 +93,8 @@ type Config struct {
 	// other's. It never waits to fill one. The default is 1 and the most is
 	// 1,000, of which PostgreSQL uses up to 30.
 	//
-	// A run then sees the uncommitted writes of those before it, and their row
-	// locks are held until the last has returned.
+	// A run then sees the uncommitted writes of those before it, and what they have
+	// SET LOCAL other than the role. Their row locks are held until the last has returned.
 	Batch int
 
 	// MaxInFlight and MaxInFlightBytes bound the messages that Run or a replay
@@ -100,7 +111,7 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Forever is the Config.Retention that never forgets an ID.
+// Forever is the Config.Retention or Config.CaseRetention that never forgets.
 const Forever time.Duration = math.MaxInt64
 
 // Mode says what a handler's messages are.

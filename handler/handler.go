@@ -117,8 +117,8 @@ func (h *Handler) Run(ctx context.Context, source bus.Source) error {
 // an answer. It may have been settled all the same, and is then a duplicate.
 //
 // The handler's context derives from ctx. Process waits for a busy key until
-// ctx ends, and for a store that is down for about Config.Lease. If the
-// handler has run by then, its commit goes on being tried in the background.
+// ctx ends, and for a store that is down for about Config.Lease. If a
+// leased handler has run by then, its commit goes on being tried in the background.
 // A service that does not call Run must call [Handler.Maintain].
 func (h *Handler) Process(ctx context.Context, m bus.Message) (Outcome, error) {
 	outcome, err := h.engine().Process(ctx, nil, m)
@@ -132,11 +132,11 @@ func (h *Handler) ProcessEnvelope(ctx context.Context, envelope bus.Envelope) (O
 	return outcomeOf(outcome), err
 }
 
-// Maintain does a handler's upkeep until ctx ends: it publishes emitted messages
-// and announcements of cases through sender, sweeps expired marks, and finishes
-// the messages that crashed replicas had in hand. With a nil sender, what is to
-// be published waits in the store. Any number of replicas may call it. It
-// returns as [Handler.Run] does.
+// Maintain does a handler's upkeep until ctx ends: it runs reviewers' decisions,
+// publishes emitted messages and announcements of cases through sender, sweeps
+// expired marks and cases, and finishes the messages that crashed replicas had in
+// hand. With a nil sender, what is to be published waits in the store. Any number
+// of replicas may call it. It returns as [Handler.Run] does.
 func (h *Handler) Maintain(ctx context.Context, sender bus.Sender) error {
 	return h.engine().Maintain(ctx, sender)
 }

@@ -2,6 +2,7 @@ package handler_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"sync"
@@ -131,5 +132,24 @@ func TestCallersOldSnapshotCannotRepeatOrOverwrite(t *testing.T) {
 		}
 		b.process(b.replica(), msg("m3", "leased", "A", 30, "x"), handler.Applied)
 		b.wantEntries("m0", "m2")
+	})
+}
+
+func TestHandlerRunsAnotherInItsOwnTransaction(t *testing.T) {
+	t.Parallel()
+	testenv.EachDatabase(t, func(t *testing.T, backend testenv.Backend) {
+		s, store := newService(t, backend, handler.Config{MaxAttempts: 1}), backend.OpenTx()
+		inner, err := handler.NewTx("inner", store, func(context.Context, *sql.Tx, *message) error { return nil }, s.observed())
+		testenv.Must(t, err)
+		outer, err := handler.NewTx(name, store, func(ctx context.Context, tx *sql.Tx, m *message) error {
+			_, err := inner.ProcessIn(ctx, tx, m.Message)
+			return errors.Join(err, failWhere("bad")(ctx, m))
+		}, s.observed())
+		testenv.Must(t, err)
+		good, bad := msg("m1", "a", "A", 10, "x"), msg("m2", "b", "A", 10, "bad")
+		s.process(outer.Handler, good, handler.Applied)
+		s.process(outer.Handler, bad, handler.Failed)
+		s.process(inner.Handler, good, handler.Duplicate)
+		s.process(inner.Handler, bad, handler.Applied)
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/wire"
 )
@@ -32,13 +33,17 @@ func (c Config) resolve(bind binder) (engine.Config, error) {
 			Once: c.Mode == Once, Converge: c.Ties == Converge, Prefer: slices.Clone(c.Prefer),
 			SeqAcrossSources: c.SeqScope == SeqPerRecord, Precision: c.Precision, MaxSkew: c.MaxSkew,
 		},
-		Log: c.Logger, Clock: time.Now,
+		Ties: ledger.TieSettings{AnnounceAfter: c.AnnounceAfter, AskSources: c.AskSources},
+		Log:  c.Logger, Clock: time.Now,
 		MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff,
 		Timeout: c.Timeout, Lease: c.Lease, DrainTimeout: c.DrainTimeout,
 		Concurrency: c.Concurrency, Batch: c.Batch, MaxInFlight: c.MaxInFlight, MaxInFlightBytes: c.MaxInFlightBytes,
 	}
 	if c.Retention != Forever {
 		cfg.Policy.Retention = c.Retention
+	}
+	if c.CaseRetention != Forever {
+		cfg.CaseRetention = c.CaseRetention
 	}
 	if bind != nil {
 		cfg.Bind = func(m bus.Message) (engine.Effect, error) { return bind(m, c.Decode) }
@@ -68,6 +73,7 @@ func (c Config) withDefaults() Config {
 	if c.Decode == nil {
 		c.Decode = decodeJSON
 	}
+	c.CaseRetention = cmp.Or(c.CaseRetention, 90*day)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 10)
 	c.MaxBackoff = cmp.Or(c.MaxBackoff, max(c.MinBackoff, 5*time.Minute))
 	c.MinBackoff = cmp.Or(c.MinBackoff, max(min(c.MaxBackoff, time.Second), 1))
@@ -87,6 +93,9 @@ func (c Config) check() error {
 	if c.Retention == Forever {
 		c.Retention = century
 	}
+	if c.CaseRetention == Forever {
+		c.CaseRetention = century
+	}
 	return cmp.Or(
 		oneOf("Mode", int(c.Mode), "Latest", "Once"),
 		oneOf("Ties", int(c.Ties), "Hold", "Converge"),
@@ -96,6 +105,8 @@ func (c Config) check() error {
 		within("Precision", c.Precision, 0, day),
 		within("MaxSkew", c.MaxSkew, 0, Forever),
 		within("Retention", c.Retention, time.Second, century),
+		within("CaseRetention", c.CaseRetention, time.Second, century),
+		within("AnnounceAfter", c.AnnounceAfter, 0, century),
 		within("MaxAttempts", c.MaxAttempts, 1, mostOfAnything),
 		within("MinBackoff", c.MinBackoff, 1, century),
 		within("MaxBackoff", c.MaxBackoff, c.MinBackoff, century),
@@ -149,7 +160,7 @@ func (c Config) checkOnce() error {
 		isSet bool
 	}{
 		{"Ties", c.Ties != Hold}, {"Prefer", len(c.Prefer) > 0}, {"SeqScope", c.SeqScope != SeqPerSource},
-		{"MaxSkew", c.MaxSkew != 0}, {"Current", c.Current != nil},
+		{"MaxSkew", c.MaxSkew != 0}, {"Current", c.Current != nil}, {"AskSources", c.AskSources}, {"AnnounceAfter", c.AnnounceAfter != 0},
 	} {
 		if c.Mode == Once && setting.isSet {
 			return badSetting(setting.field, "has no effect in mode Once, which does not order messages")

@@ -13,9 +13,10 @@ import (
 // writes commit together with the message's mark, head, case, result and emitted
 // messages. Otherwise they are undone, and it is retried as a [Func] is.
 //
-// It may use savepoints, but an attempt to commit or roll back tx fails the run.
-// It may be called again after a crash or a deadlock, so anything that it does
-// outside tx can happen twice: use [Message.Emit] for that.
+// A deadlock costs no attempt, provided that it returns the database's error,
+// wrapped or not. It may use savepoints, but an attempt to commit or roll back
+// tx fails the run. It may be called again after a crash or a deadlock, so anything
+// that it does outside tx can happen twice: use [Message.Emit] for that.
 type TxFunc[Tx, T any] func(ctx context.Context, tx Tx, m *Message[T]) error
 
 // TxHandler is a [Handler] whose effect is in the same database as its state,
@@ -65,7 +66,8 @@ func buildTx[Tx any](store *dedupstore.TxStore[Tx], build func(backing) (*Handle
 // on the store's database. Nothing is stored, and the message must not be
 // acknowledged, until the caller commits. The message's key stays locked until then.
 //
-// If the handler fails, its writes are undone and the caller's are kept.
+// If the handler fails, its writes are undone and the caller's are kept, unless a
+// context ended during one of its statements, which loses the whole transaction.
 // A deadlock or serialization failure is returned, for the caller to try its
 // whole transaction again. Config.Observe is not called.
 func (h *TxHandler[Tx]) ProcessIn(ctx context.Context, tx Tx, m bus.Message) (Outcome, error) {

@@ -2,7 +2,9 @@ package handler_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"runtime"
@@ -309,8 +311,7 @@ func TestCommitOfUnknownOutcomeIsLeftToTheMark(t *testing.T) {
 }
 
 func TestTransactionalHandlerWaitsOutAStoreThatRefusesWrites(t *testing.T) {
-	config := oneAttempt
-	onDatabase(t, config, func(t *testing.T, b *bank) {
+	onDatabase(t, oneAttempt, func(t *testing.T, b *bank) {
 		h, broker := b.teller(), membus.New()
 		b.process(h.Handler, msg("m0", "k", "A", 10, "x"), handler.Applied)
 		var mend []string
@@ -453,4 +454,99 @@ func TestPgxFeatures(t *testing.T) {
 	}
 	b.process(h.Handler, msg("nested", "k", "A", 10, "x"), handler.Applied)
 	b.wantEntries("copied")
+}
+
+type panickingValue struct{ text *string }
+
+func (v panickingValue) Value() (driver.Value, error) { return *v.text, nil }
+
+func TestPanicInAnArgumentFailsTheRun(t *testing.T) {
+	t.Parallel()
+	testenv.EachDatabase(t, func(t *testing.T, backend testenv.Backend) {
+		s := newService(t, backend, oneAttempt)
+		h, err := handler.NewTx(name, backend.OpenTx(), func(ctx context.Context, tx *sql.Tx, _ *message) error {
+			return tx.QueryRowContext(ctx, "SELECT $1", panickingValue{}).Scan(new(string))
+		}, s.observed())
+		testenv.Must(t, err)
+		wantText(t, "the reason", s.process(h.Handler, msg("m1", "k", "A", 10, "x"), handler.Failed).Reason, "nil pointer")
+	})
+}
+
+func TestWriteAfterSQLiteWasInterruptedDoesNotCommitByItself(t *testing.T) {
+	t.Parallel()
+	b := sqliteBank(t, oneAttempt)
+	h, err := handler.NewTx(name, b.backend.OpenTx(), func(ctx context.Context, tx *sql.Tx, _ *message) error {
+		rows, err := tx.QueryContext(ctx, "SELECT 1 UNION SELECT 2") // which keeps the interrupt in force
+		if err != nil {
+			return err
+		}
+		rows.Next()
+		brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		_, _ = tx.ExecContext(brief, "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) INSERT INTO entries SELECT i FROM n WHERE i < 0")
+		_ = rows.Close()
+		_, _ = tx.ExecContext(ctx, "INSERT INTO entries VALUES ('afterwards')")
+		return errBoom
+	}, b.observed())
+	testenv.Must(t, err)
+	b.process(h.Handler, msg("m1", "k", "A", 10, "x"), handler.Failed)
+	b.wantEntries()
+}
+
+func TestRoleOfARunEndsWithIt(t *testing.T) {
+	onPostgres(t, batching, func(t *testing.T, b *bank) {
+		role := "tenant_" + strings.ToLower(rand.Text()) // roles belong to the whole cluster
+		b.exec("CREATE ROLE " + role)
+		b.after = func(tx txn, _ *message) error { return tx.exec("SET LOCAL ROLE " + role) }
+		h := b.teller()
+		errs := b.together(h, msg("m1", "a", "A", 1, "x"), msg("m2", "b", "A", 1, "x"))
+		own := h.begin()
+		wantOutcome(t, handler.Applied)(own.process(msg("m3", "c", "A", 1, "x")))
+		testenv.Must(t, errors.Join(errs["m1"], errs["m2"], own.exec(callersWrite), own.commit()))
+		b.wantEntries("m1", "m2", "m3", "caller")
+	})
+}
+
+// redelivering makes every delivery look like a later one.
+type redelivering struct {
+	bus.Source
+	bus.Subscription
+	bus.Receiver
+	bus.Delivery
+}
+
+func (r redelivering) Subscribe(ctx context.Context, s bus.Subscriber) (_ bus.Subscription, err error) {
+	r.Subscription, err = r.Source.Subscribe(ctx, s)
+	return r, err
+}
+
+func (r redelivering) Receive(ctx context.Context, receiver bus.Receiver) error {
+	r.Receiver = receiver
+	return r.Subscription.Receive(ctx, r)
+}
+
+func (r redelivering) Deliver(d bus.Delivery) { r.Delivery = d; r.Receiver.Deliver(r) }
+func (redelivering) Redelivered() bool        { return true }
+
+func TestCopyOnAnotherReplicaIsNotTakenForADeath(t *testing.T) {
+	onPostgres(t, oneAttempt, func(t *testing.T, b *bank) {
+		other, m1, broker := b.teller(), msg("m1", "k", "A", 10, "x"), membus.New()
+		var copies sync.WaitGroup
+		b.after = func(tx txn, _ *message) error {
+			calls := len(b.callsOf("m1"))
+			if calls == 1 {
+				copies.Go(func() { b.process(other.Handler, m1, handler.Duplicate) })
+			}
+			if calls < 8 { // the key is free between these
+				return tx.exec("DO $$ BEGIN RAISE serialization_failure; END $$")
+			}
+			return nil
+		}
+		send(t, broker, m1)
+		b.run(b.teller().Handler, redelivering{Source: broker.Source()})
+		b.await(handler.Duplicate, 1)
+		copies.Wait()
+		b.wantEntries("m1")
+		b.wantCases()
+	})
 }

@@ -136,7 +136,8 @@ func (s *source) prepare(ctx context.Context, info *jetstream.ConsumerInfo, anno
 	if len(input.Subjects) > 0 && subject.Overlaps(announcements, input.Subjects) && subject.Overlaps(announcements, filters(&info.Config)) {
 		return fmt.Errorf("it would receive the handler's own announcements (%s), and each could open another case", announcements)
 	}
-	return s.ensureAnomalies(ctx, announcements, input.Replicas)
+	s.replicas.Store(int64(input.Replicas))
+	return s.ensure(ctx, &s.anomalies, announcements)
 }
 
 // checkSettings refuses a consumer that could lose a message.

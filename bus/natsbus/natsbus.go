@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,28 +17,30 @@ import (
 	"github.com/lastword/lastword/bus"
 )
 
-// AnomaliesStream is the stream that is created for announcements of cases, if
-// none takes their subjects. It keeps them for 90 days. For other settings,
-// create a stream on "lastword.anomalies.>" first, under any name.
-const AnomaliesStream = "LASTWORD_ANOMALIES"
-
 // Broker is a JetStream account. It is a [bus.Sender], and makes sources.
 type Broker struct {
-	js               jetstream.JetStream
-	anomaliesChecked atomic.Bool
-	lookFirstUntil   atomic.Int64 // Unix nanoseconds
+	js                      jetstream.JetStream
+	anomalies, doubleChecks ownStream
+	replicas                atomic.Int64 // of the stream last consumed, for those that are created
+	lookFirstUntil          atomic.Int64 // Unix nanoseconds
 }
 
 // New returns a broker on js, whose connection stays the caller's to close.
-func New(js jetstream.JetStream) *Broker { return &Broker{js: js} }
+func New(js jetstream.JetStream) *Broker {
+	return &Broker{
+		js:           js,
+		anomalies:    ownStream{name: AnomaliesStream, prefix: bus.AnomaliesSubject, holds: "announcements"},
+		doubleChecks: ownStream{name: DoubleChecksStream, prefix: bus.DoubleChecksSubject, holds: "double-checks"},
+	}
+}
 
 // Send publishes an envelope, and waits until a stream has stored it.
 func (b *Broker) Send(ctx context.Context, e bus.Envelope) error {
 	if err := bus.CheckSubject(e.Subject); err != nil {
 		return fmt.Errorf("%w: %w", bus.ErrUndeliverable, err)
 	}
-	if strings.HasPrefix(e.Subject, bus.AnomaliesSubject+".") && !b.anomaliesChecked.Load() {
-		if err := b.ensureAnomalies(ctx, e.Subject, 1); err != nil {
+	if own := b.ownStreamOf(e.Subject); own != nil && !own.checked.Load() {
+		if err := b.ensure(ctx, own, e.Subject); err != nil {
 			return err
 		}
 	}
@@ -67,7 +68,9 @@ func (b *Broker) lacksStream(ctx context.Context, subject string) bool {
 	if _, err := b.js.StreamNameBySubject(ctx, subject); !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return false
 	}
-	b.anomaliesChecked.Store(false)
+	if own := b.ownStreamOf(subject); own != nil {
+		own.checked.Store(false)
+	}
 	b.lookFirstUntil.Store(time.Now().Add(10 * time.Second).UnixNano())
 	return true
 }
@@ -90,38 +93,4 @@ func (b *Broker) explain(err error, bodyBytes int) error {
 		}
 	}
 	return err
-}
-
-// ensureAnomalies makes sure that a stream will keep what is sent to subject.
-func (b *Broker) ensureAnomalies(ctx context.Context, subject string, replicas int) error {
-	stream, err := b.streamFor(ctx, subject)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = b.js.CreateStream(ctx, jetstream.StreamConfig{
-			Name:        AnomaliesStream,
-			Description: "Announcements of Lastword's cases",
-			Subjects:    []string{bus.AnomaliesSubject + ".>"},
-			MaxAge:      90 * 24 * time.Hour,
-			Replicas:    replicas,
-		})
-	}
-	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another service was quicker
-		stream, err = b.streamFor(ctx, subject)
-	}
-	if err != nil {
-		return fmt.Errorf("find or create a stream for %s.>: %w", bus.AnomaliesSubject, err)
-	}
-	if config := stream.CachedInfo().Config; config.Retention == jetstream.InterestPolicy {
-		return fmt.Errorf("stream %s takes %s with interest retention, so it discards announcements that nobody is waiting for; use limits retention",
-			config.Name, subject)
-	}
-	b.anomaliesChecked.Store(true)
-	return nil
-}
-
-func (b *Broker) streamFor(ctx context.Context, subject string) (jetstream.Stream, error) {
-	name, err := b.js.StreamNameBySubject(ctx, subject)
-	if err != nil {
-		return nil, err
-	}
-	return b.js.Stream(ctx, name)
 }

@@ -1,5 +1,5 @@
 // Command lastword replays files of messages into a store, exports the records
-// that result, and lists the anomalies queue. Run "lastword help" for more.
+// that result, and works the anomalies queue. Run "lastword help" for more.
 package main
 
 import (
@@ -37,6 +37,7 @@ type app struct {
 
 	results, advice *output
 	started         bool // the command line has been parsed
+	handlerGiven    bool
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
@@ -64,7 +65,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 func (a *app) rootCommand() *cobra.Command {
 	root := group("lastword", "Replay messages so that the last writer wins, and review what no rule can settle")
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) { a.started, a.handlerGiven = true, cmd.Flags().Changed("handler") }
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.storeFlag, "store", "", "sqlite:PATH, redis://... or postgres://... (default $"+storeVariable+", or "+defaultStore+")")
 	flags.StringVar(&a.handler, "handler", "records", "the `name` that the state is kept under")
@@ -72,8 +73,8 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.BoolVar(&a.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
 
 	anomalies := group("anomalies", "Work with the cases that need a person")
-	anomalies.AddCommand(a.listCommand())
-	root.AddCommand(a.replayCommand(), a.exportCommand(), anomalies, a.schemaCommand())
+	anomalies.AddCommand(a.listCommand(), a.showCommand(), a.resolveCommand(), a.retryCommand(), a.dismissCommand(), a.askCommand(), a.noteCommand())
+	root.AddCommand(a.replayCommand(), a.exportCommand(), anomalies, a.explainCommand(), a.serveCommand(), a.schemaCommand())
 	return root
 }
 

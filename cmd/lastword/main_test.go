@@ -13,6 +13,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/casejson"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -134,7 +135,7 @@ func TestReplayExportAndList(t *testing.T) {
 		s.prints("--handler records export --tombstones", bob, ada)
 
 		stdout, _ := s.run(exitDone, "anomalies list --json")
-		tie := decodeLines[caseLine](t, stdout)[0]
+		tie := decodeLines[casejson.Case](t, stdout)[0]
 		got := fmt.Sprintf("%s %s %s %s %d %s %s", tie.Handler, tie.Kind, tie.State, tie.Key, tie.Revision, tie.Standing, tie.Contenders)
 		if got != "records tie open ada 1 1 ["+ada+" "+adaTied+"]" {
 			t.Errorf("anomalies list printed %s", stdout)
@@ -147,7 +148,7 @@ func TestReplayExportAndList(t *testing.T) {
 		s.stdin = `{"id":"5","key":"ada","time":"2020-01-03T00:00:00Z"}`
 		s.replays(exitDone, "-", counts{"applied": 1})
 		s.prints("anomalies list --json")
-		if all, _ := s.run(exitDone, "anomalies list --json --state all"); decodeLines[caseLine](t, all)[0].State != "superseded" {
+		if all, _ := s.run(exitDone, "anomalies list --json --state all"); decodeLines[casejson.Case](t, all)[0].State != "superseded" {
 			t.Errorf("anomalies list printed %s", all)
 		}
 

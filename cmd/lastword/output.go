@@ -3,13 +3,17 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/lastword/lastword/internal/casejson"
 )
 
 // output writes lines. The first error is kept for flush.
@@ -75,11 +79,34 @@ func cell(text string, width int) string {
 	return text
 }
 
-// marshal leaves <, > and & as they are.
-func marshal[T any](value T) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+// printJSON writes a value as one line.
+func printJSON[T any](o *output, value T) error {
+	text, err := casejson.Marshal(value)
+	if err == nil && !o.line(text) {
+		return o.flush()
+	}
+	return err
 }
+
+func (o *output) printf(format string, args ...any) { o.line(fmt.Appendf(nil, format, args...)) }
+
+// table lines up rows of cells, which have no tabs or line breaks.
+func (o *output) table(indent string, rows [][]string) {
+	var text bytes.Buffer
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = io.WriteString(table, indent+strings.Join(row, "\t")+"\n") // a buffer takes it all
+	}
+	_ = table.Flush()
+	for line := range strings.Lines(text.String()) {
+		o.line([]byte(strings.TrimRight(line, " \n")))
+	}
+}
+
+// prose is cell for a sentence, whose quotes need no escaping.
+func prose(text string) string {
+	return strings.ReplaceAll(string(escapeControls([]byte(text))), "\n", `\n`)
+}
+
+func minute(t time.Time) string { return t.UTC().Format("2006-01-02 15:04Z") }
+func second(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05Z") }

@@ -88,15 +88,23 @@ func (a *app) withPostgres(ctx context.Context, use func(*dedupstore.Store) erro
 	return use(pgstore.New(pool, pgstore.Schema(a.schema)))
 }
 
-// readHandler is withStore for commands that only read. It makes no file for a
-// misspelt path, and skips use if nothing has been stored yet.
-func (a *app) readHandler(ctx context.Context, use func(*dedupstore.Store) error) error {
+// withExistingStore makes no file for a misspelt path.
+func (a *app) withExistingStore(ctx context.Context, use func(*dedupstore.Store) error) error {
 	if path, ok := strings.CutPrefix(a.storeAddress(), "sqlite:"); ok && path != "" {
 		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
 			return fmt.Errorf("there is no store at %s; name one with --store, or make it with 'lastword replay'", path)
 		}
 	}
-	return a.withStore(ctx, func(store *dedupstore.Store) error {
+	return a.withStore(ctx, use)
+}
+
+func (a *app) withQueue(ctx context.Context, use func(*conflicts.Queue) error) error {
+	return a.withExistingStore(ctx, func(store *dedupstore.Store) error { return use(conflicts.New(store)) })
+}
+
+// readHandler is for commands about one handler. It skips use if nothing has been stored yet.
+func (a *app) readHandler(ctx context.Context, use func(*dedupstore.Store) error) error {
+	return a.withExistingStore(ctx, func(store *dedupstore.Store) error {
 		names, err := conflicts.New(store).Handlers(ctx)
 		switch {
 		case err != nil:
@@ -105,8 +113,33 @@ func (a *app) readHandler(ctx context.Context, use func(*dedupstore.Store) error
 			a.advise("The store is empty.")
 			return nil
 		case !slices.Contains(names, a.handler):
-			return fmt.Errorf("the store has no handler %q; choose one with --handler: %s", a.handler, strings.Join(names, ", "))
+			return a.noSuchHandler(names)
 		}
 		return use(store)
 	})
+}
+
+func (a *app) noSuchHandler(names []string) error {
+	return fmt.Errorf("the store has no handler %q; choose one with --handler: %s", a.handler, strings.Join(names, ", "))
+}
+
+// scope returns the handler that a command is about, or "" for all. That is so if
+// it is asked for, or if --handler was not given and its default does not exist.
+func (a *app) scope(ctx context.Context, queue *conflicts.Queue, all bool) (string, error) {
+	names, err := queue.Handlers(ctx)
+	switch exists := slices.Contains(names, a.handler); {
+	case err != nil, len(names) == 0, !a.handlerGiven && (all || !exists):
+		return "", err
+	case !exists:
+		return "", a.noSuchHandler(names)
+	}
+	return a.handler, nil
+}
+
+// suggest returns a command line to run next. It cannot repeat --store, which may hold a password.
+func (a *app) suggest(args string) string {
+	if a.storeFlag != "" {
+		args += " --store ..."
+	}
+	return "'lastword " + args + "'"
 }

@@ -58,7 +58,7 @@ func (d *driver) Get(_ context.Context, namespace string, refs []storage.Ref) (v
 func (d *driver) Scan(_ context.Context, namespace string, span storage.Span) (rows []storage.Row, err error) {
 	err = d.with(namespace, func(s *space) error {
 		for key, row := range s.table(span.Table) {
-			if key >= span.From && (span.To == "" || key < span.To) {
+			if within(span, key) {
 				rows = append(rows, storage.Row{Ref: storage.Ref{Table: span.Table, Key: key}, Value: row.value})
 			}
 		}
@@ -70,6 +70,24 @@ func (d *driver) Scan(_ context.Context, namespace string, span storage.Span) (r
 		rows[i].Value = slices.Clone(rows[i].Value)
 	}
 	return rows, err
+}
+
+func within(span storage.Span, key string) bool {
+	return key >= span.From && (span.To == "" || key < span.To)
+}
+
+func (d *driver) Count(_ context.Context, namespace string, spans []storage.Span) ([]int, error) {
+	counts := make([]int, len(spans))
+	return counts, d.with(namespace, func(s *space) error {
+		for i, span := range spans {
+			for key := range s.table(span.Table) {
+				if within(span, key) {
+					counts[i]++
+				}
+			}
+		}
+		return nil
+	})
 }
 
 func (d *driver) Sweep(_ context.Context, namespace string, table *storage.Table, before time.Time, limit int) (more bool, err error) {

@@ -75,6 +75,24 @@ func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) 
 	return values, err
 }
 
+const fromSpan = `FROM lastword.rows WHERE handler = $1 AND tbl = $2 AND key >= $3 AND ($4 = '' OR key < $4)`
+
+func spanParams(namespace string, span storage.Span) []param {
+	return []param{text(namespace), bigint(int64(span.Table.ID)), bytea(keyBytes(span.From)), bytea(keyBytes(span.To))}
+}
+
+func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
+	counts := make([]int, len(spans))
+	return counts, d.once(ctx, func(p *pipeline) {
+		p.begin()
+		p.exec(`SET LOCAL enable_seqscan = off`) // the statistics mix all tables, and marks may outnumber these rows a thousandfold
+		for i, span := range spans {
+			p.query(func(c [][]byte) { counts[i] = int(readBigint(c[0])) }, `SELECT count(*) `+fromSpan, spanParams(namespace, span)...)
+		}
+		p.exec("COMMIT")
+	})
+}
+
 func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) (rows []storage.Row, err error) {
 	err = d.once(ctx, func(p *pipeline) {
 		// Sorting is forbidden because, on statistics from before a load, the
@@ -83,8 +101,7 @@ func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) 
 		p.exec(`SET LOCAL enable_sort = off`)
 		p.query(func(c [][]byte) {
 			rows = append(rows, storage.Row{Ref: storage.Ref{Table: span.Table, Key: string(c[0])}, Value: c[1]})
-		}, `SELECT key, value FROM lastword.rows WHERE handler = $1 AND tbl = $2 AND key >= $3 AND ($4 = '' OR key < $4) ORDER BY key LIMIT $5`,
-			text(namespace), bigint(int64(span.Table.ID)), bytea(keyBytes(span.From)), bytea(keyBytes(span.To)), bigint(int64(span.Limit)))
+		}, `SELECT key, value `+fromSpan+` ORDER BY key LIMIT $5`, append(spanParams(namespace, span), bigint(int64(span.Limit)))...)
 		p.exec("COMMIT")
 	})
 	return rows, err

@@ -29,6 +29,9 @@ type tx struct {
 
 	joined           bool // it is a savepoint in the caller's transaction
 	saved, committed bool
+
+	role string // before it was lent
+	lent bool   // since the role was last put back
 }
 
 func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
@@ -65,8 +68,9 @@ func (t *tx) claimAndRead(ctx context.Context, o *storage.Opening) (*storage.Ope
 	if o.Lends {
 		p.query(func(c [][]byte) {
 			opened.Token, oneSnapshot = storage.Token(readBigint(c[0])), !strings.HasPrefix(string(c[1]), "read")
-		}, `SELECT setval($1::text::regclass, greatest(nextval($1::text::regclass), `+microsNow+`)), current_setting('transaction_isolation')`,
-			text(p.driver.schema+".tokens"))
+			t.role = string(c[2])
+		}, `SELECT setval($1::text::regclass, greatest(nextval($1::text::regclass), `+microsNow+`)),
+			current_setting('transaction_isolation'), current_setting('role')`, text(p.driver.schema+".tokens"))
 	}
 	if err := p.send(ctx); err != nil {
 		return nil, err
@@ -102,11 +106,21 @@ func (t *tx) begin(o *storage.Opening) {
 }
 
 func (t *tx) Get(ctx context.Context, refs []storage.Ref) ([][]byte, error) {
+	t.reclaim()
 	values := queueRows(&t.p, t.namespace, refs)
 	return values, t.send(ctx)
 }
 
+// reclaim undoes a SET ROLE, as handlers use for row-level security.
+func (t *tx) reclaim() {
+	if t.lent {
+		t.p.exec(`SELECT set_config('role', $1::text, true)`, text(t.role))
+	}
+	t.lent = false
+}
+
 func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {
+	t.lent = true
 	err := t.lend(ctx, use)
 	state := t.p.link.state(context.WithoutCancel(ctx))
 	timedOut := ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) // pgx then hangs up
@@ -143,6 +157,7 @@ func sqlState(err error) string {
 }
 
 func (t *tx) Save(ctx context.Context) error {
+	t.reclaim()
 	if t.saved {
 		t.p.exec("RELEASE " + runSavepoint)
 	}
@@ -157,6 +172,7 @@ func (t *tx) Undo(ctx context.Context) error {
 }
 
 func (t *tx) Commit(ctx context.Context, writes []storage.Write) error {
+	t.reclaim()
 	queueWrites(&t.p, t.namespace, writes)
 	if t.joined {
 		t.p.exec("RELEASE " + joinedSavepoint)

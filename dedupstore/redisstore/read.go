@@ -70,19 +70,38 @@ end
 return found`)
 
 func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) (rows []storage.Row, err error) {
-	space, to := d.keyspace(namespace), "+"
-	if span.To != "" {
-		to = "(" + span.To
-	}
+	space := d.keyspace(namespace)
 	err = d.do(func() error {
 		keys := []string{space.order(span.Table), space.rows(span.Table)}
-		found, err := scanScript.Run(ctx, d.client, keys, "["+span.From, to, span.Limit).StringSlice()
+		found, err := scanScript.Run(ctx, d.client, keys, "["+span.From, upperBound(span), span.Limit).StringSlice()
 		for ; len(found) >= 2; found = found[2:] {
 			rows = append(rows, storage.Row{Ref: storage.Ref{Table: span.Table, Key: found[0]}, Value: rowValue(span.Table, found[1])})
 		}
 		return err
 	})
 	return rows, err
+}
+
+func upperBound(span storage.Span) string {
+	if span.To == "" {
+		return "+"
+	}
+	return "(" + span.To
+}
+
+func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
+	counts := make([]int, len(spans))
+	return counts, d.do(func() error {
+		pipeline, commands := d.client.Pipeline(), make([]*redis.IntCmd, len(spans))
+		for i, span := range spans {
+			commands[i] = pipeline.ZLexCount(ctx, d.keyspace(namespace).order(span.Table), "["+span.From, upperBound(span))
+		}
+		_, err := pipeline.Exec(ctx)
+		for i, command := range commands {
+			counts[i] = int(command.Val())
+		}
+		return err
+	})
 }
 
 // expiredScript runs on the server to use the clock that set the leases. There

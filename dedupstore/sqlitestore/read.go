@@ -42,12 +42,27 @@ func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) 
 	return values, err
 }
 
-func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) (found []storage.Row, err error) {
-	query := `SELECT key, value FROM lastword_rows WHERE handler = ? AND tbl = ? AND key >= ?`
-	args := []any{namespace, span.Table.ID, blob(span.From)}
+func selectSpan(columns, namespace string, span storage.Span) (query string, args []any) {
+	query, args = `SELECT `+columns+` FROM lastword_rows WHERE handler = ? AND tbl = ? AND key >= ?`, []any{namespace, span.Table.ID, blob(span.From)}
 	if span.To != "" {
 		query, args = query+` AND key < ?`, append(args, blob(span.To))
 	}
+	return query, args
+}
+
+func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
+	counts := make([]int, len(spans))
+	return counts, d.do(ctx, func() (err error) {
+		for i := 0; i < len(spans) && err == nil; i++ {
+			query, args := selectSpan("count(*)", namespace, spans[i])
+			err = d.readers.QueryRowContext(ctx, query, args...).Scan(&counts[i])
+		}
+		return err
+	})
+}
+
+func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) (found []storage.Row, err error) {
+	query, args := selectSpan("key, value", namespace, span)
 	err = d.do(ctx, func() error {
 		return eachRow(d.reader(ctx), query+` ORDER BY key LIMIT ?`, append(args, span.Limit), func(rows *sql.Rows) error {
 			row := storage.Row{Ref: storage.Ref{Table: span.Table}}

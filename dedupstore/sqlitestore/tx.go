@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	sqlite3 "modernc.org/sqlite/lib"
 
@@ -91,8 +92,9 @@ func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {
 // checkOpen notices that SQLite has rolled the transaction back, as it does for
 // OR ROLLBACK, an interrupt or a full disk. Each further statement would commit by itself.
 func (t *tx) checkOpen() error {
-	if err := t.run("BEGIN"); err != nil {
-		return nil //nolint:nilerr // it fails within a transaction
+	// Any other error, such as an interrupt that is still in force, proves nothing.
+	if err := t.run(loan.Probe); err != nil && strings.Contains(err.Error(), "within a transaction") {
+		return nil //nolint:nilerr // that is the proof
 	}
 	if t.joined {
 		// What the caller goes on to write must not commit without what it wrote before.

@@ -2,15 +2,20 @@
 // arrive twice, late and at the same instant. This file is the part to copy;
 // story.go plays the producers.
 //
-// It needs only Go. Set NATS_URL and REDIS_URL to use your own servers.
+// It needs only Go. Set NATS_URL and REDIS_URL to use your own servers. With
+// -review it stays up, and serves the review page with some cases to work on.
 package main
 
 import (
 	"context"
+	"flag"
+	"fmt"
 	"log"
 	"log/slog"
 	"os"
+	"os/signal"
 	"sync"
+	"syscall"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
@@ -25,6 +30,8 @@ import (
 type Contact struct {
 	Name  string `json:"name"`
 	Phone string `json:"phone"`
+	Email string `json:"email,omitempty"`
+	City  string `json:"city,omitempty"`
 }
 
 // book stands in for the service's own database.
@@ -38,17 +45,26 @@ type book struct {
 func (b *book) save(_ context.Context, m *handler.Message[Contact]) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if m.Deleted {
+	switch {
+	case m.Deleted:
 		delete(b.contacts, m.Key)
-	} else {
+	case m.Value.Phone == "":
+		return handler.Permanent(fmt.Errorf("contact %q has no phone number", m.Key))
+	default:
 		b.contacts[m.Key] = m.Value
 	}
 	return nil
 }
 
 func main() {
+	story := newStory(os.Stdout)
+	flag.BoolVar(&story.stays, "review", false, "stay up, and serve the review page")
+	flag.Parse()
 	slog.SetLogLoggerLevel(slog.LevelError) // the story says the rest
-	if err := run(context.Background(), newStory(os.Stdout)); err != nil {
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, story)
+	if stop(); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -78,7 +94,6 @@ func run(ctx context.Context, story *story) error {
 		Start:    natsbus.FromFirst(),
 	})
 
-	// A service would run until signal.NotifyContext ends its context.
 	ctx, stop := context.WithCancel(ctx)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return contacts.Run(ctx, source) })

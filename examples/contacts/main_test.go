@@ -1,8 +1,13 @@
 package main
 
 import (
+	"context"
+	"maps"
+	"net/http"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lastword/lastword/internal/testenv"
 )
@@ -45,4 +50,48 @@ func TestTwiceOnGivenServers(t *testing.T) {
 	if messages, records := stream.CachedInfo().State.Msgs, redis.Client().HLen(t.Context(), "lastword:{contacts}:records").Val(); messages != 12 || records != 2 {
 		t.Errorf("the given servers hold %d messages and %d records", messages, records)
 	}
+}
+
+// lines collects what is printed, for another goroutine.
+type lines chan string
+
+func (l lines) Write(p []byte) (int, error) {
+	l <- string(p)
+	return len(p), nil
+}
+
+func (l lines) await(t *testing.T, pattern string) []string {
+	for timeout := time.After(testenv.Patience); ; {
+		select {
+		case line := <-l:
+			if match := regexp.MustCompile(pattern).FindStringSubmatch(line); match != nil {
+				return match
+			}
+		case <-timeout:
+			t.Fatalf("nothing like %s was printed", pattern)
+		}
+	}
+}
+
+func TestReviewStaysUpAndCarriesOutDecisions(t *testing.T) {
+	t.Setenv("NATS_URL", "")
+	t.Setenv("REDIS_URL", "")
+	printed, done := make(lines, 100), make(chan error)
+	story := newStory(printed)
+	story.stays = true
+	ctx, stop := context.WithCancel(t.Context())
+	go func() { done <- run(ctx, story) }()
+	defer func() { stop(); testenv.Must(t, <-done) }()
+
+	link := printed.await(t, `(http://127.0.0.1:\d+/)\?token=(\w+)`)
+	api := testenv.API{T: t, URL: link[1] + "api/v1/", Token: link[2]}
+	var counts struct{ Kinds map[string]int }
+	testenv.Eventually(t, "the cases are there", func() bool {
+		api.Call("counts", "", http.StatusOK, &counts)
+		return maps.Equal(counts.Kinds, map[string]int{"tie": 3, "failed": 2, "invalid": 1, "future": 1})
+	})
+	var page struct{ Cases []struct{ ID string } }
+	api.Call("cases?q="+story.key, "", http.StatusOK, &page)
+	api.Call("cases/"+page.Cases[0].ID+"/decision", `{"action":"merge","revision":1,"data":{"name":"Ada","phone":"555-0199"}}`, http.StatusOK, nil)
+	printed.await(t, story.key+".*555-0199")
 }

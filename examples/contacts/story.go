@@ -22,6 +22,7 @@ type story struct {
 	out      *log.Logger
 	key      string // new for each run, since your own servers remember the last
 	outcomes chan handler.Outcome
+	stays    bool // to serve the review page
 }
 
 func newStory(out io.Writer) *story {
@@ -35,6 +36,13 @@ func (s *story) observe(o handler.Outcome) {
 }
 
 func (s *story) tell(ctx context.Context, js jetstream.JetStream, queue *conflicts.Queue, book *book) error {
+	if err := s.update(ctx, js, queue, book); err != nil || !s.stays {
+		return err
+	}
+	return s.serveReview(ctx, js, queue, book)
+}
+
+func (s *story) update(ctx context.Context, js jetstream.JetStream, queue *conflicts.Queue, book *book) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	publisher := bus.NewPublisher(natsbus.New(js), "sales")
@@ -71,11 +79,11 @@ func (s *story) tell(ctx context.Context, js jetstream.JetStream, queue *conflic
 		s.out.Printf("%-50s %-10s phone is %s", scene.caption, outcome.Verdict, book.contacts[s.key].Phone)
 		book.mu.Unlock()
 	}
-	return s.review(ctx, js, queue, outcome.Case)
+	return s.showTie(ctx, js, queue, outcome.Case)
 }
 
-// review waits for the tie's announcement, and reads the case that it names.
-func (s *story) review(ctx context.Context, js jetstream.JetStream, queue *conflicts.Queue, caseID string) error {
+// showTie waits for the tie's announcement, and reads the case that it names.
+func (s *story) showTie(ctx context.Context, js jetstream.JetStream, queue *conflicts.Queue, caseID string) error {
 	ties, err := js.OrderedConsumer(ctx, natsbus.AnomaliesStream, jetstream.OrderedConsumerConfig{
 		FilterSubjects: []string{"lastword.anomalies.contacts.tie"},
 	})

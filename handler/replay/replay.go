@@ -164,7 +164,7 @@ func (r *replay) each(ctx context.Context, use func(*engine.Arrival) error) erro
 	for _, in := range r.inputs {
 		var useErr error
 		err := in.rows(r.reader, func(row row) bool {
-			a := engine.Arrival{Raw: bus.Envelope{Body: row.text}, Err: row.err, File: in.name, Line: row.line}
+			a := engine.Arrival{Raw: bus.Envelope{Body: row.text}, Err: row.err, File: in.name, Line: row.line, Spec: r.reader.Spec()}
 			if a.Err == nil {
 				a.Parsed, a.Err = r.reader.Message(bus.Message{Data: row.text})
 			}

@@ -25,6 +25,13 @@ func (e *Engine) chores(in *intake, sender bus.Sender) []chore {
 	chores := []chore{
 		{what: "checking the store", every: time.Second, do: e.ledger.Verify},
 		{what: "recovering expired locks", every: e.cfg.Lease, do: e.lockRecovery(in)},
+		{what: "recording activity", every: recordActivityEvery, do: e.reportForDuty},
+		{what: "sweeping old activity", every: time.Hour, do: func(ctx context.Context) error { return e.ledger.SweepActivity(ctx, e.cfg.Clock()) }},
+		e.follow(ledger.Decisions, in).chore("running decisions", 500*time.Millisecond),
+		e.follow(ledger.HeldBack, in).chore("announcing ties that have lasted", time.Second),
+	}
+	if e.cfg.CaseRetention > 0 {
+		chores = append(chores, e.follow(ledger.Closings, in).chore("sweeping closed cases", min(e.cfg.CaseRetention, time.Minute)))
 	}
 	if e.cfg.Policy.Retention > 0 {
 		chores = append(chores, chore{what: "sweeping expired marks", every: storage.SweepGrain, do: e.sweep})

@@ -68,6 +68,9 @@ func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(cont
 	err = errors.Join(err, e.drain(in, abort))
 	abort()
 	chores.Wait()
+	if e.halted.Err() == nil {
+		e.flushTally(working)
+	}
 	if sender != nil && e.halted.Err() == nil {
 		e.flushOutbox(working, sender)
 	}

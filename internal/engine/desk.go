@@ -171,7 +171,8 @@ func (d *desk) waitOut(s *sitting, err error) {
 	e := d.engine
 	for _, t := range s.turns {
 		for _, j := range t.portion {
-			j.progress.failure = nil // the store may have been its cause
+			j.progress.failure = nil                                  // the store may have been its cause
+			j.progress.singly = j.progress.singly || s.running != nil // or one of the runs that of the store's
 		}
 		d.add(t)
 	}

@@ -34,6 +34,9 @@ type Config struct {
 	Policy rule.Policy
 	Reader *wire.Reader
 
+	Ties          ledger.TieSettings
+	CaseRetention time.Duration // zero keeps closed cases for ever
+
 	// These are set for a transactional handler.
 	Transactor storage.Transactor
 	TxLimits   storage.TxLimits
@@ -105,6 +108,10 @@ type Engine struct {
 	desk    *desk // nil unless the handler is transactional
 
 	direct *intake // of Process
+	tally  tally
+
+	// visiting says that the engine is a reviewer's, and lacks the handler's code.
+	visiting bool
 
 	// These are signalled by commits that leave something to publish.
 	announced, emitted chan struct{}
@@ -124,6 +131,7 @@ func New(cfg Config) *Engine {
 	e.lanes.byLock = map[string]*lane{}
 	e.keeper.engine = e
 	e.breaker.cfg = &e.cfg
+	e.tally = make(tally, len(rule.Verdicts))
 	e.direct = newIntake(context.Background(), fromCaller)
 	if cfg.Transactor != nil {
 		e.desk = newDesk(e)
@@ -169,7 +177,12 @@ func (e *Engine) openLedger(ctx context.Context, through storage.Driver) (*ledge
 	if l.Created {
 		e.cfg.Log.Info("the store had no state for this handler, which starts empty")
 	}
-	l.Driver = e.cfg.Driver
+	if l.Shape.NoCode {
+		if err := l.SavePolicy(ctx, &e.cfg.Policy); err != nil {
+			return nil, e.named(err)
+		}
+	}
+	l.Driver, l.Ties = e.cfg.Driver, e.cfg.Ties
 	return l, nil
 }
 

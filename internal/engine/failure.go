@@ -49,7 +49,7 @@ func (j *job) checkLethal(attempts *ledger.Attempts, died bool) error {
 	if !attempts.Lethal {
 		return nil
 	}
-	unacknowledged := attempts.Unanswered
+	unacknowledged := attempts.Unanswered && j.entry.Order == nil
 	if j.delivery != nil {
 		unacknowledged = j.delivery.Redelivered()
 	}
@@ -99,7 +99,8 @@ func (s *settler) fail(j *job, slate *ledger.Slate, failure *runFailure) {
 		slate.CountDoubtfulRun()
 	}
 	attempts := &slate.Attempts
-	attempts.Lethal, attempts.Unanswered, attempts.InHand = failure.lethal, failure.lethal && j.task == settleOrphan, false
+	attempts.Lethal, attempts.Unanswered = failure.lethal, failure.lethal && j.task == settleOrphan
+	attempts.InHandUntil, attempts.Failure = time.Time{}, failure.Error()
 	retryAfter, givenUp := s.engine.charge(j, attempts, failure)
 	if !givenUp {
 		slate.SaveAttempts()
@@ -110,7 +111,11 @@ func (s *settler) fail(j *job, slate *ledger.Slate, failure *runFailure) {
 		*attempts = attempts.Afresh() // for if the message is sent again
 	}
 	j.outcome.Verdict, j.outcome.Reason = rule.Failed, failure.Error()
-	j.outcome.Case = slate.SetAside(ledger.KindFailed, j.outcome.Reason)
+	if j.entry.Order.OfRecord() {
+		slate.SaveAttempts()
+	} else {
+		j.outcome.Case = slate.SetAside(ledger.KindFailed, j.outcome.Reason)
+	}
 }
 
 // charge spends an attempt if the failure costs one.

@@ -2,7 +2,10 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
+
+	"github.com/lastword/lastword/internal/ledger"
 )
 
 // Feed settles a series of messages side by side, with the result of settling
@@ -86,5 +89,13 @@ func (f *Feed) Close() error {
 	in := f.intake
 	in.exhausted.Store(true)
 	_ = f.engine.await(context.WithoutCancel(in.ctx), in, func() bool { return in.jobs == 0 }) // cannot fail
-	return context.Cause(in.ctx)
+	if err := context.Cause(in.ctx); err != nil {
+		return err
+	}
+	f.engine.flushTally(in.ctx)
+	if f.engine.cfg.Bind != nil {
+		return nil
+	}
+	// Nothing else may ever maintain a handler that has no code.
+	return errors.Join(f.engine.CatchUp(in.ctx, ledger.Decisions), f.engine.CatchUp(in.ctx, ledger.Closings))
 }

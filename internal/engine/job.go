@@ -18,7 +18,8 @@ type task uint8
 const (
 	settleMessage task = iota
 	settleOrphan       // a message that a dead holder left with its lease
-	fileCase
+	runDecision
+	editRows  // under locks, with no message: to file a case, for example
 	clearLock // one whose lease has ended
 )
 
@@ -29,7 +30,11 @@ type job struct {
 
 	entry  ledger.Entry
 	effect Effect // nil if the entry has yet to be decoded
-	filing *ledger.Case
+
+	// These are for editRows. An edit that fails must write nothing.
+	needs ledger.Needs
+	edit  func(*ledger.Sheet) error
+	filed ledger.Kind // of the case that it opens, if any
 
 	intake   *intake
 	ctx      context.Context // ends the handler's context too
@@ -58,10 +63,26 @@ func (j *job) interruption() error {
 	}
 }
 
-func (j *job) filesDoubt() bool { return j.task == fileCase && j.filing.Kind == ledger.KindUncertain }
+func (j *job) filesDoubt() bool { return j.filed == ledger.KindUncertain }
 
 func newJob(task task, lock string, in *intake) *job {
 	return &job{task: task, lock: lock, intake: in, ctx: in.ctx, stopping: in.stopping}
+}
+
+func newEdit(needs ledger.Needs, in *intake, edit func(*ledger.Sheet) error) *job {
+	j := newJob(editRows, needs.Locks[0], in)
+	j.needs, j.edit = needs, edit
+	return j
+}
+
+// newFiling returns a job that opens a case.
+func newFiling(c *ledger.Case, m bus.Message, in *intake) *job {
+	j := newEdit(c.OpeningNeeds(), in, func(sheet *ledger.Sheet) error {
+		sheet.Open(c)
+		return nil
+	})
+	j.filed, j.outcome = c.Kind, Outcome{Message: m, Case: c.ID, Reason: c.Reason}
+	return j
 }
 
 // Arrival is a message as it was read. If it could not be, Err says why.
@@ -72,9 +93,10 @@ type Arrival struct {
 	// Raw is what an invalid case keeps, and is named after.
 	Raw bus.Envelope
 
-	// File and Line, if set, are where the message was found.
+	// File and Line, if set, are where the message was found, and Spec how it was read.
 	File string
 	Line int
+	Spec *wire.Spec
 }
 
 // Place names the file and line.
@@ -111,10 +133,12 @@ func (e *Engine) admit(a *Arrival, in *intake, l *ledger.Ledger) *job {
 	if a.File != "" {
 		reason = a.Place() + ": " + reason
 	}
-	j.task, j.filing = fileCase, l.InvalidCase(a.Raw, a.Message, reason)
-	j.lock = j.filing.Needs().Locks[0]
-	j.outcome.Verdict, j.outcome.Case, j.outcome.Reason = rule.Invalid, j.filing.ID, reason
-	return j
+	if a.Spec == nil && e.cfg.Bind == nil { // whoever retries it will not have the handler's Config
+		a.Spec = e.cfg.Reader.Spec()
+	}
+	filing := newFiling(l.InvalidCase(a.Raw, &a.Parsed, a.Spec, reason), a.Message, in)
+	filing.size, filing.outcome.Verdict = j.size, rule.Invalid
+	return filing
 }
 
 func (e *Engine) bind(m bus.Message) (effect Effect, err error) {
@@ -126,13 +150,13 @@ func (e *Engine) bind(m bus.Message) (effect Effect, err error) {
 	return e.cfg.Bind(m)
 }
 
-// rebind is for a stored message, which a later deployment may no longer
-// decode. It is too late then to call it invalid, so its run fails.
+// rebind is for a stored message, which a later deployment may no longer decode,
+// or a reviewer's data. It is too late to call it invalid, so its run fails.
 func (e *Engine) rebind(m bus.Message) Effect {
 	effect, err := e.bind(m)
 	if err != nil {
 		return func(context.Context, Call) (Output, error) {
-			return Output{}, &PermanentError{fmt.Errorf("stored message %s no longer decodes: %w", wire.Quote(m.ID), err)}
+			return Output{}, &PermanentError{fmt.Errorf("the handler cannot decode the stored message: %w", err)}
 		}
 	}
 	return effect

@@ -17,7 +17,7 @@ import (
 // One replica at a time publishes, and a message leaves the outbox only after
 // the broker has stored it. Announcements and emitted messages are published
 // apart, so that trouble with the stream of one does not hold up the other.
-// Both look before they lock, which keeps an idle handler from writing.
+// Both look before they lock, which spares the store most writes.
 
 const outboxBatch = 256
 

@@ -55,9 +55,17 @@ func (e *Engine) process(ctx context.Context, in storage.Joined, a *Arrival) (Ou
 	if err := e.open(ctx); err != nil {
 		return Outcome{}, err
 	}
+	return e.finish(ctx, e.admit(a, e.direct, e.ledger))
+}
+
+// finish queues a caller's job, and waits for its result.
+func (e *Engine) finish(ctx context.Context, j *job) (Outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	j, done, down := e.admit(a, e.direct, e.ledger), make(chan struct{}), e.pipe.whenDown()
+	done, down := make(chan struct{}), e.pipe.whenDown()
+	if e.desk != nil { // it has its own patience, and in SQLite a long run holds up the pipe
+		down = context.Background()
+	}
 	j.ctx, j.done = ctx, func(*job) { close(done) }
 	e.enqueue(j)
 	select {

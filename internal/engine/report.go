@@ -13,7 +13,11 @@ func (e *Engine) report(j *job) {
 			attrs = append(attrs, slog.Any("error", j.err)) // this line is then the only trace
 		}
 		e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "a commit was refused after its handler had run", attrs...)
-	case j.err == nil && j.task != clearLock:
+	case j.err != nil || outcome.Verdict == "":
+	case j.entry.Order.OfRecord():
+		e.cfg.Log.LogAttrs(j.ctx, slog.LevelInfo, "a decision has been run", slog.String("case", j.entry.Order.Case), slog.String("result", resultOf(j)))
+	default:
+		e.tally.add(outcome.Verdict)
 		e.logOutcome(j)
 		if e.cfg.Observe != nil {
 			e.observe(j)

@@ -17,7 +17,7 @@ import (
 type settler struct {
 	engine *Engine
 	sheet  *ledger.Sheet
-	token  storage.Token
+	token  storage.Token // of the lease
 	user   userCaller
 
 	inherited bool // the last holder of the lease died with this message in hand
@@ -34,14 +34,26 @@ type userCaller interface {
 // settle applies the rule to a job's message, and writes what becomes of it on
 // the sheet. A failure of the handler is such a result; an error is not.
 func (s *settler) settle(j *job) error {
+	j.outcome, j.err, s.output = Outcome{Message: j.outcome.Message}, nil, Output{}
+	order := j.entry.Order
+	if order != nil && !s.sheet.Stands(order) {
+		return nil // another replica has run it, or a message has overtaken it
+	}
+	err := s.settleEntry(j)
+	if order != nil && err == nil {
+		s.afterDecision(j)
+	}
+	return err
+}
+
+func (s *settler) settleEntry(j *job) error {
 	cfg := &s.engine.cfg
-	j.outcome, s.output = Outcome{Message: j.outcome.Message}, Output{}
 	slate, err := s.sheet.Slate(&j.entry)
 	if err != nil {
 		return err
 	}
 	j.entry.RanBefore = s.inherited || j.ranBefore || slate.RanBefore()
-	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends {
+	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends && !j.entry.Order.OfRecord() {
 		j.outcome.Verdict = verdict
 		if verdict != rule.Duplicate {
 			s.setAside(j, &slate)
@@ -59,7 +71,7 @@ func (s *settler) settle(j *job) error {
 	if err != nil {
 		return err
 	}
-	slate.Emit(s.output.Emitted, s.token)
+	slate.Emit(s.output.Emitted)
 	j.outcome.Verdict, j.outcome.Result = ruling.Verdict, s.output.Result
 	j.outcome.Case = slate.Settle(&ruling, s.output.Result, cfg.Policy.Retention > 0)
 	return nil
@@ -89,10 +101,15 @@ func (s *settler) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) 
 		if err != nil {
 			return ruling, err
 		}
-		ruling = cfg.Policy.Contest(head, &j.entry.Message)
-		// If the last run was this message's, and failed, the target may have its
-		// value all the same. It is then given the one that stands.
-		restoring = !ruling.Run && slate.RanLast() && ruling.Head.Standing().Origin == rule.Sent
+		reapplying := false
+		if j.entry.Order.OfRecord() {
+			ruling, reapplying = decide(&j.entry, head), j.entry.Order.Action == ledger.Reapply
+		} else {
+			ruling = cfg.Policy.Contest(head, &j.entry.Message)
+		}
+		// If the last run failed, the target may have its value all the same. It is
+		// then given the one that stands, unless that is the target's own.
+		restoring = !ruling.Run && (reapplying || slate.TargetInDoubt()) && ruling.Head.Exists() && !ruling.Head.Standing().IsExisting()
 		ruling.Run = ruling.Run || restoring
 	}
 	if !ruling.Run || cfg.Bind == nil {
@@ -137,9 +154,6 @@ func (s *settler) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (effect
 	return j.effect, j.entry.ID, nil
 }
 
-// existingID stands in for the ID of a row that did not come as a message.
-const existingID = "(existing)"
-
 // headToContest returns the stored head, or the service's own row if that is later.
 func (s *settler) headToContest(j *job, slate *ledger.Slate) (rule.Head, error) {
 	cfg, head := &s.engine.cfg, slate.Known.Head
@@ -160,7 +174,7 @@ func (s *settler) headToContest(j *job, slate *ledger.Slate) (rule.Head, error) 
 }
 
 func (e *Engine) adoptRow(head rule.Head, row bus.Message) (rule.Head, error) {
-	row.ID = existingID
+	row.ID = rule.ExistingID
 	content, err := e.cfg.Reader.Content(row)
 	if err := errors.Join(err, row.CheckLimits()); err != nil {
 		return head, &PermanentError{err}

@@ -64,8 +64,8 @@ func (s *sitting) hold(ctx context.Context) error {
 		if t.obstacle != (storage.Obstacle{}) {
 			continue
 		}
-		sheet := s.ledger.NewSheet(t.needs.Rows, values, s, s.engine.cfg.Clock)
-		if err := t.play(&settler{engine: s.engine, sheet: &sheet, token: opened.Token, user: t}); err != nil {
+		sheet := s.ledger.NewSheet(opened.Token, t.needs.Rows, values, s, s.engine.cfg.Clock)
+		if err := t.play(&settler{engine: s.engine, sheet: &sheet, user: t}); err != nil {
 			return err
 		}
 		more, err := sheet.Writes()
@@ -83,24 +83,29 @@ func (s *sitting) hold(ctx context.Context) error {
 	return err
 }
 
-// opening gives each turn its portion of jobs. One whose ID an earlier turn has
-// must wait, since a transaction's locks do not keep out itself.
+// opening gives each turn its portion of jobs. One that needs a lock of an earlier
+// turn must wait, since a transaction's locks do not keep out itself.
 func (s *sitting) opening() *storage.Opening {
 	cfg := &s.engine.cfg
 	o := &storage.Opening{Namespace: s.ledger.Name, Guard: s.ledger.Guard, Lends: s.mayRun, Idle: cfg.Timeout + cfg.Lease}
-	owners := map[string]*txTurn{}
+	taken := map[string]bool{}
 	for _, t := range s.turns {
 		t.txPlay = txPlay{sitting: s}
 		for _, j := range t.jobs[:min(len(t.jobs), s.mostJobs-s.jobs)] {
-			if j.task == fileCase {
-				t.needs = j.filing.Needs()
-			} else if owner := owners[j.entry.ID]; owner != nil && owner != t || j.progress.singly && s.jobs > 0 {
-				break
+			needs := t.needs
+			if j.task == editRows {
+				needs = j.needs
 			} else {
-				owners[j.entry.ID] = t
-				s.ledger.AddNeeds(&t.needs, &j.entry)
+				s.ledger.AddNeeds(&needs, &j.entry)
 			}
-			t.portion = t.jobs[:len(t.portion)+1]
+			added := needs.Locks[len(t.needs.Locks):]
+			if j.progress.singly && s.jobs > 0 || slices.ContainsFunc(added, func(lock string) bool { return taken[lock] }) {
+				break
+			}
+			for _, lock := range added {
+				taken[lock] = true
+			}
+			t.needs, t.portion = needs, t.jobs[:len(t.portion)+1]
 			s.jobs++
 		}
 		if len(t.portion) > 0 {
@@ -111,6 +116,9 @@ func (s *sitting) opening() *storage.Opening {
 }
 
 func (s *sitting) call(store func(context.Context) error) error {
+	if s.joined { // a timeout of ours would take the caller's transaction with it
+		return store(s.ctx)
+	}
 	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
 	defer cancel()
 	return store(ctx)

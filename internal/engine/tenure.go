@@ -48,7 +48,7 @@ func (t *tenure) takeGrant() bool {
 		return false
 	}
 	t.lease = lease{locks: t.claim.Locks, token: r.token, expires: r.queued.Add(e.cfg.Lease)}
-	t.sheet = e.ledger.NewSheet(r.reads, r.values, t, e.cfg.Clock)
+	t.sheet = e.ledger.NewSheet(r.token, r.reads, r.values, t, e.cfg.Clock)
 	e.keeper.hold(&t.lease)
 	return true
 }

@@ -139,8 +139,8 @@ func (j *job) fail(err error) step {
 
 func (e *Engine) needs(jobs []*job) (needs ledger.Needs, note []byte) {
 	switch j := jobs[0]; j.task {
-	case fileCase:
-		return j.filing.Needs(), nil
+	case editRows:
+		return j.needs, nil
 	case clearLock:
 		if j.inherit == 0 {
 			return ledger.Needs{Locks: []string{j.lock}}, nil
@@ -159,12 +159,15 @@ func (e *Engine) needs(jobs []*job) (needs ledger.Needs, note []byte) {
 // on its key. It may have taken effect: if an older message ran now, the
 // target could skip the retry of this one as a repeat, and keep the older value.
 func (e *Engine) adopt(j *job, grant storage.Grant) step {
+	if e.visiting {
+		return j.fail(ErrAbandoned)
+	}
 	entry, err := ledger.DecodeNote(grant.Note)
 	if err != nil {
 		return j.fail(e.haltIfLasting(err))
 	}
 	entry.Time = e.cfg.Policy.Cut(entry.Time) // the holder may have had a finer Precision
-	if entry.ID == j.entry.ID && entry.Fingerprint == j.entry.Fingerprint && entry.Time.Equal(j.entry.Time) {
+	if entry.ID == j.entry.ID && entry.Fingerprint == j.entry.Fingerprint && entry.Time.Equal(j.entry.Time) && entry.Order.Equal(j.entry.Order) {
 		j.inherit = grant.Holder
 		return step{}
 	}
@@ -179,11 +182,11 @@ func (t *turn) perform() error {
 	for _, j := range t.jobs {
 		j.err = nil
 		switch {
-		case j.task == fileCase:
-			t.sheet.Open(j.filing)
+		case j.task == editRows:
+			j.err = j.edit(&t.sheet)
 		case t.settler.inherited && t.engine.desk != nil:
 			return t.storeDoubt(j)
-		case j.task == settleMessage, j.task == settleOrphan && t.settler.inherited:
+		case j.task == settleMessage, j.task == runDecision, j.task == settleOrphan && t.settler.inherited:
 			if err := t.settler.settle(j); err != nil {
 				return err
 			}
@@ -200,7 +203,7 @@ func (t *turn) storeDoubt(j *job) error {
 	slate, err := t.sheet.Slate(&j.entry)
 	if err == nil && !slate.Known.Marked {
 		slate.CountDoubtfulRun()
-		slate.Attempts.InHand = true
+		slate.Attempts.InHandUntil = t.engine.cfg.Clock()
 		slate.SaveAttempts()
 	}
 	return err
@@ -249,8 +252,7 @@ func (t *turn) doubt() *job {
 		}
 		reason = "the store lost the handler's lock before the lease ended, so its effect may have overwritten a newer one"
 	}
-	j := newJob(fileCase, t.job.lock, t.job.intake)
-	j.filing, j.stopping = t.engine.ledger.UncertainCase(&t.job.entry, t.lease.token, reason), nil
-	j.outcome = Outcome{Message: t.job.outcome.Message, Case: j.filing.ID, Reason: reason}
+	j := newFiling(t.engine.ledger.UncertainCase(&t.job.entry, t.lease.token, reason), t.job.outcome.Message, t.job.intake)
+	j.stopping = nil
 	return j
 }

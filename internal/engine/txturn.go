@@ -40,7 +40,8 @@ type txPlay struct {
 type txProgress struct {
 	needsRun bool
 	singly   bool // it is to have a transaction to itself
-	noted    bool // it has stored Attempts.InHand
+
+	note time.Time // the Attempts.InHandUntil that it last wrote, which may not have been committed
 
 	// failure is that of a run which has been undone. The next transaction stores it.
 	failure *runFailure
@@ -58,7 +59,7 @@ var errNotYet = errors.New("the message is not to be settled in this transaction
 func (t *txTurn) leaveIfInterrupted() bool {
 	j := t.jobs[0]
 	err := j.interruption()
-	if err == nil || j.progress.noted || j.progress.failure != nil {
+	if err == nil || !j.progress.note.IsZero() || j.progress.failure != nil {
 		return false
 	}
 	t.conclude(j.fail(err))
@@ -72,8 +73,8 @@ func (t *txTurn) play(s *settler) error {
 			break
 		}
 		var err error
-		if j.err = nil; j.task == fileCase {
-			s.sheet.Open(j.filing)
+		if j.task == editRows {
+			j.err = j.edit(s.sheet)
 		} else {
 			err = s.settle(j)
 		}
@@ -115,9 +116,14 @@ func (t *txTurn) callUser(j *job, slate *ledger.Slate, call func(context.Context
 // delivered before is run, a transaction of its own notes that it is in hand.
 func (t *txTurn) prepare(j *job, slate *ledger.Slate) error {
 	e, s, attempts, progress := t.engine, t.sitting, &slate.Attempts, &j.progress
-	mayNote := !s.joined && !progress.noted
-	died := mayNote && attempts.InHand
-	mustNote := died || mayNote && j.delivery != nil && j.delivery.Redelivered()
+	noted := !progress.note.IsZero() && attempts.InHandUntil.Equal(progress.note)
+	mayNote := !s.joined && !noted && progress.failure == nil
+	died := mayNote && !attempts.InHandUntil.IsZero()
+	if left := attempts.InHandUntil.Sub(e.cfg.Clock()); died && left > 0 && left <= e.cfg.Lease {
+		t.obstacle.Busy = true // its writer may only be between two transactions
+		return errNotYet
+	}
+	mustNote := died || mayNote && j.mayHaveKilled()
 	if err := j.checkLethal(attempts, died); err != nil {
 		return err
 	}
@@ -134,18 +140,24 @@ func (t *txTurn) prepare(j *job, slate *ledger.Slate) error {
 		return errNotYet
 	case died:
 		err = e.countDeath(attempts)
-	case !progress.noted:
+	case !noted:
 		err = e.askBreaker(j, attempts)
 	}
 	if err != nil {
 		return err
 	}
 	if mustNote {
-		attempts.InHand, progress.noted, progress.needsRun = true, true, true
+		progress.note, progress.needsRun = e.cfg.Clock().Add(e.cfg.Lease), true
+		attempts.InHandUntil = progress.note
 		slate.SaveAttempts()
 		return errNotYet
 	}
 	return s.beginRun(j)
+}
+
+// mayHaveKilled is true of a decision too, which nothing else would stop from coming back.
+func (j *job) mayHaveKilled() bool {
+	return j.entry.Order != nil || j.delivery != nil && j.delivery.Redelivered()
 }
 
 func (t *txTurn) afterCommit() {

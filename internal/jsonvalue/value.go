@@ -36,14 +36,25 @@ func (v Value) Text() string {
 // Omit leaves the value out of the canonical form of what contains it.
 func (v Value) Omit() { v.node().omitted = true }
 
-// Names yields the names of an object's members.
-func (v Value) Names() iter.Seq[string] {
-	return func(yield func(string) bool) {
+// Members yields the names and values of an object's members.
+func (v Value) Members() iter.Seq2[Value, Value] {
+	return func(yield func(name, value Value) bool) {
 		if v.Kind() != Object {
 			return
 		}
 		for i := v.index + 1; i < v.node().after; i = v.doc.nodes[i+1].after {
-			if !yield(Value{v.doc, i}.Text()) {
+			if !yield(Value{v.doc, i}, Value{v.doc, i + 1}) {
+				return
+			}
+		}
+	}
+}
+
+// Names yields the names of an object's members.
+func (v Value) Names() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for name := range v.Members() {
+			if !yield(name.Text()) {
 				return
 			}
 		}

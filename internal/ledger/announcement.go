@@ -24,7 +24,7 @@ func (s *Sheet) announce(c *Case) {
 	data, err := json.Marshal(body)
 	s.check(err)
 
-	id := wire.DigestOf(l.epoch, c.ID, strconv.Itoa(c.Revision))
+	id := wire.DigestOf(l.epoch, c.ID, instant(c.OpenedAt), strconv.Itoa(c.Revision))
 	m := bus.Message{ID: wire.UUID(id), Key: c.ID, Source: l.Name, Time: c.UpdatedAt, Seq: bus.SeqOf(int64(c.Revision)), Data: data}
 	envelope := m.Envelope(bus.AnomaliesSubject + "." + l.Name + "." + string(c.Kind))
 	envelope.Header[wire.HeaderBrokerID] = []string{m.ID}

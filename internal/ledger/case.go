@@ -1,9 +1,7 @@
 package ledger
 
 import (
-	"encoding/binary"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +11,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 // Kind is what a case is about.
@@ -50,7 +49,9 @@ var (
 )
 
 func (k Kind) closesWithItsID() bool { return k == KindFailed || k == KindFuture }
-func (s State) closed() bool         { return s != StateOpen && s != StateDecided }
+
+// Closed reports whether nothing more is to be done about a case.
+func (s State) Closed() bool { return s != StateOpen && s != StateDecided }
 
 // Case is an entry in the anomalies queue.
 type Case struct {
@@ -59,8 +60,10 @@ type Case struct {
 	State    State
 	Revision int
 
-	OpenedAt, UpdatedAt   time.Time
-	Reason, ClosedBecause string
+	OpenedAt  time.Time
+	UpdatedAt time.Time // when the revision last rose
+	Reason    string
+	Group     rule.Digest // of reasons like it, or zero
 
 	// Key and Time are those of all the contenders.
 	Key        string
@@ -72,11 +75,43 @@ type Case struct {
 	// An undeliverable one keeps its subject.
 	Subject string
 	Header  map[string][]string
+	Spec    *wire.Spec // how an invalid one was read, if not as its handler's code reads
+
+	// HasID says that the message has a valid ID, which dismissing would mark
+	// with Fingerprint. That is zero if its content could not be read.
+	HasID       bool
+	Fingerprint rule.Digest
+
+	Decision *Decision // the latest that a consumer has had to run
+	Events   []Event
+
+	announceAt time.Time // unless that has been done
+	asked      []string  // sources
+
+	indexed []storage.Ref // the rows that point to it as it is stored
 }
 
-// Needs returns what it takes to open a case that no entry's locks cover.
-func (c *Case) Needs() Needs {
+// hasOwnLock says that the case is guarded by a lock of its own. A tie is guarded
+// by its key's, and the other kinds by their message's key and ID.
+func (k Kind) hasOwnLock() bool {
+	return k == KindInvalid || k == KindUncertain || k == KindUndeliverable
+}
+
+// OpeningNeeds returns what it takes to open a case that has its own lock.
+func (c *Case) OpeningNeeds() Needs {
 	return Needs{Locks: []string{caseLockPrefix + c.ID}, Rows: []storage.Ref{caseRef(c.ID)}}
+}
+
+// Needs returns what it takes to change a case, and to mark its message.
+func (c *Case) Needs() Needs {
+	n, mark := c.OpeningNeeds(), markKey(c.Contenders[0].ID)
+	if !c.Kind.hasOwnLock() {
+		n.Locks[0] = firstLock(c.Key, mark)
+	}
+	if c.HasID {
+		n.Locks, n.Rows = append(n.Locks, idLockPrefix+mark), append(n.Rows, storage.Ref{Table: marksTable, Key: mark})
+	}
+	return n
 }
 
 var caseNamespace = uuid.MustParse("6c617374-776f-4264-8361-736573000001")
@@ -99,6 +134,7 @@ func (l *Ledger) entryCase(kind Kind, e *Entry, occasion, reason string) *Case {
 	return &Case{
 		ID:   l.caseID(kind, e.ID, string(e.Fingerprint[:]), occasion),
 		Kind: kind, Key: e.Key, Time: e.Time, Contenders: []rule.Contender{e.Contender}, Reason: reason,
+		HasID: kind != KindUncertain, Fingerprint: e.Fingerprint,
 	}
 }
 
@@ -108,7 +144,7 @@ func (l *Ledger) UncertainCase(e *Entry, token storage.Token, reason string) *Ca
 }
 
 // InvalidCase keeps raw whole, beside the stamps that could be read from it.
-func (l *Ledger) InvalidCase(raw bus.Envelope, read bus.Message, reason string) *Case {
+func (l *Ledger) InvalidCase(raw bus.Envelope, parsed *wire.Parsed, spec *wire.Spec, reason string) *Case {
 	// Any header may be all that tells two such messages apart, except those
 	// that tracing writes anew on every send.
 	identity := maps.Clone(raw.Header)
@@ -118,6 +154,11 @@ func (l *Ledger) InvalidCase(raw bus.Envelope, read bus.Message, reason string) 
 	var e encoder
 	e.header(identity)
 
+	read := parsed.Message
+	var fingerprint rule.Digest
+	if parsed.Content != (rule.Digest{}) {
+		fingerprint = NewEntry(parsed).Fingerprint
+	}
 	for _, stamp := range []*string{&read.ID, &read.Key, &read.Source, &read.Type} {
 		*stamp = clip(*stamp, bus.MaxStampBytes)
 	}
@@ -129,7 +170,7 @@ func (l *Ledger) InvalidCase(raw bus.Envelope, read bus.Message, reason string) 
 		ID:   l.caseID(KindInvalid, raw.Subject, string(e.out), string(raw.Body)),
 		Kind: KindInvalid, Key: read.Key, Time: read.Time, Reason: reason,
 		Contenders: []rule.Contender{ContenderOf(&read, rule.Digest{})},
-		Subject:    raw.Subject, Header: raw.Header,
+		Subject:    raw.Subject, Header: raw.Header, Spec: spec, HasID: wire.ValidID(parsed.ID), Fingerprint: fingerprint,
 	}
 }
 
@@ -138,74 +179,4 @@ func clip(text string, most int) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:most-len("...")], "") + "..."
-}
-
-// indexRef orders cases by state, then kind, then age.
-func (c *Case) indexRef() storage.Ref {
-	key := binary.BigEndian.AppendUint64(indexPrefix(c.State, c.Kind), uint64(c.OpenedAt.UnixNano()))
-	return storage.Ref{Table: caseIndexTable, Key: string(key) + c.ID}
-}
-
-const indexKeyBeforeID = 2 + 8
-
-func indexPrefix(state State, kind Kind) []byte {
-	return []byte{byte(slices.Index(States, state)), byte(slices.Index(Kinds, kind))}
-}
-
-func (c *Case) encode() []byte {
-	e := newEncoder(64 + len(c.Key) + len(c.Reason) + len(c.ClosedBecause) + contendersSize(c.Contenders))
-	e.byte(digestAlgorithm)
-	e.out = append(e.out, indexPrefix(c.State, c.Kind)...)
-	e.count(c.Revision)
-	e.time(c.OpenedAt)
-	e.time(c.UpdatedAt)
-	e.string(c.Reason)
-	e.string(c.ClosedBecause)
-	e.string(c.Key)
-	e.time(c.Time)
-	e.contenders(c.Contenders, c.Stands)
-	e.string(c.Subject)
-	e.header(c.Header)
-	return e.out
-}
-
-// decodeCase returns nil for a row that is absent.
-func decodeCase(id string, value []byte) (*Case, error) {
-	if value == nil {
-		return nil, nil
-	}
-	d := newDecoder("case "+id, value)
-	d.algorithm()
-	c := &Case{ID: id}
-	c.State, c.Kind, c.Revision = decodeCode(&d, States), decodeCode(&d, Kinds), int(d.uint())
-	c.OpenedAt, c.UpdatedAt = d.time(), d.time()
-	c.Reason, c.ClosedBecause = d.string(), d.string()
-	c.Key, c.Time = d.string(), d.time()
-	c.Contenders, c.Stands = d.contenders()
-	c.Subject, c.Header = d.string(), d.header()
-	return c, d.finish()
-}
-
-func (e *encoder) header(header map[string][]string) {
-	e.count(len(header))
-	for _, name := range slices.Sorted(maps.Keys(header)) {
-		e.string(name)
-		e.count(len(header[name]))
-		for _, value := range header[name] {
-			e.string(value)
-		}
-	}
-}
-
-func (d *decoder) header() (header map[string][]string) {
-	for range d.count() {
-		if header == nil {
-			header = map[string][]string{}
-		}
-		name := d.string()
-		for range d.count() {
-			header[name] = append(header[name], d.string())
-		}
-	}
-	return header
 }

@@ -3,6 +3,8 @@ package ledger
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lastword/lastword/internal/rule"
@@ -169,4 +171,37 @@ func decodeCode[T any](d *decoder, known []T) T {
 		code = 0
 	}
 	return known[code]
+}
+
+func (e *encoder) header(header map[string][]string) {
+	e.count(len(header))
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		e.string(name)
+		e.strings(header[name])
+	}
+}
+
+func (d *decoder) header() (header map[string][]string) {
+	for range d.count() {
+		if header == nil {
+			header = map[string][]string{}
+		}
+		name := d.string()
+		header[name] = d.strings()
+	}
+	return header
+}
+
+func (e *encoder) strings(list []string) {
+	e.count(len(list))
+	for _, s := range list {
+		e.string(s)
+	}
+}
+
+func (d *decoder) strings() (list []string) {
+	for range d.count() {
+		list = append(list, d.string())
+	}
+	return list
 }

@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 var (
@@ -27,19 +29,27 @@ type sample struct {
 }
 
 func samples() map[string]sample {
-	r := record{head: rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}, runs: 300, hasTie: true}
-	mark := idRow{verdict: rule.Conflict, settledAt: late, fingerprint: rule.Digest{2}, hasResult: true}
-	tried := idRow{attempts: Attempts{Spent: 200, Deaths: 2, FailedAt: late, Lethal: true, Unanswered: true, ran: true, generation: 4, runs: 5, cases: []string{"a", "b"}}}
+	r := record{head: rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}, runs: 300, hasTie: true, doubted: true}
+	mark := idRow{verdict: rule.Conflict, settledAt: late, fingerprint: rule.Digest{2}, hasResult: true, rivalry: &Rivalry{"k", early, contenders[0].ID, "s", late}}
+	tried := idRow{attempts: Attempts{Spent: 200, Deaths: 2, FailedAt: late, Failure: "boom", InHandUntil: early, Lethal: true, Unanswered: true, ran: true, generation: 4, runs: 5, cases: []string{"a", "b"}}}
 	entry := newEntry("key", late, contenders[0])
+	ordered := entry
+	ordered.obey(&Order{Case: "id", Revision: 2, Action: Apply, ownLock: true, edited: true, anyTime: true})
+	ordered.Fingerprint = rule.Digest{7}
 	c := &Case{
-		ID: "id", Kind: KindExpired, State: StateSuperseded, Revision: 7, OpenedAt: early, UpdatedAt: late, Reason: "why", ClosedBecause: "because",
-		Key: "key", Contenders: contenders, Subject: "s", Header: map[string][]string{"b": {"1", "2"}, "a": {""}},
+		ID: "id", Kind: KindInvalid, State: StateDecided, Revision: 7, OpenedAt: early, UpdatedAt: late, Reason: "why", Group: rule.Digest{3},
+		HasID: true, Fingerprint: rule.Digest{4}, announceAt: late, asked: []string{"", "a"},
+		Spec:     &wire.Spec{Rows: true, Fields: bus.Fields{Key: "k", TimeFormat: "unix", Zone: time.FixedZone("CET", 3600)}},
+		Events:   []Event{{At: early, Revision: 2, Action: Retry, By: "ada", Detail: "d", Note: "n"}},
+		Decision: &Decision{Retry, "ada", "k2", late, contenders[1], true, map[string][]string{"h": {"v"}}, early, "boom"},
+		Key:      "key", Contenders: contenders, Subject: "s", Header: map[string][]string{"b": {"1", "2"}, "a": {""}},
 	}
 	return map[string]sample{
 		"record":   {r, r.encode(), func(b []byte) (any, error) { return decodeRecord(b) }},
 		"mark":     {mark, mark.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
 		"attempts": {tried, tried.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
 		"note":     {entry, entry.Note(), func(b []byte) (any, error) { return DecodeNote(b) }},
+		"order":    {ordered, ordered.Note(), func(b []byte) (any, error) { return DecodeNote(b) }},
 		"case":     {c, c.encode(), func(b []byte) (any, error) { return decodeCase("id", b) }},
 	}
 }

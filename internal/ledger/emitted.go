@@ -18,12 +18,11 @@ type Emitted struct {
 	Message bus.Message
 }
 
-// Emit stores a run's messages, to commit with the entry's mark. They are kept
-// by lane, and within it by token, which rises from one run on a key to the next.
-func (s *Slate) Emit(messages []Emitted, token storage.Token) {
+// Emit stores a run's messages, to commit with the entry's mark.
+func (s *Slate) Emit(messages []Emitted) {
 	sheet := s.sheet
 	for i, emitted := range messages {
-		m := emitted.Message
+		m := &emitted.Message
 		if m.ID == "" {
 			m.ID = wire.UUID(wire.DigestOf(sheet.ledger.Name, s.entry.ID, "emitted", strconv.Itoa(i)))
 		}
@@ -33,19 +32,24 @@ func (s *Slate) Emit(messages []Emitted, token storage.Token) {
 		if m.Source == "" {
 			m.Source = sheet.ledger.Name
 		}
-
-		lane := wire.DigestOf(s.entry.Lock)
-		key := string(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(lane[:], uint64(token)), sheet.emitted))
-		sheet.emitted++
-		c := ContenderOf(&m, rule.Digest{})
-		sheet.putData(&c, EmittedLock+key, m.Time)
-		e := newEncoder(16 + len(emitted.Subject) + len(m.Key) + contenderSize(&c))
-		e.string(emitted.Subject)
-		e.string(m.Key)
-		e.time(m.Time)
-		e.contender(&c)
-		sheet.put(storage.Ref{Table: emittedTable, Key: key}, e.out)
+		sheet.emit(s.entry.Lock, emitted.Subject, m)
 	}
+}
+
+// emit keeps messages by the lock that is held, and then by token, which rises
+// from one holder to the next.
+func (s *Sheet) emit(lock, subject string, m *bus.Message) {
+	lane := wire.DigestOf(lock)
+	key := string(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(lane[:], uint64(s.token)), s.emitted))
+	s.emitted++
+	c := ContenderOf(m, rule.Digest{})
+	s.putData(&c, EmittedLock+key, m.Time)
+	e := newEncoder(16 + len(subject) + len(m.Key) + contenderSize(&c))
+	e.string(subject)
+	e.string(m.Key)
+	e.time(m.Time)
+	e.contender(&c)
+	s.put(storage.Ref{Table: emittedTable, Key: key}, e.out)
 }
 
 // Unsent is an emitted message that has yet to be published.

@@ -19,6 +19,9 @@ type Entry struct {
 	// cannot be settled side by side.
 	Lock string
 
+	// Order is set if the entry carries out a reviewer's decision.
+	Order *Order
+
 	markKey string
 }
 
@@ -30,11 +33,7 @@ func NewEntry(p *wire.Parsed) Entry {
 func newEntry(key string, at time.Time, c rule.Contender) Entry {
 	e := Entry{Key: key, markKey: markKey(c.ID)}
 	e.Message = rule.Message{Contender: c, Time: at, Fingerprint: wire.DigestOf(key, c.Source, string(c.Content[:]))}
-	if key != "" {
-		e.Lock = keyLockPrefix + key
-	} else {
-		e.Lock = keylessLockPrefix + e.markKey
-	}
+	e.Lock = firstLock(key, e.markKey)
 	return e
 }
 
@@ -63,6 +62,12 @@ func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
 	if lock := idLockPrefix + e.markKey; !slices.Contains(n.Locks, lock) {
 		n.Locks, n.Rows = append(n.Locks, lock), append(n.Rows, e.markRef())
 	}
+	if e.Order != nil {
+		n.Rows = append(n.Rows, caseRef(e.Order.Case))
+		if e.Order.ownLock {
+			n.Locks = append(n.Locks, caseLockPrefix+e.Order.Case)
+		}
+	}
 }
 
 // Note encodes the entry to be stored with its lease, for whoever takes the
@@ -73,6 +78,10 @@ func (e *Entry) Note() []byte {
 	enc.string(e.Key)
 	enc.time(e.Time)
 	enc.contender(&e.Contender)
+	if enc.flags(e.Order != nil); e.Order != nil {
+		enc.order(e.Order)
+		enc.digest(e.Fingerprint)
+	}
 	return enc.out
 }
 
@@ -81,5 +90,10 @@ func DecodeNote(note []byte) (Entry, error) {
 	d := newDecoder("a message left with a lease", note)
 	d.algorithm()
 	e := newEntry(d.string(), d.time(), d.contender())
+	var hasOrder bool
+	if d.flags(&hasOrder); hasOrder {
+		e.obey(d.order())
+		e.Fingerprint = d.digest()
+	}
 	return e, d.finish()
 }

@@ -28,6 +28,12 @@ type Shape struct {
 	NoCode bool
 }
 
+// TieSettings say whom a tie is brought to, and when.
+type TieSettings struct {
+	AnnounceAfter time.Duration
+	AskSources    bool
+}
+
 // wholeRecord is the only granularity.
 const wholeRecord = "record"
 
@@ -43,6 +49,9 @@ type Ledger struct {
 
 	// Created says that Open found no state.
 	Created bool
+
+	// Ties is for the ledger's opener to set.
+	Ties TieSettings
 
 	epoch string
 }

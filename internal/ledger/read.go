@@ -56,58 +56,106 @@ func (l *Ledger) Records(ctx context.Context) iter.Seq2[bus.Message, error] {
 	}
 }
 
+// Head is a record's contenders, with their data.
+type Head struct {
+	Messages []bus.Message // none if the record has not been seen
+	Stands   int
+}
+
+// Head reads a record.
+func (l *Ledger) Head(ctx context.Context, key string) (head Head, err error) {
+	row, err := l.get(ctx, recordRef(key))
+	if err != nil {
+		return head, err
+	}
+	head.Messages, err = l.withData(ctx, row, func(value []byte) ([]rule.Contender, string, time.Time, error) {
+		r, err := decodeRecord(value)
+		head.Stands = r.head.Stands
+		return r.head.Contenders, key, r.head.Time, err
+	})
+	return head, err
+}
+
+// Mark is what is known of a transaction ID.
+type Mark struct {
+	Verdict   rule.Verdict // empty unless it has settled
+	SettledAt time.Time
+	Rivalry   *Rivalry
+	Attempts  Attempts
+}
+
+// Mark reads an ID's row.
+func (l *Ledger) Mark(ctx context.Context, id string) (Mark, error) {
+	row, err := l.get(ctx, storage.Ref{Table: marksTable, Key: markKey(id)})
+	if err != nil {
+		return Mark{}, err
+	}
+	r, err := decodeIDRow(row.Value)
+	return Mark{r.verdict, r.settledAt, r.rivalry, r.attempts}, err
+}
+
 // FullCase is a case with its contenders' data.
 type FullCase struct {
 	*Case
-	Messages []bus.Message
+	Messages     []bus.Message
+	DecisionData []byte
 }
 
 // Case reads one case. If there is none, the FullCase's Case is nil.
-func (l *Ledger) Case(ctx context.Context, id string) (FullCase, error) {
-	values, err := l.Driver.Get(ctx, l.Name, []storage.Ref{caseRef(id)})
+func (l *Ledger) Case(ctx context.Context, id string) (c FullCase, err error) {
+	row, err := l.get(ctx, caseRef(id))
 	if err != nil {
-		return FullCase{}, err
+		return c, err
 	}
-	return l.fullCase(ctx, storage.Row{Ref: caseRef(id), Value: values[0]})
-}
-
-// Cases yields the cases of one state and kind, oldest first.
-func (l *Ledger) Cases(ctx context.Context, state State, kind Kind) iter.Seq2[FullCase, error] {
-	prefix := string(indexPrefix(state, kind))
-	span := storage.Span{Table: caseIndexTable, From: prefix, To: prefix + "\xff"}
-	return func(yield func(FullCase, error) bool) {
-		for index, err := range pages(ctx, l.Driver, l.Name, span) {
-			refs := make([]storage.Ref, len(index))
-			for i, row := range index {
-				refs[i] = caseRef(row.Key[min(indexKeyBeforeID, len(row.Key)):])
-			}
-			var values [][]byte
-			if err == nil {
-				values, err = l.Driver.Get(ctx, l.Name, refs)
-			}
-			if err != nil {
-				yield(FullCase{}, err)
-				return
-			}
-			for i, ref := range refs {
-				c, err := l.fullCase(ctx, storage.Row{Ref: ref, Value: values[i]})
-				movedOn := err == nil && (c.Case == nil || c.State != state)
-				if !movedOn && (!yield(c, err) || err != nil) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (l *Ledger) fullCase(ctx context.Context, row storage.Row) (c FullCase, err error) {
 	c.Messages, err = l.withData(ctx, row, func(value []byte) (_ []rule.Contender, _ string, _ time.Time, err error) {
-		if c.Case, err = decodeCase(row.Key, value); err != nil || c.Case == nil {
+		if c.Case, err = decodeCase(id, value); err != nil || c.Case == nil {
 			return nil, "", time.Time{}, err
 		}
-		return c.Contenders, c.Key, c.Time, nil
+		return c.withData(), c.Key, c.Time, nil
 	})
+	if err == nil && c.Case != nil && c.Decision != nil {
+		c.Messages, c.DecisionData = c.Messages[:len(c.Contenders)], c.Messages[len(c.Contenders)].Data
+	}
 	return c, err
+}
+
+// Cases reads cases without their large data, and with nil for those that are absent.
+func (l *Ledger) Cases(ctx context.Context, ids []string) ([]*Case, error) {
+	refs, cases := make([]storage.Ref, len(ids)), make([]*Case, len(ids))
+	for i, id := range ids {
+		refs[i] = caseRef(id)
+	}
+	values, err := l.Driver.Get(ctx, l.Name, refs)
+	for i := 0; i < len(ids) && err == nil; i++ {
+		cases[i], err = decodeCase(ids[i], values[i])
+	}
+	return cases, err
+}
+
+// WithData returns a case that Cases has read, with its data. That may take reading it again.
+func (l *Ledger) WithData(ctx context.Context, c *Case) (FullCase, error) {
+	if c.Decision != nil || len(dataRows(nil, c.Contenders)) > 0 {
+		return l.Case(ctx, c.ID)
+	}
+	messages, _, err := l.loadData(ctx, c.Contenders, c.Key, c.Time)
+	return FullCase{Case: c, Messages: messages}, err
+}
+
+// CaseIDs returns up to limit IDs of cases that start with prefix.
+func (l *Ledger) CaseIDs(ctx context.Context, prefix string, limit int) (ids []string, err error) {
+	rows, err := l.Driver.Scan(ctx, l.Name, storage.Span{Table: casesTable, From: prefix, To: prefix + "\xff", Limit: limit})
+	for _, row := range rows {
+		ids = append(ids, row.Key)
+	}
+	return ids, err
+}
+
+func (l *Ledger) get(ctx context.Context, ref storage.Ref) (storage.Row, error) {
+	values, err := l.Driver.Get(ctx, l.Name, []storage.Ref{ref})
+	if err != nil {
+		return storage.Row{}, err
+	}
+	return storage.Row{Ref: ref, Value: values[0]}, nil
 }
 
 // contendersDecoder returns the contenders in a row, with their key and time.

@@ -18,12 +18,16 @@ type record struct {
 
 	// hasTie says that a tie case, open or not, exists for the head's instant.
 	hasTie bool
+
+	// doubted says that the last run was a decision's, and may have taken effect
+	// although it did not succeed.
+	doubted bool
 }
 
 func (r *record) encode() []byte {
 	e := newEncoder(24 + contendersSize(r.head.Contenders))
 	e.byte(digestAlgorithm)
-	e.flags(r.head.Held, r.hasTie)
+	e.flags(r.head.Held, r.hasTie, r.doubted)
 	e.uint(r.runs)
 	e.time(r.head.Time)
 	e.contenders(r.head.Contenders, r.head.Stands)
@@ -36,7 +40,7 @@ func decodeRecord(value []byte) (r record, err error) {
 	}
 	d := newDecoder("a record", value)
 	d.algorithm()
-	d.flags(&r.head.Held, &r.hasTie)
+	d.flags(&r.head.Held, &r.hasTie, &r.doubted)
 	r.runs = d.uint()
 	r.head.Time = d.time()
 	r.head.Contenders, r.head.Stands = d.contenders()
@@ -64,7 +68,7 @@ func (e *encoder) contenders(contenders []rule.Contender, stands int) {
 
 func (d *decoder) contenders() (contenders []rule.Contender, stands int) {
 	count, stands := d.count(), d.count()
-	if count > rule.MaxContenders || stands >= max(count, 1) {
+	if count > rule.MaxContenders+1 || stands >= max(count, 1) {
 		d.fail(damaged)
 		return nil, 0
 	}
@@ -75,17 +79,12 @@ func (d *decoder) contenders() (contenders []rule.Contender, stands int) {
 	return contenders, stands
 }
 
-var origins = []rule.Origin{rule.Sent, rule.Existing, rule.ExistingUnread}
+var origins = []rule.Origin{rule.Sent, rule.Existing, rule.ExistingUnread, rule.Merged}
 
 func (e *encoder) contender(c *rule.Contender) {
-	packedID, isUUID := packUUID(c.ID)
-	e.flags(isUUID, c.Seq.Valid, c.Deleted, c.DataRow != "")
+	e.flags(c.Seq.Valid, c.Deleted, c.DataRow != "")
 	e.byte(byte(c.Origin))
-	if isUUID {
-		e.digest(rule.Digest(packedID))
-	} else {
-		e.string(c.ID)
-	}
+	e.id(c.ID)
 	if c.Seq.Valid {
 		e.int(c.Seq.N)
 	}
@@ -100,14 +99,9 @@ func (e *encoder) contender(c *rule.Contender) {
 }
 
 func (d *decoder) contender() (c rule.Contender) {
-	var isUUID, hasDataRow bool
-	d.flags(&isUUID, &c.Seq.Valid, &c.Deleted, &hasDataRow)
-	c.Origin = decodeCode(d, origins)
-	if isUUID {
-		c.ID = uuid.UUID(d.digest()).String()
-	} else {
-		c.ID = d.string()
-	}
+	var hasDataRow bool
+	d.flags(&c.Seq.Valid, &c.Deleted, &hasDataRow)
+	c.Origin, c.ID = decodeCode(d, origins), d.id()
 	if c.Seq.Valid {
 		c.Seq.N = d.int()
 	}
@@ -118,6 +112,23 @@ func (d *decoder) contender() (c rule.Contender) {
 		c.Data = d.bytes()
 	}
 	return c
+}
+
+func (e *encoder) id(id string) {
+	packed, isUUID := packUUID(id)
+	if e.flags(isUUID); isUUID {
+		e.digest(rule.Digest(packed))
+	} else {
+		e.string(id)
+	}
+}
+
+func (d *decoder) id() string {
+	var isUUID bool
+	if d.flags(&isUUID); isUUID {
+		return uuid.UUID(d.digest()).String()
+	}
+	return d.string()
 }
 
 // ContenderOf returns the part of a message that a head keeps for each contender.

@@ -20,6 +20,7 @@ type Fetcher interface {
 // After a failure it goes on with zeros, and Err and Writes report the failure.
 type Sheet struct {
 	ledger  *Ledger
+	token   storage.Token
 	fetcher Fetcher
 	clock   func() time.Time
 	rows    []sheetRow
@@ -29,14 +30,15 @@ type Sheet struct {
 
 type sheetRow struct {
 	storage.Write
-	dirty bool
+	dirty  bool
+	absent bool // from the store, for certain
 }
 
-// NewSheet returns a sheet that holds the given rows.
-func (l *Ledger) NewSheet(refs []storage.Ref, values [][]byte, fetcher Fetcher, clock func() time.Time) Sheet {
-	s := Sheet{ledger: l, fetcher: fetcher, clock: clock, rows: make([]sheetRow, 0, len(refs))}
+// NewSheet returns a sheet that holds the given rows, read under the locks of token.
+func (l *Ledger) NewSheet(token storage.Token, refs []storage.Ref, values [][]byte, fetcher Fetcher, clock func() time.Time) Sheet {
+	s := Sheet{ledger: l, token: token, fetcher: fetcher, clock: clock, rows: make([]sheetRow, 0, len(refs))}
 	for i, ref := range refs {
-		s.add(ref, values[i])
+		s.add(ref, values[i]).absent = values[i] == nil
 	}
 	return s
 }
@@ -48,9 +50,9 @@ func (s *Sheet) Err() error { return s.err }
 func (s *Sheet) Writes() ([]storage.Write, error) {
 	writes := make([]storage.Write, 0, len(s.rows))
 	for i := range s.rows {
-		if row := &s.rows[i]; row.dirty {
+		if row := &s.rows[i]; row.dirty && (row.Value != nil || !row.absent) {
 			writes = append(writes, row.Write)
-			row.dirty, row.Replaces = false, row.Value != nil
+			row.dirty, row.Replaces, row.absent = false, row.Value != nil, false
 		}
 	}
 	return writes, s.err
@@ -90,6 +92,15 @@ func (s *Sheet) get(ref storage.Ref) []byte {
 
 // put sets a row, or deletes it if value is nil.
 func (s *Sheet) put(ref storage.Ref, value []byte) { s.putExpiring(ref, value, 0) }
+
+// putNew is put for a row that is not stored, unless this sheet has deleted it.
+// If it is deleted again before the commit, nothing is written.
+func (s *Sheet) putNew(ref storage.Ref, value []byte) {
+	if s.find(ref) == nil {
+		s.add(ref, nil).absent = true
+	}
+	s.put(ref, value)
+}
 
 func (s *Sheet) putExpiring(ref storage.Ref, value []byte, since int64) {
 	row := s.find(ref)

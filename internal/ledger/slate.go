@@ -44,12 +44,8 @@ func (s *Sheet) Slate(e *Entry) (Slate, error) {
 }
 
 // Message returns a contender of the entry's record, with its data.
-func (s *Slate) Message(c *rule.Contender, at time.Time) (m bus.Message, err error) {
-	m = messageOf(c, s.entry.Key, at)
-	if c.DataRow != "" {
-		m.Data, err = decodeData(s.sheet.get(dataRef(c.DataRow)))
-		s.sheet.check(err)
-	}
+func (s *Slate) Message(c *rule.Contender, at time.Time) (bus.Message, error) {
+	m := s.sheet.message(c, s.entry.Key, at)
 	return m, s.sheet.err
 }
 
@@ -59,6 +55,10 @@ func (s *Slate) RanBefore() bool { return s.Attempts.ran }
 // RanLast reports whether that run was the last on the record.
 func (s *Slate) RanLast() bool { return s.Attempts.ran && s.Attempts.runs == s.record.runs }
 
+// TargetInDoubt reports whether the last run on the record, this entry's or a
+// decision's, may have left a value that does not stand.
+func (s *Slate) TargetInDoubt() bool { return s.RanLast() || s.record.doubted }
+
 // IdempotencyKey names the entry's effect, which is to hand over a contender.
 // It stays the same from one attempt to the next, unless another message has
 // run on the record in between. That may have overwritten an attempt that took
@@ -66,6 +66,9 @@ func (s *Slate) RanLast() bool { return s.Attempts.ran && s.Attempts.runs == s.r
 // would then keep the older value.
 func (s *Slate) IdempotencyKey(handedID string) string {
 	generation := strconv.FormatUint(s.generation(), 10)
+	if order := s.entry.Order; order != nil && order.edited {
+		generation += " " + order.Case + " " + strconv.Itoa(order.Revision)
+	}
 	return wire.UUID(wire.DigestOf(s.sheet.ledger.Name, s.entry.ID, handedID, generation))
 }
 
@@ -81,7 +84,7 @@ func (s *Slate) CountDoubtfulRun() {
 	s.Attempts.generation, s.Attempts.ran = s.generation(), true
 	if !s.sheet.ledger.Shape.Once {
 		s.record.runs++
-		s.Attempts.runs = s.record.runs
+		s.Attempts.runs, s.record.doubted = s.record.runs, s.record.doubted || s.entry.Order.OfRecord()
 		s.sheet.put(recordRef(s.entry.Key), s.record.encode())
 	}
 }
@@ -108,7 +111,9 @@ func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (ca
 			"the record already has the limit of %d contenders at this instant, so this message did not join them", rule.MaxContenders))
 	}
 	for _, id := range s.Attempts.cases {
-		s.sheet.supersede(s.sheet.loadCase(id), fmt.Sprintf("its ID has since been settled as %s", ruling.Verdict))
+		if s.entry.Order == nil || id != s.entry.Order.Case {
+			s.sheet.supersede(s.sheet.loadCase(id), fmt.Sprintf("its ID has since been settled as %s", ruling.Verdict))
+		}
 	}
 
 	// A mark must outlast its message's own time, which may be ahead of the clock.
@@ -117,6 +122,9 @@ func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (ca
 		since = max(now.Unix(), s.entry.Time.Unix())
 	}
 	mark := idRow{verdict: ruling.Verdict, settledAt: now, fingerprint: s.entry.Fingerprint, hasResult: len(result) > 0}
+	if rival := ruling.Rival; rival != nil {
+		mark.rivalry = &Rivalry{Key: s.entry.Key, Time: s.entry.Time, RivalID: rival.ID, RivalSource: rival.Source, RivalTime: ruling.Head.Time}
+	}
 	if mark.hasResult {
 		s.sheet.putExpiring(s.resultRef(), encodeData(result), since)
 	}

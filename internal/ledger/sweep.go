@@ -6,13 +6,8 @@ import (
 )
 
 func (s *Sheet) sweptBefore() time.Time {
-	value := s.get(sweptRef)
-	if value == nil {
-		return time.Time{}
-	}
-	d := newDecoder("the time of the last sweep", value)
-	before := d.time()
-	s.check(d.finish())
+	before, err := decodeTime("the time of the last sweep", s.get(sweptRef))
+	s.check(err)
 	return before
 }
 
@@ -20,9 +15,7 @@ func (s *Sheet) sweptBefore() time.Time {
 // it must be committed, under SweepLock, before SweepMarks is called.
 func (s *Sheet) ExpectSweep(before time.Time) {
 	if before.After(s.sweptBefore()) {
-		e := newEncoder(9)
-		e.time(before)
-		s.put(sweptRef, e.out)
+		s.putTime(sweptRef, before)
 	}
 }
 

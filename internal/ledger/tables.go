@@ -23,6 +23,8 @@ var (
 	handlersTable      = &storage.Table{ID: 8, Name: "handlers", Ordered: true}
 	emittedTable       = &storage.Table{ID: 9, Name: "emitted", Ordered: true}
 	resultsTable       = &storage.Table{ID: 10, Name: "results", Expiring: true}
+	agendaTable        = &storage.Table{ID: 11, Name: "agenda", Ordered: true}
+	activityTable      = &storage.Table{ID: 12, Name: "activity", Ordered: true, Expiring: true}
 )
 
 // directory is the namespace that lists the handlers. No handler can have its name.
@@ -31,6 +33,8 @@ const directory = "_"
 var (
 	identityRef = storage.Ref{Table: metaTable, Key: "identity"}
 	sweptRef    = storage.Ref{Table: metaTable, Key: "swept"}
+	policyRef   = storage.Ref{Table: metaTable, Key: "policy"}
+	seenRef     = storage.Ref{Table: metaTable, Key: "seen"}
 )
 
 // A lock's first byte says what it guards.
@@ -48,9 +52,19 @@ const (
 	EmittedLock = "e"
 	// SweepLock is held while recording how far marks are swept.
 	SweepLock = "s"
+	// ActivityLock is held while recording verdicts, and that a consumer is there.
+	ActivityLock = "v"
 	// RecoveryLock guards nothing. Claiming it shows that the store takes writes.
 	RecoveryLock = "r"
 )
+
+// firstLock names the lane of a message.
+func firstLock(key, markKey string) string {
+	if key == "" {
+		return keylessLockPrefix + markKey
+	}
+	return keyLockPrefix + key
+}
 
 // markKey shortens an ID, since marks are most of a store. UUIDs keep their
 // order, so that those of version 7 fill a B-tree from one end.

@@ -12,9 +12,16 @@ import (
 func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
 	sheet, key := s.sheet, s.entry.Key
 	old, head := s.record.head, ruling.Head
+	if !head.Exists() {
+		return "" // a reviewer has had nothing reapplied
+	}
 	joined := ruling.Verdict != rule.Stale && !ruling.Overflow
 	sameInstant := old.Exists() && old.Time.Equal(head.Time)
+	if ruling.Run {
+		s.record.runs, s.record.doubted = s.record.runs+1, false
+	}
 	if sameInstant && !joined {
+		sheet.put(recordRef(key), s.record.encode())
 		return ""
 	}
 	for i := range head.Contenders {
@@ -36,8 +43,11 @@ func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
 	case tie == nil:
 	case !sameInstant:
 		sheet.supersede(tie, "a newer update took its place: "+wire.Quote(head.Standing().ID))
+	case s.entry.Order.OfRecord():
+		tie.Contenders, tie.Stands = head.Contenders, head.Stands
+		sheet.save(tie) // Conclude gives it its next state
 	case head.Tied():
-		sheet.revise(tie, head)
+		sheet.revise(tie, head, s.entry.ID)
 	default:
 		sheet.supersede(tie, "message "+wire.Quote(s.entry.ID)+" left the contenders in agreement")
 	}
@@ -63,9 +73,7 @@ func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
 		}
 	}
 
-	if s.record.head = head; ruling.Run {
-		s.record.runs++
-	}
+	s.record.head = head
 	sheet.put(recordRef(key), s.record.encode())
 	return caseID
 }

@@ -1,8 +1,44 @@
 package ledger
 
-import "github.com/lastword/lastword/internal/rule"
+import (
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
 
 const mostReasonBytes = 4 << 10
+
+// Event is a line of a case's audit trail. Its opening has none.
+type Event struct {
+	At       time.Time
+	Revision int // that the case had afterwards
+	Action   Action
+	By       string // empty for Lastword itself
+	Detail   string // in Lastword's words
+	Note     string // in the reviewer's
+}
+
+// Action is what an event records.
+type Action string
+
+// The actions.
+const (
+	Pick       Action = "pick"
+	Merge      Action = "merge"
+	Retry      Action = "retry"
+	Apply      Action = "apply"
+	Reapply    Action = "reapply"
+	Dismiss    Action = "dismiss"
+	Ask        Action = "ask"
+	Note       Action = "note"
+	Joined     Action = "joined"
+	Reopened   Action = "reopened"
+	Resolved   Action = "resolved"
+	Superseded Action = "superseded"
+)
 
 // Open opens a case about one message, unless that has been done before.
 func (s *Sheet) Open(c *Case) {
@@ -13,54 +49,154 @@ func (s *Sheet) Open(c *Case) {
 		fresh.Contenders = []rule.Contender{c.Contenders[0]}
 		s.putData(&fresh.Contenders[0], caseLockPrefix+c.ID, c.Time)
 		s.create(&fresh)
-	case stored.State.closed() && c.Kind.closesWithItsID():
-		// The mark that closed it has expired, and the message is back.
-		stored.Reason = clip(c.Reason, mostReasonBytes)
-		s.move(stored, StateOpen)
+	case stored.State.Closed() && c.Kind.closesWithItsID():
+		stored.setReason(c.Reason)
+		s.move(stored, StateOpen, Event{Action: Reopened, Detail: "the message came again"})
 	case stored.State == StateOpen && c.Kind == KindFailed:
-		stored.Reason = clip(c.Reason, mostReasonBytes)
-		s.put(caseRef(c.ID), stored.encode())
+		stored.setReason(c.Reason)
+		s.save(stored)
+	}
+}
+
+func (c *Case) setReason(reason string) {
+	if c.Reason = clip(reason, mostReasonBytes); c.Kind.grouped() {
+		c.Group = wire.DigestOf(string(c.Kind), Pattern(c.Reason))
 	}
 }
 
 func (s *Sheet) loadCase(id string) *Case {
 	c, err := decodeCase(id, s.get(caseRef(id)))
-	s.check(err)
+	if s.check(err); c == nil || err != nil {
+		return nil
+	}
+	c.indexed = c.indexRefs()
 	return c
 }
 
 func (s *Sheet) create(c *Case) {
-	c.OpenedAt, c.Reason = s.clock().UTC(), clip(c.Reason, mostReasonBytes)
-	s.move(c, StateOpen)
+	c.OpenedAt = s.clock().UTC()
+	c.setReason(c.Reason)
+	s.move(c, StateOpen, Event{})
 }
 
-// revise gives a tie its head's contenders, and reopens it if it was closed.
-func (s *Sheet) revise(tie *Case, head rule.Head) {
+// revise gives a tie its head's contenders after a new one has joined, and reopens it.
+func (s *Sheet) revise(tie *Case, head rule.Head, joinedID string) {
+	event := Event{Action: Joined, Detail: "message " + wire.Quote(joinedID) + " joined the tie"}
+	if tie.State != StateOpen {
+		event.Action = Reopened
+	}
+	if tie.State == StateDecided {
+		event.Detail += " before the decision had run, which cancels it"
+	}
 	tie.Contenders, tie.Stands = head.Contenders, head.Stands
-	s.move(tie, StateOpen)
+	s.move(tie, StateOpen, event)
 }
 
 func (s *Sheet) supersede(c *Case, because string) {
-	if c != nil && !c.State.closed() {
-		c.ClosedBecause = because
-		s.move(c, StateSuperseded)
+	if c != nil && !c.State.Closed() {
+		s.move(c, StateSuperseded, Event{Action: Superseded, Detail: because})
 	}
 }
 
-// move saves a case's next revision, and keeps the index and the outbox in step.
-func (s *Sheet) move(c *Case, to State) {
-	from := c.State
-	if from != to && from != "" {
-		s.put(c.indexRef(), nil)
-	}
+// move saves a case's next revision, and announces it if it has opened.
+func (s *Sheet) move(c *Case, to State, why Event) {
+	opens := to == StateOpen && c.State != StateOpen
 	c.State, c.UpdatedAt = to, s.clock().UTC()
-	c.Revision++
-	if from != to {
-		s.put(c.indexRef(), newEncoder(0).out)
+	if c.Revision++; why.Action != "" {
+		s.record(c, why)
 	}
-	if from != to && to == StateOpen {
-		c.ClosedBecause = ""
+	switch wait := s.ledger.Ties.AnnounceAfter; {
+	case to != StateOpen:
+		c.announceAt = time.Time{}
+	case c.Kind == KindTie && c.Revision == 1 && wait > 0:
+		c.announceAt = c.UpdatedAt.Add(wait)
+	case c.announceAt.IsZero():
+		s.publicise(c, opens)
+	}
+	s.save(c)
+}
+
+func (s *Sheet) publicise(c *Case, announce bool) {
+	if announce {
 		s.announce(c)
 	}
+	if c.Kind == KindTie && s.ledger.Ties.AskSources {
+		s.ask(c, slices.DeleteFunc(c.sources(), func(source string) bool { return slices.Contains(c.asked, source) }), Event{})
+	}
+}
+
+// mostEvents bounds a case's row. Past it, Lastword's own oldest events make room.
+const mostEvents = 500
+
+func (s *Sheet) record(c *Case, event Event) {
+	event.At, event.Revision, event.Detail = s.clock().UTC(), c.Revision, clip(event.Detail, mostReasonBytes)
+	if oldest := slices.IndexFunc(c.Events, func(e Event) bool { return e.By == "" }); len(c.Events) >= mostEvents && oldest >= 0 {
+		c.Events = slices.Delete(c.Events, oldest, oldest+1)
+	}
+	c.Events = append(c.Events, event)
+}
+
+// save writes a case, and keeps the rows that point to it in step.
+func (s *Sheet) save(c *Case) {
+	s.reindex(c, c.indexRefs())
 	s.put(caseRef(c.ID), c.encode())
+}
+
+func (s *Sheet) reindex(c *Case, refs []storage.Ref) {
+	for _, ref := range c.indexed {
+		if !slices.Contains(refs, ref) {
+			s.put(ref, nil)
+		}
+	}
+	for _, ref := range refs {
+		if !slices.Contains(c.indexed, ref) {
+			s.putNew(ref, newEncoder(0).out)
+		}
+	}
+	c.indexed = refs
+}
+
+// withData returns the messages of a case that may have data rows.
+func (c *Case) withData() []rule.Contender {
+	if c.Decision == nil {
+		return c.Contenders
+	}
+	return append(slices.Clip(c.Contenders), c.Decision.Message)
+}
+
+// Tend does what has fallen due for a case: announcing a tie that has lasted, or
+// forgetting a case that was closed before closedBefore.
+func (s *Sheet) Tend(id string, closedBefore time.Time) {
+	switch c := s.loadCase(id); {
+	case c == nil:
+	case c.State.Closed() && c.UpdatedAt.Before(closedBefore):
+		s.forget(c)
+	case !c.announceAt.IsZero() && !c.announceAt.After(s.clock()):
+		c.announceAt = time.Time{}
+		s.publicise(c, true)
+		s.save(c)
+	}
+}
+
+func (s *Sheet) forget(c *Case) {
+	var inHead []string
+	if c.Kind == KindTie {
+		s.changeRecordOf(c, func(r *record) { r.hasTie, inHead = false, dataRows(nil, r.head.Contenders) })
+	}
+	for _, row := range dataRows(nil, c.withData()) {
+		if !slices.Contains(inHead, row) {
+			s.put(dataRef(row), nil)
+		}
+	}
+	s.reindex(c, nil)
+	s.put(caseRef(c.ID), nil)
+}
+
+// changeRecordOf calls change if the record is still at the tie's instant.
+func (s *Sheet) changeRecordOf(tie *Case, change func(*record)) {
+	r, err := decodeRecord(s.get(recordRef(tie.Key)))
+	if s.check(err); r.head.Exists() && r.head.Time.Equal(tie.Time) {
+		change(&r)
+		s.put(recordRef(tie.Key), r.encode())
+	}
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// MaxContenders is the most that a head holds.
+// MaxContenders is the most that a head holds, besides merged data.
 const MaxContenders = 100
 
 // Origin says where a contender came from. The numbers are stored.
@@ -18,7 +18,11 @@ const (
 	Sent           Origin = 0 // a message
 	Existing       Origin = 1 // a row of the service's database, with its data
 	ExistingUnread Origin = 2 // such a row, whose data is not known
+	Merged         Origin = 3 // data that a reviewer submitted
 )
+
+// ExistingID stands in for the ID of a row that did not come as a message.
+const ExistingID = "(existing)"
 
 // Seq is an optional sequence number.
 type Seq struct {
@@ -40,6 +44,9 @@ type Contender struct {
 	Data    []byte
 	DataRow string // where the data is, if not in Data
 }
+
+// IsExisting reports whether the contender is a row of the service's database.
+func (c *Contender) IsExisting() bool { return c.Origin == Existing || c.Origin == ExistingUnread }
 
 // Head is a record's latest instant and the messages there that nothing
 // outranks. The zero Head is a record never seen.
@@ -64,6 +71,25 @@ func (h *Head) Tied() bool {
 		}
 	}
 	return false
+}
+
+func (h *Head) overflows() bool {
+	return len(h.Contenders) > MaxContenders+1 || len(h.Contenders) > MaxContenders && !slices.ContainsFunc(h.Contenders, isMerged)
+}
+
+func isMerged(c Contender) bool { return c.Origin == Merged }
+
+// Decided returns the head after a reviewer has chosen the content of a
+// contender, or merged data, which replaces any from before.
+func (h Head) Decided(chosen Contender) Head {
+	if chosen.Origin == Merged {
+		kept := slices.DeleteFunc(slices.Clone(h.Contenders), isMerged)
+		at, _ := slices.BinarySearchFunc(kept, chosen, compare)
+		h.Contenders = slices.Insert(kept, at, chosen)
+	}
+	h.Held = true
+	h.standGreatestWith(chosen.Content)
+	return h
 }
 
 func (h *Head) standGreatestWith(content Digest) {
@@ -93,18 +119,22 @@ func (p *Policy) displaces(m *Message, c *Contender) bool {
 	return ownTrace || p.outranks(&m.Contender, c)
 }
 
-func (p *Policy) outranked(c *Contender, by []Contender) bool {
-	for i := range by {
-		if p.outranks(&by[i], c) {
-			return true
+// outranker returns one of the others that outranks c, or nil.
+func (p *Policy) outranker(c *Contender, others []Contender) *Contender {
+	for i := range others {
+		if p.outranks(&others[i], c) {
+			return &others[i]
 		}
 	}
-	return false
+	return nil
 }
 
 // outranks is a strict partial order, which is why the contenders of an
 // instant do not depend on the order of arrival.
 func (p *Policy) outranks(a, b *Contender) bool {
+	if a.Origin == Merged || b.Origin == Merged {
+		return false
+	}
 	if rankA, rankB := p.rank(a.Source), p.rank(b.Source); rankA != rankB {
 		return rankA < rankB
 	}

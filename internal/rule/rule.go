@@ -20,7 +20,13 @@ const (
 	Expired   Verdict = "expired"
 	Invalid   Verdict = "invalid"
 	Failed    Verdict = "failed"
+
+	// Dismissed is only ever in a mark: a person has settled the ID by hand.
+	Dismissed Verdict = "dismissed"
 )
+
+// Verdicts lists those of messages. They are stored by position.
+var Verdicts = []Verdict{Applied, Duplicate, Stale, Agreed, Conflict, Reused, Future, Expired, Invalid, Failed}
 
 // Digest identifies content, or a message's key, source and content.
 type Digest [16]byte
@@ -45,6 +51,9 @@ type Message struct {
 	// RanBefore says that an earlier run may have taken effect without being
 	// committed, so a row in the service's database may be its own trace.
 	RanBefore bool
+
+	// AnyTime says that a reviewer has had it applied, however early or late it is.
+	AnyTime bool
 }
 
 // Known is what the store holds about a message's ID and key.
@@ -62,6 +71,9 @@ type Known struct {
 type Ruling struct {
 	Verdict Verdict
 	Head    Head // after the message
+
+	// Rival is the contender that the message lost to, agreed with or tied with, if any.
+	Rival *Contender
 
 	// Run says that the handler must be given Head's standing contender,
 	// which need not be the arriving message.
@@ -86,6 +98,9 @@ func (p *Policy) Screen(m *Message, known *Known, now time.Time) (Verdict, bool)
 		if c := &known.Head.Contenders[i]; c.Origin == Sent && c.ID == m.ID {
 			return repeat(c.Source == m.Source && c.Content == m.Content), true
 		}
+	}
+	if m.AnyTime {
+		return "", false
 	}
 	if p.Once {
 		if p.markMayBeGone(m.Time, known.SweptBefore, now) {
@@ -129,26 +144,29 @@ func (p *Policy) Contest(head Head, m *Message) Ruling {
 	if !head.Exists() || order > 0 {
 		return Ruling{Verdict: Applied, Run: true, Head: Head{Time: m.Time, Contenders: []Contender{m.Contender}}}
 	}
-	if order < 0 || p.outranked(&m.Contender, head.Contenders) {
-		return Ruling{Verdict: Stale, Head: head}
+	standing := head.Standing()
+	if order < 0 {
+		return Ruling{Verdict: Stale, Head: head, Rival: standing}
+	}
+	if outranker := p.outranker(&m.Contender, head.Contenders); outranker != nil {
+		return Ruling{Verdict: Stale, Head: head, Rival: outranker}
 	}
 
-	standing := head.Standing()
-	verdict, content := Conflict, standing.Content
+	verdict, content, rival := Conflict, standing.Content, standing
 	switch {
 	case p.displaces(m, standing):
-		verdict, content = Applied, m.Content
+		verdict, content, rival = Applied, m.Content, nil
 	case m.Content == standing.Content:
 		verdict = Agreed
 	}
 
 	joined := p.join(head, m)
-	if len(joined.Contenders) > MaxContenders {
-		return Ruling{Verdict: verdict, Head: head, Overflow: true}
+	if joined.overflows() {
+		return Ruling{Verdict: verdict, Head: head, Rival: rival, Overflow: true}
 	}
 	if p.Converge && !joined.Held {
 		content = joined.Contenders[len(joined.Contenders)-1].Content
 	}
 	joined.standGreatestWith(content)
-	return Ruling{Verdict: verdict, Head: joined, Run: verdict == Applied || content != standing.Content}
+	return Ruling{Verdict: verdict, Head: joined, Rival: rival, Run: verdict == Applied || content != standing.Content}
 }

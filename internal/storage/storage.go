@@ -41,6 +41,9 @@ type Driver interface {
 	// means that there are no more.
 	Scan(ctx context.Context, namespace string, span Span) ([]Row, error)
 
+	// Count returns how many rows each span has, whatever its Limit.
+	Count(ctx context.Context, namespace string, spans []Span) ([]int, error)
+
 	// Sweep deletes about limit rows of an expiring table whose Since is before
 	// the given time. It may spare those within SweepGrain of it.
 	Sweep(ctx context.Context, namespace string, table *Table, before time.Time, limit int) (more bool, err error)

@@ -54,6 +54,7 @@ type Needs struct{ Key, Time bool }
 
 // Reader reads messages under one bus.Fields. It is safe for concurrent use.
 type Reader struct {
+	spec         Spec
 	needs        Needs
 	fields       [stampCount]selector
 	data         selector
@@ -74,7 +75,7 @@ func (e *FieldError) Error() string { return "Fields." + e.Field + ": " + e.Prob
 
 // NewReader returns a reader of bus messages. Its error is a *FieldError.
 func NewReader(f bus.Fields, needs Needs) (*Reader, error) {
-	r := &Reader{needs: needs, fieldTimes: timeFormat{f.TimeFormat, f.Zone}, headerTimes: timeFormat{zone: f.Zone}}
+	r := &Reader{spec: Spec{Fields: f}, needs: needs, fieldTimes: timeFormat{f.TimeFormat, f.Zone}, headerTimes: timeFormat{zone: f.Zone}}
 	if err := r.fieldTimes.check(); err != nil {
 		return nil, &FieldError{"TimeFormat", err.Error()}
 	}
@@ -103,6 +104,19 @@ func NewReader(f bus.Fields, needs Needs) (*Reader, error) {
 func (r *Reader) Envelope(e bus.Envelope) (Parsed, error) {
 	found, headerErr := readHeaders(e.Header)
 	p, err := r.read(bus.Message{Data: e.Body}, &found)
+	return p, cmp.Or(headerErr, err)
+}
+
+// Edited is Envelope with an ID, key or time, if given, in place of the headers'.
+func (r *Reader) Edited(e bus.Envelope, given bus.Message) (Parsed, error) {
+	found, headerErr := readHeaders(e.Header)
+	for s, isGiven := range map[stamp]bool{stampID: given.ID != "", stampKey: given.Key != "", stampTime: !given.Time.IsZero()} {
+		if isGiven {
+			found[s].text = ""
+		}
+	}
+	given.Data = e.Body
+	p, err := r.read(given, &found)
 	return p, cmp.Or(headerErr, err)
 }
 
@@ -167,7 +181,7 @@ func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payloa
 	if r.rows && body.Kind() != jsonvalue.Object {
 		return body, false, errors.New("the row is not a JSON object")
 	}
-	if r.rows && !r.lineForm && !r.fields[stampID].isSet() {
+	if r.DerivesIDs() {
 		p.ID = deriveID(body)
 	}
 	for s := range stampCount {
@@ -282,6 +296,11 @@ func withCause(err, syntaxErr error) error {
 		return err
 	}
 	return fmt.Errorf("%w; the body is %w", err, syntaxErr)
+}
+
+// ValidID reports whether a message may have this ID.
+func ValidID(id string) bool {
+	return strings.TrimSpace(id) != "" && !isNilUUID(id) && len(id) <= bus.MaxStampBytes
 }
 
 func isNilUUID(id string) bool {

@@ -23,6 +23,7 @@ const base64Suffix = "_base64"
 // names no field, they are in line form. Otherwise a row with no field for its
 // ID is given one that is derived from its value.
 func NewRowReader(f bus.Fields, needs Needs) (*Reader, error) {
+	spec := Spec{Fields: f, Rows: true}
 	lineForm := f == bus.Fields{TimeFormat: f.TimeFormat, Zone: f.Zone}
 	switch {
 	case lineForm:
@@ -36,9 +37,29 @@ func NewRowReader(f bus.Fields, needs Needs) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.rows, r.lineForm = true, lineForm
+	r.spec, r.rows, r.lineForm = spec, true, lineForm
 	return r, nil
 }
+
+// Spec is what a reader was made from.
+type Spec struct {
+	Fields bus.Fields
+	Rows   bool
+}
+
+// Spec returns what it takes to make r again.
+func (r *Reader) Spec() *Spec { return &r.spec }
+
+// Reader makes the reader.
+func (s *Spec) Reader(needs Needs) (*Reader, error) {
+	if s.Rows {
+		return NewRowReader(s.Fields, needs)
+	}
+	return NewReader(s.Fields, needs)
+}
+
+// DerivesIDs reports whether r names each row after its value.
+func (r *Reader) DerivesIDs() bool { return r.rows && !r.lineForm && !r.fields[stampID].isSet() }
 
 // LineForm reports whether r reads rows in line form.
 func (r *Reader) LineForm() bool { return r.lineForm }

@@ -18,9 +18,13 @@ type Loan struct {
 	broken error
 }
 
+// Probe fails within a transaction, which is how a store finds that it is still in
+// one. A loan lets it pass, since the store may itself be the borrower.
+const Probe = "BEGIN /* is the transaction still open? */"
+
 // Allow returns an error if the borrower may not run query.
 func (l *Loan) Allow(query string) error {
-	if word := controlWord(query); word != "" {
+	if word := controlWord(query); word != "" && query != Probe {
 		return l.Refuse(word)
 	}
 	return l.Check()

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 )
 
 // Runner runs statements in the real transaction. A *sql.Tx or *sql.Conn is one.
@@ -83,8 +84,19 @@ func (c *conn) BeginTx(ctx context.Context, _ driver.TxOptions) (driver.Tx, erro
 	return c.target, nil
 }
 
-// CheckNamedValue leaves arguments for the real driver to convert.
-func (c *conn) CheckNamedValue(*driver.NamedValue) error { return nil }
+// CheckNamedValue leaves arguments for the real driver to convert, but tries a
+// Valuer first: if it panicked there, database/sql would keep a lock for ever.
+func (c *conn) CheckNamedValue(arg *driver.NamedValue) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = fmt.Errorf("panic: %v", panicked)
+		}
+	}()
+	if _, ok := arg.Value.(driver.Valuer); ok {
+		_, _ = driver.DefaultParameterConverter.ConvertValue(arg.Value) // the real driver reports errors
+	}
+	return nil
+}
 
 func arguments(named []driver.NamedValue) []any {
 	args := make([]any, len(named))

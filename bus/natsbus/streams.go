@@ -1,0 +1,68 @@
+package natsbus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The streams that are created for Lastword's own messages, if none takes their
+// subjects. They keep them for 90 days. For other settings, first create a
+// stream, under any name, on "lastword.anomalies.>" or "lastword.doublecheck.>".
+const (
+	AnomaliesStream    = "LASTWORD_ANOMALIES"
+	DoubleChecksStream = "LASTWORD_DOUBLE_CHECKS"
+)
+
+type ownStream struct {
+	name, prefix, holds string
+	checked             atomic.Bool
+}
+
+func (b *Broker) ownStreamOf(subject string) *ownStream {
+	for _, own := range []*ownStream{&b.anomalies, &b.doubleChecks} {
+		if strings.HasPrefix(subject, own.prefix+".") {
+			return own
+		}
+	}
+	return nil
+}
+
+// ensure makes sure that a stream will keep what is sent to subject.
+func (b *Broker) ensure(ctx context.Context, own *ownStream, subject string) error {
+	stream, err := b.streamFor(ctx, subject)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		stream, err = b.js.CreateStream(ctx, jetstream.StreamConfig{
+			Name:        own.name,
+			Description: "Lastword's " + own.holds,
+			Subjects:    []string{own.prefix + ".>"},
+			MaxAge:      90 * 24 * time.Hour,
+			Replicas:    max(int(b.replicas.Load()), 1),
+		})
+	}
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another service was quicker
+		stream, err = b.streamFor(ctx, subject)
+	}
+	if err != nil {
+		return fmt.Errorf("find or create a stream for %s.>: %w", own.prefix, err)
+	}
+	if config := stream.CachedInfo().Config; config.Retention == jetstream.InterestPolicy {
+		return fmt.Errorf("stream %s takes %s with interest retention, so it discards %s that nobody is waiting for; use limits retention",
+			config.Name, subject, own.holds)
+	}
+	own.checked.Store(true)
+	return nil
+}
+
+func (b *Broker) streamFor(ctx context.Context, subject string) (jetstream.Stream, error) {
+	name, err := b.js.StreamNameBySubject(ctx, subject)
+	if err != nil {
+		return nil, err
+	}
+	return b.js.Stream(ctx, name)
+}

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/internal/casejson"
+)
+
+// filterFlags select cases, to list or to decide in bulk.
+type filterFlags struct {
+	kind, search, group string
+	allHandlers         bool
+}
+
+func (f *filterFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.kind, "kind", "", "only one `KIND`: tie, overflow, uncertain, failed, invalid, reused, future, expired or undeliverable")
+	flags.StringVar(&f.search, "search", "", "only those with this `KEY` or transaction ID")
+	flags.StringVar(&f.group, "error", "", "only one `GROUP` of errors, from 'anomalies list --by-error'")
+	flags.BoolVar(&f.allHandlers, "all-handlers", false, "those of every handler in the store")
+}
+
+// withFilter checks the flags before it opens the store.
+func (a *app) withFilter(ctx context.Context, f filterFlags, state conflicts.State, use func(*conflicts.Queue, conflicts.Filter) error) error {
+	filter := conflicts.Filter{State: state, Kind: conflicts.Kind(f.kind), Search: f.search, Group: f.group}
+	if err := filter.Check(); err != nil {
+		return usageError{err}
+	}
+	if f.allHandlers && a.handlerGiven {
+		return usagef("give --handler or --all-handlers, not both")
+	}
+	return a.withQueue(ctx, func(queue *conflicts.Queue) (err error) {
+		if filter.Handler, err = a.scope(ctx, queue, f.allHandlers); err != nil {
+			return err
+		}
+		return use(queue, filter)
+	})
+}
+
+func (a *app) listCommand() *cobra.Command {
+	var f filterFlags
+	var state string
+	var asJSON, byError bool
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List cases, ties first",
+		Example: "  lastword anomalies list\n  lastword anomalies list --all-handlers --by-error\n" +
+			"  lastword anomalies list --handler contacts --kind failed --state all --json",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if byError && (state != "open" || f.search != "" || f.group != "") {
+				return usagef("--by-error groups all the open cases; it takes only --kind and the choice of handlers")
+			}
+			if state == "all" {
+				state = ""
+			}
+			ctx := cmd.Context()
+			return a.withFilter(ctx, f, conflicts.State(state), func(queue *conflicts.Queue, filter conflicts.Filter) error {
+				switch {
+				case byError:
+					return a.printErrorGroups(ctx, queue, filter, asJSON)
+				case asJSON:
+					return a.printCaseLines(ctx, queue, filter)
+				}
+				return a.printCaseTable(ctx, queue, filter)
+			})
+		},
+	}
+	f.register(cmd.Flags())
+	cmd.Flags().StringVar(&state, "state", "open", "the `STATE` to list: open, decided, resolved, dismissed, superseded or all")
+	cmd.Flags().BoolVar(&byError, "by-error", false, "count the open failures by their error")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object a line, with the messages' data")
+	return cmd
+}
+
+func (a *app) printCaseLines(ctx context.Context, queue *conflicts.Queue, filter conflicts.Filter) error {
+	for c, err := range queue.List(ctx, filter) {
+		if err == nil {
+			err = printJSON(a.results, casejson.CaseOf(c))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) printCaseTable(ctx context.Context, queue *conflicts.Queue, filter conflicts.Filter) (err error) {
+	const pageSize = 1000
+	var page conflicts.Page
+	rows := [][]string{caseColumns}
+	for more := true; more; more = page.Next != "" {
+		if page, err = queue.Page(ctx, filter, page.Next, pageSize); err != nil {
+			return err
+		}
+		rows = append(rows, casejson.Each(page.Cases, caseRow)...)
+	}
+	if len(rows) == 1 {
+		a.advise("No cases.")
+		return nil
+	}
+	for i := 0; filter.Handler != "" && i < len(rows); i++ {
+		rows[i] = slices.Concat(rows[i][:1], rows[i][2:])
+	}
+	a.results.table("", rows)
+	return nil
+}
+
+var caseColumns = []string{"CASE", "HANDLER", "KIND", "STATE", "KEY", "OPENED", "ABOUT"}
+
+func caseRow(c conflicts.Summary) []string {
+	about := c.Reason
+	if c.State.Closed() {
+		about = c.ClosedBecause
+	} else if c.Kind == conflicts.Tie {
+		about = fmt.Sprintf("%d updates from %s", len(c.Sources), strings.Join(casejson.Each(c.Sources, func(s string) string { return cell(s, 32) }), ", "))
+	}
+	return []string{c.ID, c.Handler, string(c.Kind), string(c.State), cell(c.Key, 32), minute(c.OpenedAt), cell(prose(about), 160)}
+}
+
+func (a *app) printErrorGroups(ctx context.Context, queue *conflicts.Queue, filter conflicts.Filter, asJSON bool) error {
+	groups, more, err := queue.ErrorGroups(ctx, filter.Handler)
+	groups = slices.DeleteFunc(groups, func(g conflicts.ErrorGroup) bool { return filter.Kind != "" && g.Kind != filter.Kind })
+	rows := [][]string{{"GROUP", "HANDLER", "KIND", "CASES", "ERROR"}}
+	for i := 0; i < len(groups) && err == nil; i++ {
+		if g := groups[i]; asJSON {
+			err = printJSON(a.results, casejson.ErrorGroup(g))
+		} else {
+			rows = append(rows, []string{g.ID, g.Handler, string(g.Kind), strconv.Itoa(g.Count), cell(prose(g.Pattern), 160)})
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case len(groups) == 0:
+		a.advise("No failures.")
+	case !asJSON:
+		a.results.table("", rows)
+	}
+	if more {
+		a.advise("There are further groups.")
+	}
+	return nil
+}

@@ -1,0 +1,180 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/internal/casejson"
+)
+
+func (a *app) showCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "show CASE",
+		Short:   "Show a case, its messages side by side, and its audit trail",
+		Long:    "Show a case, its messages side by side, and its audit trail.\nCASE is its ID, or four or more characters that only its ID starts with.",
+		Example: "  lastword anomalies show df29a3df",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withQueue(cmd.Context(), func(queue *conflicts.Queue) error {
+				c, err := a.getCase(cmd.Context(), queue, args[0])
+				if err != nil {
+					return err
+				}
+				if asJSON {
+					return printJSON(a.results, casejson.CaseOf(c))
+				}
+				a.printCase(c)
+				return a.adviseOnCase(cmd.Context(), queue, c)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object, with the data whole")
+	return cmd
+}
+
+// getCase looks in every handler, unless one has been named.
+func (a *app) getCase(ctx context.Context, queue *conflicts.Queue, id string) (conflicts.Case, error) {
+	c, err := queue.Get(ctx, id)
+	switch {
+	case errors.Is(err, conflicts.ErrNotFound):
+		return c, fmt.Errorf("%w\nList the cases with %s. If that is a key or a transaction ID, try %s",
+			err, a.suggest("anomalies list --all-handlers"), a.suggest("explain"))
+	case err == nil && a.handlerGiven && c.Handler != a.handler:
+		return c, fmt.Errorf("case %s belongs to handler %s, not %s", c.ID, c.Handler, a.handler)
+	}
+	return c, err
+}
+
+func (a *app) printCase(c conflicts.Case) {
+	out := a.results
+	facts := [][]string{
+		{"Case", c.ID}, {"Handler", c.Handler}, {"Kind", string(c.Kind)},
+		{"State", fmt.Sprintf("%s, revision %d", c.State, c.Revision)}, {"Key", cell(c.Key, bus.MaxStampBytes)}, {"Reason", prose(c.Reason)},
+	}
+	if c.Failure != "" {
+		facts = append(facts, []string{"Last try", prose(c.Failure)})
+	}
+	if c.Raw != nil {
+		facts = append(facts, []string{"Subject", cell(c.Raw.Subject, 200)})
+		for _, name := range slices.Sorted(maps.Keys(c.Raw.Header)) {
+			facts = append(facts, []string{"Header", cell(name+": "+strings.Join(c.Raw.Header[name], ", "), 200)})
+		}
+	}
+	out.table("", facts)
+	out.line(nil)
+	a.printContenders(c.Contenders, c.Standing, "")
+
+	out.printf("\nTrail")
+	var trail [][]string
+	for _, e := range c.Trail {
+		if trail = append(trail, []string{second(e.At), prose(e.String())}); e.Note != "" {
+			trail = append(trail, []string{"", "note: " + prose(e.Note)})
+		}
+	}
+	out.table("  ", trail)
+}
+
+// printContenders lists messages, and then their data with a * where they differ.
+func (a *app) printContenders(messages []bus.Message, standing int, indent string) {
+	const mostSideBySide = 4
+	rows, header := [][]string{{"#", "ID", "SOURCE", "SUBMITTED", ""}}, []string{"", "FIELD"}
+	for i, m := range messages {
+		var remarks []string
+		remark := func(applies bool, text string) {
+			if applies {
+				remarks = append(remarks, text)
+			}
+		}
+		remark(len(messages) > 1 && i == standing, "stands")
+		remark(m.Deleted, "a delete")
+		remark(m.Type != "", "type "+cell(m.Type, 40))
+		remark(m.Seq.Valid, fmt.Sprint("sequence ", m.Seq.N))
+		submitted := "-"
+		if !m.Time.IsZero() {
+			submitted = m.Time.Format(time.RFC3339Nano)
+		}
+		rows = append(rows, []string{strconv.Itoa(i + 1), cell(m.ID, bus.MaxStampBytes), cell(m.Source, 40), submitted, strings.Join(remarks, ", ")})
+		header = append(header, "#"+strconv.Itoa(i+1))
+	}
+	a.results.table(indent, rows)
+	a.results.line(nil)
+
+	sideBySide := len(messages) <= mostSideBySide
+	if rows = [][]string{header}; !sideBySide {
+		rows[0] = []string{"", "FIELD", "VALUE", "FROM"}
+	}
+	for _, f := range conflicts.Compare(messages) {
+		lead := []string{"", "(data)"}
+		if len(f.Path) > 0 {
+			lead[1] = cell(strings.Join(f.Path, "."), 40)
+		}
+		if f.Differs() {
+			lead[0] = "*"
+		}
+		if sideBySide {
+			rows = append(rows, append(lead, casejson.Each(f.Values, func(v []byte) string { return valueCell(v, 120/len(messages)) })...))
+			continue
+		}
+		for variant := range slices.Max(f.Variants) + 1 {
+			var holders []string
+			for i, other := range f.Variants {
+				if other == variant {
+					holders = append(holders, header[2+i])
+				}
+			}
+			rows = append(rows, append(lead, valueCell(f.Values[slices.Index(f.Variants, variant)], 60), cell(strings.Join(holders, " "), 60)))
+			lead = []string{"", ""}
+		}
+	}
+	a.results.table(indent, rows)
+}
+
+func valueCell(value []byte, width int) string {
+	return cell(string(value[:min(len(value), 4*width+4)]), width) // enough to fill it
+}
+
+// adviseOnCase says what can happen next.
+func (a *app) adviseOnCase(ctx context.Context, queue *conflicts.Queue, c conflicts.Case) error {
+	if err := a.results.flush(); err != nil {
+		return err
+	}
+	if c.State == conflicts.Decided {
+		consumers, err := queue.Consumers(ctx, c.Handler)
+		if err == nil {
+			a.advise("The decision is waiting for handler %s, %s.", c.Handler, lastSeen(consumers[0]))
+		}
+		return err
+	}
+	for i, action := range c.Actions {
+		if i == 0 {
+			a.advise("\nTo decide it:")
+		}
+		command, flags, _ := strings.Cut(commandFor[action], " ")
+		a.advise("  %s", strings.Trim(a.suggest(strings.Join(strings.Fields(
+			fmt.Sprintf("anomalies %s %s %s --revision %d --by NAME", command, c.ID[:13], flags, c.Revision)), " ")), "'"))
+	}
+	return nil
+}
+
+var commandFor = map[conflicts.Action]string{
+	conflicts.Pick: "resolve --pick ID", conflicts.Merge: "resolve --merge FILE", conflicts.Apply: "resolve --apply",
+	conflicts.Reapply: "resolve --reapply", conflicts.Retry: "retry", conflicts.Ask: "ask", conflicts.Dismiss: "dismiss",
+}
+
+func lastSeen(c conflicts.Consumer) string {
+	if c.LastSeen.IsZero() {
+		return "which has never been seen to call Run or Maintain"
+	}
+	return fmt.Sprintf("last seen %s ago", max(time.Since(c.LastSeen), 0).Round(time.Second))
+}

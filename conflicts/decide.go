@@ -1,0 +1,222 @@
+package conflicts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// ErrBusy means that a consumer has had the case's record in hand for too long
+// for a decision to be stored. Try again.
+var ErrBusy = errors.New("the case's record is busy")
+
+// ChangedError refuses a decision because the case is no longer as the reviewer saw it.
+type ChangedError struct {
+	// Case is as it is now, and Since what has happened to it since they saw it.
+	Case  Summary
+	Since []Event
+}
+
+func (e *ChangedError) Error() string {
+	text := fmt.Sprintf("case %s is %s, at revision %d", e.Case.ID, e.Case.State, e.Case.Revision)
+	for _, event := range e.Since {
+		text += fmt.Sprintf("; %s (%s)", event, event.At.Format(time.RFC3339))
+	}
+	return text
+}
+
+func changed(now Summary, seen int) *ChangedError {
+	const mostTold = 5
+	if seen >= now.Revision { // they have seen it closed, or guessed; tell them how it got so
+		for _, e := range now.Trail {
+			if e.Revision == 1 || e.What == string(ledger.Reopened) || e.What == string(ledger.Joined) {
+				seen = e.Revision
+			}
+		}
+	}
+	since := now.changesSince(seen)
+	return &ChangedError{now, since[max(0, len(since)-mostTold):]}
+}
+
+// Decide acts on an open case, named as for [Queue.Get], and returns it as it then is.
+//
+// Dismiss takes effect at once. The other actions are stored for the case's
+// consumer, which takes them up within about a second while its Run or Maintain is
+// running. For a handler with no code, Decide runs them itself. A newer message or
+// a new contender that gets there first cancels the decision. One whose handler
+// fails for good leaves the case open again.
+//
+// The error is a [*ChangedError] if the case is not open at d.Revision.
+func (q *Queue) Decide(ctx context.Context, id string, d Decision) (Case, error) {
+	l, c, err := q.find(ctx, id)
+	if err == nil {
+		err = checkSignature(d.By, d.Note)
+	}
+	switch {
+	case err != nil:
+		return Case{}, err
+	case d.Revision < 1:
+		return Case{}, refuse("the revision that the reviewer saw is missing")
+	case c.State != ledger.StateOpen || c.Revision != d.Revision:
+		return Case{}, changed(summaryOf(l.Name, c.Case), d.Revision)
+	}
+	if err := d.check(c, l.Shape); err != nil {
+		return Case{}, err
+	}
+
+	visitor, err := engine.Visit(ctx, l)
+	if err == nil {
+		err = review(ctx, visitor, c.Case, d)
+	}
+	if err == nil {
+		err = runIfNoCode(ctx, visitor, l)
+	}
+	if err != nil && !errors.Is(err, ledger.ErrChanged) {
+		return Case{}, err
+	}
+	now, getErr := q.Get(ctx, c.ID)
+	if getErr == nil && err != nil {
+		return Case{}, changed(now.Summary, d.Revision)
+	}
+	return now, getErr
+}
+
+func review(ctx context.Context, visitor *engine.Engine, c *ledger.Case, d Decision) error {
+	stored, event := d.stored(c)
+	return edit(ctx, visitor, c, func(sheet *ledger.Sheet) error { return sheet.Review(c.ID, d.Revision, event, stored) })
+}
+
+func edit(ctx context.Context, visitor *engine.Engine, c *ledger.Case, change func(*ledger.Sheet) error) error {
+	const patience = 15 * time.Second
+	patient, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	switch err := visitor.Edit(patient, c.Needs(), change); {
+	case errors.Is(err, engine.ErrAbandoned):
+		return fmt.Errorf("%w: %w", ErrBusy, err)
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		return fmt.Errorf("%w: a consumer has held it for %s; look at the case, and try again", ErrBusy, patience)
+	case errors.Is(err, ledger.ErrTooManyNotes):
+		return refusal{err}
+	default:
+		return err
+	}
+}
+
+func runIfNoCode(ctx context.Context, visitor *engine.Engine, l *ledger.Ledger) error {
+	if !l.Shape.NoCode {
+		return nil
+	}
+	if err := visitor.CatchUp(ctx, ledger.Decisions); err != nil {
+		return fmt.Errorf("the decision is stored, and will run with the next decision or replay: %w", err)
+	}
+	return nil
+}
+
+// AddNote adds to the trail of a case in any state, and returns the case.
+func (q *Queue) AddNote(ctx context.Context, id, by, note string) (Case, error) {
+	l, c, err := q.find(ctx, id)
+	if err == nil {
+		err = checkSignature(by, note)
+	}
+	if err == nil && strings.TrimSpace(note) == "" {
+		err = refuse("the note is empty")
+	}
+	if err != nil {
+		return Case{}, err
+	}
+	visitor, err := engine.Visit(ctx, l)
+	if err == nil {
+		event := ledger.Event{Action: ledger.Note, By: by, Detail: "added a note", Note: note}
+		err = edit(ctx, visitor, c.Case, func(sheet *ledger.Sheet) error { return sheet.AddNote(c.ID, event) })
+	}
+	if err != nil && !errors.Is(err, ledger.ErrChanged) { // it has expired, as Get will say
+		return Case{}, err
+	}
+	return q.Get(ctx, c.ID)
+}
+
+// Bulk is one action on many cases.
+type Bulk struct {
+	// Action is Retry or Dismiss.
+	Action   Action
+	By, Note string
+
+	// SeenAt is when the reviewer looked. Cases that have opened or changed since
+	// are left alone. By default it is now.
+	SeenAt time.Time
+}
+
+// BulkResult counts the cases that [Queue.DecideAll] has come to.
+type BulkResult struct {
+	Decided int
+
+	// Skipped ones had changed, were busy, or are of a kind that cannot be retried.
+	Skipped int
+}
+
+// DecideAll acts on every open case that a filter selects. Beside an error, the
+// result counts what was done until then, and calling it again does the rest.
+func (q *Queue) DecideAll(ctx context.Context, f Filter, b Bulk) (result BulkResult, err error) {
+	const atOnce = 16
+	if b.Action != Retry && b.Action != Dismiss {
+		return result, refuse("only retry and dismiss can be done to many cases at once")
+	}
+	if f.State != "" && f.State != Open {
+		return result, refuse("only open cases can be decided")
+	}
+	if err := checkSignature(b.By, b.Note); err != nil {
+		return result, err
+	}
+	if f.State = Open; b.SeenAt.IsZero() {
+		b.SeenAt = time.Now()
+	}
+
+	var mu sync.Mutex
+	visitors := map[*ledger.Ledger]*engine.Engine{}
+	group, going := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	for c, listErr := range q.each(going, f) {
+		if err = listErr; err == nil && visitors[c.ledger] == nil {
+			visitors[c.ledger], err = engine.Visit(ctx, c.ledger)
+		}
+		if err != nil {
+			break
+		}
+		visitor := visitors[c.ledger]
+		group.Go(func() error {
+			err := ledger.ErrChanged
+			if !c.UpdatedAt.After(b.SeenAt) && slices.Contains(actionsFor(Kind(c.Kind), c.ledger.Shape), b.Action) {
+				err = review(ctx, visitor, c.Case, Decision{Action: b.Action, Revision: c.Revision, By: b.By, Note: b.Note})
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case err == nil:
+				result.Decided++
+			case errors.Is(err, ledger.ErrChanged), errors.Is(err, ErrBusy):
+				result.Skipped++
+			default:
+				return err
+			}
+			return nil
+		})
+	}
+	if failure := group.Wait(); failure != nil {
+		err = failure
+	}
+	for l, visitor := range visitors {
+		if err == nil {
+			err = runIfNoCode(ctx, visitor, l)
+		}
+	}
+	return result, err
+}

@@ -1,0 +1,247 @@
+package conflicts
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Action is what a reviewer does about a case.
+type Action string
+
+const (
+	// Pick makes the content of a tie's contender stand. It needs Decision.ID.
+	Pick Action = "pick"
+
+	// Merge makes Decision.Data stand in a tie, in place of any merged before.
+	Merge Action = "merge"
+
+	// Ask sends each source in a tie a bus.DoubleCheck. The case stays open.
+	Ask Action = "ask"
+
+	// Retry runs a failed or invalid message again under its own ID, unless that
+	// has been settled since, or sends an undeliverable one again. It may have other
+	// Data. A failed or invalid one may also have another Key or Time, and an invalid
+	// one other headers, and an ID if it has none.
+	Retry Action = "retry"
+
+	// Apply runs a future or expired message regardless of its time, a future one
+	// with another Time if that is given. It runs a reused one under a new ID, which
+	// is made up unless it is given.
+	Apply Action = "apply"
+
+	// Reapply gives the handler an uncertain record's standing message again.
+	Reapply Action = "reapply"
+
+	// Dismiss closes a case of any kind, and runs nothing. If its message has not
+	// been settled it now is, so that a resend is a duplicate.
+	Dismiss Action = "dismiss"
+)
+
+func actionsFor(kind Kind, shape ledger.Shape) []Action {
+	switch {
+	case kind == Tie:
+		return []Action{Pick, Merge, Ask, Dismiss}
+	case kind == Failed, kind == Invalid, kind == Undeliverable:
+		return []Action{Retry, Dismiss}
+	case kind == Future, kind == Expired, kind == Reused:
+		return []Action{Apply, Dismiss}
+	case kind == Uncertain && !shape.Once: // which keeps no records
+		return []Action{Reapply, Dismiss}
+	}
+	return []Action{Dismiss}
+}
+
+// Decision is an action on a case, with who takes it and why.
+type Decision struct {
+	Action Action
+
+	// Revision is that of the case as the reviewer saw it. If the case has changed
+	// since, nothing happens.
+	Revision int
+
+	// By names the reviewer, in up to 200 bytes. Note is optional, and up to 4 KiB.
+	By, Note string
+
+	// The rest are for the actions that mention them. Zero changes nothing.
+	ID   string
+	Key  string
+	Time time.Time
+	Data []byte
+
+	// Header replaces headers of the same names. One with no values is removed.
+	Header map[string][]string
+}
+
+const (
+	mostNameBytes   = 200
+	mostNoteBytes   = 4 << 10
+	mostHeaderBytes = 64 << 10
+)
+
+func checkSignature(by, note string) error {
+	switch {
+	case strings.TrimSpace(by) == "":
+		return refuse("the reviewer's name is missing")
+	case len(by) > mostNameBytes:
+		return refuse("the reviewer's name is %d bytes, over the limit of %d", len(by), mostNameBytes)
+	case len(note) > mostNoteBytes:
+		return refuse("the note is %d bytes, over the limit of %d", len(note), mostNoteBytes)
+	}
+	return nil
+}
+
+// edits names the parts of a message that d sets.
+func (d *Decision) edits() (names []string) {
+	for name, isSet := range map[string]bool{"ID": d.ID != "", "key": d.Key != "", "time": !d.Time.IsZero(), "data": d.Data != nil, "headers": len(d.Header) > 0} {
+		if isSet {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func allowedEdits(action Action, c *ledger.Case) []string {
+	switch kind := Kind(c.Kind); {
+	case action == Pick, action == Apply && kind == Reused:
+		return []string{"ID"}
+	case action == Merge, action == Retry && kind == Undeliverable:
+		return []string{"data"}
+	case action == Apply && kind == Future:
+		return []string{"time"}
+	case action == Retry && kind == Failed:
+		return []string{"key", "time", "data"}
+	case action == Retry && c.HasID:
+		return []string{"key", "time", "data", "headers"}
+	case action == Retry:
+		return []string{"ID", "key", "time", "data", "headers"}
+	}
+	return nil
+}
+
+// check refuses a decision that does not suit an open case.
+func (d *Decision) check(c ledger.FullCase, shape ledger.Shape) error {
+	if actions := actionsFor(Kind(c.Kind), shape); !slices.Contains(actions, d.Action) {
+		return refuse("%s is not for a case of kind %s, which takes %s", wire.Quote(string(d.Action)), c.Kind, strings.Join(convert[string](actions), ", "))
+	}
+	for _, edit := range d.edits() {
+		if !slices.Contains(allowedEdits(d.Action, c.Case), edit) {
+			return refuse("%s on this %s case cannot set the %s", d.Action, c.Kind, edit)
+		}
+	}
+	headerBytes := 0
+	for name := range maps.Keys(d.Header) {
+		headerBytes += len(name) + len(strings.Join(d.Header[name], " "))
+	}
+	switch err := (bus.Message{ID: d.ID, Key: d.Key, Time: d.Time, Data: d.Data}).CheckLimits(); {
+	case err != nil:
+		return refusal{err}
+	case headerBytes > mostHeaderBytes:
+		return refuse("the headers are %d bytes, over the limit of %d", headerBytes, mostHeaderBytes)
+	case d.Key != "" && strings.TrimSpace(d.Key) == "":
+		return refuse("the key is blank")
+	case d.Action == Pick:
+		return d.checkPick(c.Case)
+	case d.Action == Merge:
+		return d.checkMerge(c.Messages)
+	case d.ID != "" && (!wire.ValidID(d.ID) || d.ID == c.Contenders[0].ID):
+		return refuse("%s cannot be the new ID: it is blank, the nil UUID, or the old one", wire.Quote(d.ID))
+	}
+	return nil
+}
+
+func (d *Decision) picked(c *ledger.Case) int {
+	return slices.IndexFunc(c.Contenders, func(contender rule.Contender) bool { return contender.ID == d.ID })
+}
+
+func (d *Decision) checkPick(c *ledger.Case) error {
+	const mostListed = 10
+	picked := d.picked(c)
+	if picked < 0 {
+		var ids []string
+		for i := range c.Contenders[:min(len(c.Contenders), mostListed)] {
+			ids = append(ids, wire.Quote(c.Contenders[i].ID))
+		}
+		if len(c.Contenders) > mostListed {
+			ids = append(ids, "and others")
+		}
+		return refuse("no contender has the ID %s; there are %s", wire.Quote(d.ID), strings.Join(ids, ", "))
+	}
+	if c.Contenders[picked].Origin == rule.ExistingUnread && picked != c.Stands {
+		return refuse("the existing row has been overwritten, and Config.Current did not give its data; merge that instead")
+	}
+	return nil
+}
+
+func (d *Decision) checkMerge(contenders []bus.Message) error {
+	if len(d.Data) == 0 {
+		return refuse("merge needs data")
+	}
+	parse := func(data []byte) error {
+		doc, err := jsonvalue.Parse(data)
+		if err == nil {
+			doc.Release()
+		}
+		return err
+	}
+	othersAreJSON := !slices.ContainsFunc(contenders, func(m bus.Message) bool { return len(m.Data) > 0 && parse(m.Data) != nil })
+	if err := parse(d.Data); err != nil && othersAreJSON {
+		return refuse("the contenders are JSON, and the merged data is %w", err)
+	}
+	return nil
+}
+
+// stored returns a decision that has been checked as the ledger keeps it, and its line of the trail.
+func (d *Decision) stored(c *ledger.Case) (ledger.Decision, ledger.Event) {
+	stored := ledger.Decision{
+		Action: ledger.Action(d.Action), By: d.By, Key: d.Key, Time: d.Time.UTC(), Header: d.Header,
+		Message: rule.Contender{ID: d.ID, Data: d.Data}, HasData: d.Data != nil,
+	}
+	event := ledger.Event{Action: stored.Action, By: d.By, Note: d.Note}
+	switch d.Action {
+	case Pick:
+		event.Detail = "picked " + wire.Quote(d.ID)
+		if source := c.Contenders[d.picked(c)].Source; source != "" {
+			event.Detail += " from " + wire.Quote(source)
+		}
+	case Merge:
+		event.Detail, stored.Message.Type = "submitted merged data", typeToMerge(c)
+	case Retry:
+		if event.Detail = "retried the message"; len(d.edits()) > 0 {
+			event.Detail += ", changing its " + strings.Join(d.edits(), ", ")
+		}
+	case Apply:
+		if event.Detail = "applied the message anyway"; !d.Time.IsZero() {
+			event.Detail = "applied the message with the time " + d.Time.UTC().Format(time.RFC3339Nano)
+		}
+		if Kind(c.Kind) == Reused {
+			stored.Message.ID = cmp.Or(d.ID, wire.UUID(wire.DigestOf(c.ID, "new ID")))
+			event.Detail = fmt.Sprint("applied the message under the new ID ", wire.Quote(stored.Message.ID))
+		}
+	case Reapply:
+		event.Detail = "had the record applied again"
+	case Dismiss:
+		event.Detail = "dismissed the case"
+	}
+	return stored, event
+}
+
+// typeToMerge is the standing contender's, unless that has no data to go by.
+func typeToMerge(c *ledger.Case) string {
+	for _, contender := range slices.Concat(c.Contenders[c.Stands:], c.Contenders) {
+		if !contender.Deleted && contender.Origin != rule.ExistingUnread {
+			return contender.Type
+		}
+	}
+	return ""
+}

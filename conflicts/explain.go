@@ -1,0 +1,127 @@
+package conflicts
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Explanation is what one handler knows of some text, as a transaction ID and as a key.
+type Explanation struct {
+	Handler string
+
+	// Message is nil unless the handler remembers it as an ID.
+	Message *Fate
+
+	// Record is nil unless it is the key of a record.
+	Record *Record
+
+	// Cases has the first 200 with that key or ID, in the order of [Queue.Page].
+	Cases     []Summary
+	MoreCases bool
+}
+
+// Fate is what has become of a transaction ID.
+type Fate struct {
+	// Verdict is "applied", "stale", "agreed", "conflict" or "dismissed", and was
+	// stored At. Any later copy was a duplicate. It is empty if the ID has not been settled.
+	Verdict string
+	At      time.Time
+
+	// Why says it all in a sentence.
+	Why string
+
+	// Unless the message was applied, dismissed or unsettled, these are its key and
+	// time, and the stamps of the message that it lost to, agreed with or tied with.
+	Key   string
+	Time  time.Time
+	Rival *bus.Message
+
+	// Attempts and Failure are those of an ID that has not been settled.
+	Attempts int
+	Failure  string
+}
+
+// Record is a record's head: the messages at its latest instant that nothing outranks.
+type Record struct {
+	Contenders []bus.Message
+	Standing   int
+}
+
+// Explain answers "why was my message skipped?" and "why does this record hold
+// that?". It returns an explanation from each handler that knows idOrKey, among
+// all of them or only a named one.
+func (q *Queue) Explain(ctx context.Context, handler, idOrKey string) (explanations []Explanation, err error) {
+	const mostCases = 200
+	if idOrKey == "" {
+		return nil, refuse("a transaction ID or a key is needed")
+	}
+	ledgers, err := q.ledgers(ctx, handler)
+	for _, l := range ledgers {
+		e := Explanation{Handler: l.Name}
+		mark, err := l.Mark(ctx, idOrKey)
+		if err != nil {
+			return nil, err
+		}
+		head, err := l.Head(ctx, idOrKey)
+		if err != nil {
+			return nil, err
+		}
+		page, err := q.Page(ctx, Filter{Handler: l.Name, Search: idOrKey}, "", mostCases)
+		if err != nil {
+			return nil, err
+		}
+		if e.Message, e.Cases, e.MoreCases = fateOf(mark), page.Cases, page.Next != ""; len(head.Messages) > 0 {
+			e.Record = &Record{head.Messages, head.Stands}
+		}
+		if e.Message != nil || e.Record != nil || len(e.Cases) > 0 {
+			explanations = append(explanations, e)
+		}
+	}
+	return explanations, err
+}
+
+func fateOf(mark ledger.Mark) *Fate {
+	f := &Fate{Verdict: string(mark.Verdict), At: mark.SettledAt, Attempts: mark.Attempts.Spent, Failure: mark.Attempts.Failure}
+	switch r := mark.Rivalry; {
+	case r != nil:
+		f.Key, f.Time, f.Rival = r.Key, r.Time, &bus.Message{ID: r.RivalID, Key: r.Key, Source: r.RivalSource, Time: r.RivalTime}
+		f.Why = whyNotApplied(mark.Verdict, r)
+	case mark.Verdict == rule.Dismissed:
+		f.Why = "A reviewer dismissed its case, so it was not applied, and any later copy is skipped."
+	case mark.Verdict != "":
+		f.Why = "It was applied, and any later copy is skipped as a duplicate."
+	case f.Failure != "" && mark.Attempts.Lethal, f.Failure != "" && f.Attempts == 0:
+		f.Why = "It has not been settled: its last run failed, or asked to be run later."
+	case f.Failure != "":
+		f.Why = fmt.Sprintf("It has not been settled. It is being retried, with %d of its attempts spent.", f.Attempts)
+	default:
+		return nil // its cases, if it has any, say the rest
+	}
+	return f
+}
+
+func whyNotApplied(verdict rule.Verdict, r *ledger.Rivalry) string {
+	rival, stamp := "message "+wire.Quote(r.RivalID), func(t time.Time) string { return t.Format(time.RFC3339Nano) }
+	if r.RivalID == rule.ExistingID {
+		rival = "the service's own row"
+	}
+	if r.RivalSource != "" {
+		rival += " from " + wire.Quote(r.RivalSource)
+	}
+	switch key := wire.Quote(r.Key); {
+	case verdict == rule.Agreed:
+		return fmt.Sprintf("There was nothing to do: record %s already had the same content from the same instant, by %s.", key, rival)
+	case verdict == rule.Conflict:
+		return fmt.Sprintf("It tied with %s: both were submitted for record %s at %s, with different content.", rival, key, stamp(r.Time))
+	case r.RivalTime.After(r.Time):
+		return fmt.Sprintf("It was submitted at %s, and record %s already had %s, submitted later, at %s.", stamp(r.Time), key, rival, stamp(r.RivalTime))
+	default:
+		return fmt.Sprintf("Record %s already had %s from the same instant, which outranks it by source or sequence number.", key, rival)
+	}
+}

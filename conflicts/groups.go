@@ -1,0 +1,57 @@
+package conflicts
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"slices"
+
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// ErrorGroup is a handler's open failed, invalid or undeliverable cases whose errors are alike.
+type ErrorGroup struct {
+	// ID and Handler select its cases in a [Filter].
+	ID, Handler string
+
+	Kind  Kind
+	Count int
+
+	// Pattern is the error's first line, without quoted text and numbers.
+	// Example is the whole error of the oldest case.
+	Pattern, Example string
+}
+
+// ErrorGroups returns up to 100 of the largest groups of a handler, or with no
+// name of all, largest first. more says that there are others. Past 40 large
+// groups or 2,500 small ones in a handler, some of those may be larger.
+func (q *Queue) ErrorGroups(ctx context.Context, handler string) (groups []ErrorGroup, more bool, err error) {
+	const most = 100
+	ledgers, err := q.ledgers(ctx, handler)
+	for _, l := range ledgers {
+		found, unread, err := l.Groups(ctx)
+		if err != nil {
+			return nil, false, err
+		}
+		more = more || unread || len(found) > most
+		slices.SortStableFunc(found, func(a, b ledger.Group) int { return cmp.Compare(b.Count, a.Count) })
+		ids := make([]string, min(len(found), most))
+		for i := range ids {
+			ids[i] = found[i].Oldest
+		}
+		examples, err := l.Cases(ctx, ids)
+		if err != nil {
+			return nil, false, err
+		}
+		for i, c := range examples {
+			if c != nil {
+				groups = append(groups, ErrorGroup{
+					ID: hex.EncodeToString(found[i].ID[:]), Handler: l.Name, Kind: Kind(c.Kind), Count: found[i].Count,
+					Pattern: ledger.Pattern(c.Reason), Example: c.Reason,
+				})
+			}
+		}
+	}
+	slices.SortStableFunc(groups, func(a, b ErrorGroup) int { return cmp.Compare(b.Count, a.Count) })
+	return groups[:min(len(groups), most)], more || len(groups) > most, err
+}

@@ -1,0 +1,237 @@
+package web
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lastword/lastword/conflicts"
+)
+
+// filter is a conflicts.Filter as a URL has it.
+type filter struct{ conflicts.Filter }
+
+const allStates = "all"
+
+func filterOf(query url.Values) filter {
+	f := conflicts.Filter{
+		Handler: query.Get("handler"), Kind: conflicts.Kind(query.Get("kind")), Search: query.Get("q"), Group: query.Get("group"),
+		State: cmp.Or(conflicts.State(query.Get("state")), conflicts.Open),
+	}
+	if f.State == allStates {
+		f.State = ""
+	}
+	return filter{f}
+}
+
+// Link returns a page's URL with the filter, and with some parameters changed.
+func (f filter) Link(page string, changes ...string) string {
+	state := cmp.Or(string(f.State), allStates)
+	query := url.Values{"handler": {f.Handler}, "kind": {string(f.Kind)}, "q": {f.Search}, "group": {f.Group}, "state": {state}}
+	for change := range slices.Chunk(changes, 2) {
+		query.Set(change[0], change[1])
+	}
+	for name := range query {
+		if value := query.Get(name); value == "" || name == "state" && value == string(conflicts.Open) {
+			query.Del(name)
+		}
+	}
+	return link(page, query)
+}
+
+// tab is a link that narrows the queue.
+type tab struct {
+	Label, Link string
+	Count       int
+	Current     bool
+}
+
+type queueView struct {
+	Filter                  filter
+	Handlers, States, Kinds []tab
+	conflicts.Page
+	Total        int
+	IsFirstPage  bool
+	MayRetry     bool
+	Groups       []conflicts.ErrorGroup
+	MoreGroups   bool
+	Explanations []conflicts.Explanation
+}
+
+func (s *server) queuePage(c *call) error {
+	const pageSize, groupsShown = 50, 3
+	query := c.URL.Query()
+	v := queueView{Filter: filterOf(query), IsFirstPage: query.Get("after") == ""}
+	f := v.Filter.Filter
+	anyKind, decided := f, f
+	anyKind.Kind, decided.State = "", conflicts.Decided
+
+	var counts, waiting conflicts.Counts
+	var handlers []string
+	loading, ctx := errgroup.WithContext(c.Context())
+	loading.Go(func() (err error) { counts, err = s.queue.Count(ctx, anyKind); return err })
+	loading.Go(func() (err error) {
+		if v.Page, err = s.queue.Page(ctx, f, query.Get("after"), pageSize); err != nil {
+			return err
+		}
+		if handlers, err = s.queue.Handlers(ctx); err != nil {
+			return err
+		}
+		waiting, err = s.queue.Count(ctx, decided)
+		return err
+	})
+	loading.Go(func() (err error) {
+		if f.Search != "" {
+			v.Explanations, err = s.queue.Explain(ctx, f.Handler, f.Search)
+		} else if f.State == conflicts.Open && v.IsFirstPage {
+			v.Groups, v.MoreGroups, err = s.queue.ErrorGroups(ctx, f.Handler)
+		}
+		return err
+	})
+	if err := loading.Wait(); err != nil {
+		return err
+	}
+	if f.Search != "" && len(v.Explanations) == 0 && s.leaveFruitlessSearch(c, v.Filter) {
+		return nil
+	}
+
+	v.Groups = slices.DeleteFunc(v.Groups, func(g conflicts.ErrorGroup) bool {
+		return f.Kind != "" && g.Kind != f.Kind || f.Group != "" && g.ID != f.Group
+	})
+	v.Groups, v.MoreGroups = v.Groups[:min(len(v.Groups), groupsShown)], v.MoreGroups || len(v.Groups) > groupsShown
+	v.addTabs(handlers, counts, waiting.Total())
+	if f.Kind != "" {
+		counts = conflicts.Counts{f.Kind: counts[f.Kind]}
+	}
+	v.Total, v.MayRetry = counts.Total(), retriable(counts) > 0
+	return render(c, http.StatusOK, "queue", "Queue", v)
+}
+
+// leaveFruitlessSearch takes it for the ID of a case, or for a paste that has caught some space.
+func (s *server) leaveFruitlessSearch(c *call, f filter) bool {
+	if found, err := s.queue.Get(c.Context(), f.Search); err == nil && len(f.Search) >= 8 {
+		redirect(c.w, href("case", "id", found.ID))
+	} else if trimmed := strings.TrimSpace(f.Search); trimmed != f.Search {
+		redirect(c.w, f.Link("./", "q", trimmed))
+	} else {
+		return false
+	}
+	return true
+}
+
+func retriable(counts conflicts.Counts) int {
+	return counts[conflicts.Failed] + counts[conflicts.Invalid] + counts[conflicts.Undeliverable]
+}
+
+func (v *queueView) addTabs(handlers []string, counts conflicts.Counts, decided int) {
+	f := v.Filter
+	for _, handler := range append([]string{""}, handlers...) {
+		v.Handlers = append(v.Handlers, tab{Label: cmp.Or(handler, "All handlers"), Link: f.Link("./", "handler", handler, "group", ""), Current: handler == f.Handler})
+	}
+	for _, state := range append(conflicts.States(), "") {
+		name := cmp.Or(string(state), allStates)
+		t := tab{Label: name, Link: f.Link("./", "state", name, "group", ""), Current: state == f.State}
+		if state == conflicts.Decided {
+			t.Count = decided
+		}
+		v.States = append(v.States, t)
+	}
+	v.Kinds = []tab{{"All kinds", f.Link("./", "kind", "", "group", ""), counts.Total(), f.Kind == ""}}
+	for _, kind := range conflicts.Kinds() {
+		if counts[kind] > 0 || kind == f.Kind {
+			v.Kinds = append(v.Kinds, tab{string(kind), f.Link("./", "kind", string(kind)), counts[kind], kind == f.Kind})
+		}
+	}
+}
+
+type errorsView struct {
+	Groups []conflicts.ErrorGroup
+	More   bool
+}
+
+func (s *server) errorsPage(c *call) (err error) {
+	var v errorsView
+	if v.Groups, v.More, err = s.queue.ErrorGroups(c.Context(), c.URL.Query().Get("handler")); err != nil {
+		return err
+	}
+	return render(c, http.StatusOK, "errors", "Failures by error", v)
+}
+
+// nextCase goes to the open case after a given one, or else to the first.
+func (s *server) nextCase(c *call) error {
+	const lookedAt = 500
+	page, err := s.queue.Page(c.Context(), conflicts.Filter{State: conflicts.Open}, "", lookedAt)
+	if err != nil {
+		return err
+	}
+	after := c.URL.Query().Get("id")
+	next, location := 1+slices.IndexFunc(page.Cases, func(open conflicts.Summary) bool { return open.ID == after }), "./"
+	if next < len(page.Cases) {
+		location = href("case", "id", page.Cases[next].ID)
+	}
+	redirect(c.w, location)
+	return nil
+}
+
+type bulkView struct {
+	Filter filter
+	Action conflicts.Action
+	Kinds  []tab
+	Total  int
+	SeenAt time.Time
+
+	Result *conflicts.BulkResult
+	Error  string
+}
+
+func bulkViewOf(c *call) (bulkView, error) {
+	v := bulkView{Filter: filterOf(c.URL.Query()), Action: conflicts.Action(c.URL.Query().Get("action")), SeenAt: time.Now()}
+	if v.Action != conflicts.Retry && v.Action != conflicts.Dismiss || v.Filter.State != conflicts.Open {
+		return v, badRequest("Only open cases can be decided all at once, and only by retry or dismiss.")
+	}
+	return v, nil
+}
+
+func (s *server) bulkPage(c *call) error {
+	v, err := bulkViewOf(c)
+	if err != nil {
+		return err
+	}
+	counts, err := s.queue.Count(c.Context(), v.Filter.Filter)
+	if err != nil {
+		return err
+	}
+	for _, kind := range conflicts.Kinds() {
+		if n := counts[kind]; n > 0 && (v.Action == conflicts.Dismiss || retriable(conflicts.Counts{kind: n}) > 0) {
+			v.Kinds, v.Total = append(v.Kinds, tab{Label: string(kind), Count: n}), v.Total+n
+		}
+	}
+	return render(c, http.StatusOK, "bulk", "Decide many cases", v)
+}
+
+func (s *server) decideBulk(c *call) error {
+	v, err := bulkViewOf(c)
+	if err = cmp.Or(err, parseForm(c)); err != nil {
+		return err
+	}
+	if v.SeenAt, err = time.Parse(time.RFC3339Nano, c.PostForm.Get("seen")); err != nil {
+		return badRequest("The form does not say when the cases were seen. Load it again.")
+	}
+	result, err := s.queue.DecideAll(c.Context(), v.Filter.Filter, conflicts.Bulk{Action: v.Action, By: c.user.Name, Note: formText(c, "note"), SeenAt: v.SeenAt})
+	status := http.StatusOK
+	switch v.Result = &result; {
+	case errors.Is(err, conflicts.ErrRefused):
+		return err
+	case err != nil && c.Context().Err() != nil:
+		v.Error = "There were too many to finish in one go."
+	case err != nil:
+		status, v.Error = s.statusOf(err), sentence(err.Error())
+	}
+	return render(c, status, "bulk", "Decide many cases", v)
+}

@@ -1,0 +1,91 @@
+package web
+
+import (
+	"bytes"
+	"embed"
+	"html/template"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+)
+
+//go:embed assets templates
+var files embed.FS
+
+// templates are parsed on first use, so that importing the package costs nothing.
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"text": visible, "line": oneLine, "clip": clip, "number": number, "plural": plural, "sentence": sentence,
+		"ago": ago, "stamp": stamp, "instant": instant, "href": href, "add": func(a, b int) int { return a + b },
+	}).ParseFS(files, "templates/*.html"))
+})
+
+func (s *server) pageRoutes() map[string]func(*call) error {
+	return map[string]func(*call) error{
+		"GET /{$}":       s.queuePage,
+		"GET /errors":    s.errorsPage,
+		"GET /next":      s.nextCase,
+		"GET /case":      s.casePage,
+		"POST /case":     s.decideCase,
+		"GET /data":      s.download,
+		"GET /bulk":      s.bulkPage,
+		"POST /bulk":     s.decideBulk,
+		"GET /record":    s.recordPage,
+		"GET /activity":  s.activityPage,
+		"GET /style.css": asset("style.css", "text/css; charset=utf-8"),
+		"GET /keys.js":   asset("keys.js", "text/javascript; charset=utf-8"),
+		"GET /icon.svg":  asset("icon.svg", "image/svg+xml"),
+	}
+}
+
+func asset(name, contentType string) func(*call) error {
+	return func(c *call) error {
+		content, err := files.ReadFile("assets/" + name)
+		if err == nil {
+			respond(c, http.StatusOK, contentType, content)
+		}
+		return err
+	}
+}
+
+func respond(c *call, status int, contentType string, body []byte) {
+	c.w.Header().Set("Content-Type", contentType)
+	c.w.WriteHeader(status)
+	_, _ = c.w.Write(body) // there is nobody left to tell
+}
+
+// frame is what every page is given.
+type frame[T any] struct {
+	Name, Title string
+	User        User
+	Search      string
+	Page        T
+}
+
+func (f frame[T]) MayDecide() bool { return f.User.Access == Decide }
+
+func render[T any](c *call, status int, name, title string, page T) error {
+	var body bytes.Buffer
+	err := templates().ExecuteTemplate(&body, name+".html", frame[T]{name, title, c.user, c.URL.Query().Get("q"), page})
+	if err == nil {
+		respond(c, status, "text/html; charset=utf-8", body.Bytes())
+	}
+	return err
+}
+
+// href links to a page, given the names and values of its query. It leaves out empty values.
+func href(page string, pairs ...string) string {
+	query := url.Values{}
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] != "" {
+			query.Set(pair[0], pair[1])
+		}
+	}
+	return link(page, query)
+}
+
+func link(page string, query url.Values) string {
+	return strings.TrimSuffix(page+"?"+query.Encode(), "?")
+}

@@ -1,0 +1,138 @@
+package web
+
+import (
+	"bytes"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// visible spells out what a page would hide or be rearranged by. html/template
+// sees to markup.
+func visible(text string) string {
+	var out strings.Builder
+	for rest := text; rest != ""; {
+		r, size := utf8.DecodeRuneInString(rest)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			fmt.Fprintf(&out, `\x%02x`, rest[0])
+		case r != '\n' && r != '\t' && unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r), r == '\u200b', r == '\ufeff':
+			fmt.Fprintf(&out, `\u%04x`, r)
+		default:
+			out.WriteRune(r)
+		}
+		rest = rest[size:]
+	}
+	return out.String()
+}
+
+func oneLine(text string) string {
+	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(visible(text))
+}
+
+// clip keeps the first so many characters.
+func clip(most int, text string) string {
+	for i := range text {
+		if most--; most < 0 {
+			return text[:i] + "…"
+		}
+	}
+	return text
+}
+
+func sentence(text string) string {
+	first, size := utf8.DecodeRuneInString(text)
+	if first == utf8.RuneError {
+		return text
+	}
+	return string(unicode.ToUpper(first)) + strings.TrimSuffix(text[size:], ".") + "."
+}
+
+func number(n int) string {
+	digits := strconv.Itoa(n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+func ago(t time.Time) string {
+	switch age := time.Since(t); {
+	case age < 5*time.Second:
+		return "just now"
+	case age < time.Minute:
+		return plural(int(age.Seconds()), "second") + " ago"
+	case age < time.Hour:
+		return plural(int(age.Minutes()), "minute") + " ago"
+	case age < 48*time.Hour:
+		return plural(int(age.Hours()), "hour") + " ago"
+	default:
+		return plural(int(age.Hours()/24), "day") + " ago"
+	}
+}
+
+func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// instant keeps every digit, since ties are about exact times.
+func instant(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339Nano)
+}
+
+func isText(data []byte) bool {
+	return utf8.Valid(data) && !bytes.ContainsFunc(data, func(r rune) bool { return r < ' ' && r != '\n' && r != '\r' && r != '\t' })
+}
+
+// value is data, or a field of it, as a page shows it.
+type value struct {
+	Style string // absent, string, code or binary
+	Text  string
+	Size  string // if not all of it is shown
+}
+
+func valueOf(data []byte, most int) value {
+	const mostBinaryBytes = 128
+	var text string
+	v, indented := value{Style: "code"}, new(bytes.Buffer)
+	switch {
+	case data == nil:
+		return value{Style: "absent", Text: "absent"}
+	case !isText(data):
+		shown := data[:min(len(data), mostBinaryBytes, most/2)]
+		return value{Style: "binary", Text: spacedHex(shown), Size: plural(len(data), "byte") + " of binary data"}
+	case bytes.HasPrefix(data, []byte(`"`)) && json.Unmarshal(data, &text) == nil:
+		v.Style = "string"
+	case len(data) > 40 && len(data) <= most && json.Indent(indented, data, "", "  ") == nil:
+		text = indented.String()
+		most = len(text)
+	default:
+		text = string(data[:min(len(data), 4*most+4)])
+	}
+	if v.Text = clip(most, text); v.Text != text {
+		v.Size = plural(len(data), "byte") + " in all"
+	}
+	v.Text = visible(v.Text)
+	return v
+}
+
+func spacedHex(data []byte) string {
+	pairs := make([]string, len(data))
+	for i := range data {
+		pairs[i] = hex.EncodeToString(data[i : i+1])
+	}
+	return strings.Join(pairs, " ")
+}

@@ -1,0 +1,166 @@
+// Package casejson is the JSON form of the anomalies queue, which the command
+// line and the web API share. conflicts/web/assets/openapi.json describes it.
+package casejson
+
+import (
+	"bytes"
+	"encoding/json"
+	"time"
+	"unicode/utf8"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+)
+
+// Marshal leaves <, > and & as they are, and adds no newline.
+func Marshal[T any](value T) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+}
+
+// Each converts a list, and returns one that is never null.
+func Each[From, To any](list []From, convert func(From) To) []To {
+	converted := make([]To, len(list))
+	for i := range list {
+		converted[i] = convert(list[i])
+	}
+	return converted
+}
+
+func line(m bus.Message) json.RawMessage { return m.Line() }
+
+// Summary is a conflicts.Summary.
+type Summary struct {
+	ID            string          `json:"id"`
+	Handler       string          `json:"handler"`
+	Kind          conflicts.Kind  `json:"kind"`
+	State         conflicts.State `json:"state"`
+	Key           string          `json:"key"`
+	KeyBase64     []byte          `json:"key_base64,omitempty"` // too, if it is not UTF-8
+	Revision      int             `json:"revision"`
+	OpenedAt      time.Time       `json:"opened_at"`
+	UpdatedAt     time.Time       `json:"updated_at"`
+	Reason        string          `json:"reason"`
+	ClosedBecause string          `json:"closed_because,omitempty"`
+	Sources       []string        `json:"sources"`
+	Trail         []Event         `json:"trail"`
+}
+
+// Event is a conflicts.Event.
+type Event struct {
+	At       time.Time `json:"at"`
+	Revision int       `json:"revision"`
+	What     string    `json:"what"`
+	By       string    `json:"by,omitempty"`
+	Detail   string    `json:"detail"`
+	Note     string    `json:"note,omitempty"`
+}
+
+// SummaryOf converts a summary.
+func SummaryOf(s conflicts.Summary) Summary {
+	out := Summary{
+		ID: s.ID, Handler: s.Handler, Kind: s.Kind, State: s.State, Key: s.Key, Revision: s.Revision,
+		OpenedAt: s.OpenedAt, UpdatedAt: s.UpdatedAt, Reason: s.Reason, ClosedBecause: s.ClosedBecause, Sources: s.Sources,
+		Trail: Each(s.Trail, func(e conflicts.Event) Event { return Event(e) }),
+	}
+	if !utf8.ValidString(s.Key) {
+		out.KeyBase64 = []byte(s.Key)
+	}
+	return out
+}
+
+// Case is a conflicts.Case.
+type Case struct {
+	Summary
+	Standing   string              `json:"standing,omitempty"`
+	Contenders []json.RawMessage   `json:"contenders"`
+	Subject    string              `json:"subject,omitempty"`
+	Header     map[string][]string `json:"header,omitempty"`
+	Actions    []conflicts.Action  `json:"actions,omitempty"`
+	Decision   *Decided            `json:"decision,omitempty"`
+}
+
+// Decided is the decision that a case has left for its consumer.
+type Decided struct {
+	Action  conflicts.Action    `json:"action"`
+	By      string              `json:"by"`
+	Edits   json.RawMessage     `json:"edits"` // in line form
+	Header  map[string][]string `json:"header,omitempty"`
+	Failure string              `json:"failure,omitempty"`
+}
+
+// CaseOf converts a case.
+func CaseOf(c conflicts.Case) Case {
+	out := Case{Summary: SummaryOf(c.Summary), Contenders: Each(c.Contenders, line), Actions: c.Actions}
+	if c.Kind == conflicts.Tie {
+		out.Standing = c.Contenders[c.Standing].ID
+	}
+	if c.Raw != nil {
+		out.Subject, out.Header = c.Raw.Subject, c.Raw.Header
+	}
+	if d := c.Decision; d != nil {
+		out.Decision = &Decided{d.Action, d.By, line(bus.Message{ID: d.ID, Key: d.Key, Time: d.Time, Data: d.Data}), d.Header, c.Failure}
+	}
+	return out
+}
+
+// ErrorGroup is a conflicts.ErrorGroup.
+type ErrorGroup struct {
+	ID      string         `json:"id"`
+	Handler string         `json:"handler"`
+	Kind    conflicts.Kind `json:"kind"`
+	Count   int            `json:"count"`
+	Pattern string         `json:"pattern"`
+	Example string         `json:"example"`
+}
+
+// BulkResult is a conflicts.BulkResult.
+type BulkResult struct {
+	Decided int `json:"decided"`
+	Skipped int `json:"skipped"`
+}
+
+// Explanation is a conflicts.Explanation.
+type Explanation struct {
+	Handler   string    `json:"handler"`
+	Message   *Fate     `json:"message,omitempty"`
+	Record    *Record   `json:"record,omitempty"`
+	Cases     []Summary `json:"cases"`
+	MoreCases bool      `json:"more_cases,omitempty"`
+}
+
+// Fate is a conflicts.Fate.
+type Fate struct {
+	Verdict  string          `json:"verdict,omitempty"`
+	At       time.Time       `json:"at,omitzero"`
+	Why      string          `json:"why"`
+	Key      string          `json:"key,omitempty"`
+	Time     time.Time       `json:"time,omitzero"`
+	Rival    json.RawMessage `json:"rival,omitempty"`
+	Attempts int             `json:"attempts,omitempty"`
+	Failure  string          `json:"failure,omitempty"`
+}
+
+// Record is a conflicts.Record.
+type Record struct {
+	Standing   string            `json:"standing"`
+	Contenders []json.RawMessage `json:"contenders"`
+}
+
+// ExplanationOf converts an explanation.
+func ExplanationOf(e conflicts.Explanation) Explanation {
+	out := Explanation{Handler: e.Handler, Cases: Each(e.Cases, SummaryOf), MoreCases: e.MoreCases}
+	if f := e.Message; f != nil {
+		out.Message = &Fate{Verdict: f.Verdict, At: f.At, Why: f.Why, Key: f.Key, Time: f.Time, Attempts: f.Attempts, Failure: f.Failure}
+		if f.Rival != nil {
+			out.Message.Rival = line(*f.Rival)
+		}
+	}
+	if r := e.Record; r != nil {
+		out.Record = &Record{r.Contenders[r.Standing].ID, Each(r.Contenders, line)}
+	}
+	return out
+}

@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// Verdicts are counted in memory, and stored now and then. A count in each commit
+// would be a row that all of them contend for. So a crash loses a few seconds'.
+const recordActivityEvery = 5 * time.Second
+
+// tally has a count for each of rule.Verdicts.
+type tally []atomic.Uint64
+
+func (t tally) add(v rule.Verdict) { t[slices.Index(rule.Verdicts, v)].Add(1) }
+
+func (t tally) isEmpty() bool {
+	for i := range t {
+		if t[i].Load() > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (t tally) moveTo(sheet *ledger.Sheet) {
+	if t.isEmpty() {
+		return
+	}
+	counts := make(ledger.Tally, len(t))
+	for i := range t {
+		counts[i] = t[i].Swap(0)
+	}
+	sheet.AddActivity(counts)
+}
+
+// reportForDuty also tells reviewers that there is a consumer to run their decisions.
+func (e *Engine) reportForDuty(ctx context.Context) error {
+	return ignoreBusy(e.exclusively(ctx, ledger.ActivityLock, func(_ context.Context, sheet *ledger.Sheet) error {
+		sheet.MarkSeen()
+		e.tally.moveTo(sheet)
+		return nil
+	}))
+}
+
+// flushTally stores the last counts, if that can be done at once.
+func (e *Engine) flushTally(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if !e.tally.isEmpty() {
+		_ = e.Edit(ctx, ledger.Needs{Locks: []string{ledger.ActivityLock}}, func(sheet *ledger.Sheet) error { // they are only for a chart
+			e.tally.moveTo(sheet)
+			return nil
+		})
+	}
+}

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// decisionJob returns the job that runs a case's decision, or that hands the
+// case back if the decision's message cannot be read. It is nil if the case has moved on.
+func (e *Engine) decisionJob(ctx context.Context, listed *ledger.Case, in *intake) (*job, error) {
+	c, err := e.ledger.WithData(ctx, listed)
+	if err != nil || c.Case == nil || c.State != ledger.StateDecided {
+		return nil, err
+	}
+	entry, unreadable := e.decidedEntry(&c)
+	if unreadable != nil {
+		return newEdit(c.Needs(), in, func(sheet *ledger.Sheet) error {
+			sheet.Return(c.ID, c.Revision, unreadable.Error())
+			return nil
+		}), nil
+	}
+	j := newJob(runDecision, entry.Lock, in)
+	j.entry, j.size, j.outcome.Message = entry, len(entry.Data), entry.BusMessage()
+	return j, nil
+}
+
+func (e *Engine) decidedEntry(c *ledger.FullCase) (entry ledger.Entry, err error) {
+	if c.Kind == ledger.KindInvalid {
+		entry, err = e.reread(c)
+	} else {
+		entry, err = c.DecidedEntry(e.cfg.Reader)
+	}
+	if !entry.Order.OfRecord() {
+		entry.Time = e.cfg.Policy.Cut(entry.Time)
+	}
+	if err == nil && e.cfg.Bind != nil && (c.Kind == ledger.KindInvalid || c.Decision.HasData) {
+		_, err = e.bind(entry.BusMessage())
+	}
+	return entry, err
+}
+
+// reread reads an invalid message again, with the reviewer's edits.
+func (e *Engine) reread(c *ledger.FullCase) (entry ledger.Entry, err error) {
+	reader, d := e.cfg.Reader, c.Decision
+	if c.Spec != nil {
+		if reader, err = c.Spec.Reader(e.Needs()); err != nil {
+			return entry, err
+		}
+	}
+	raw := bus.Envelope{Subject: c.Subject, Header: map[string][]string{}, Body: c.Messages[0].Data}
+	if d.HasData {
+		raw.Body = c.DecisionData
+	}
+	maps.Copy(raw.Header, c.Header)
+	for name := range d.Header {
+		maps.DeleteFunc(raw.Header, func(old string, _ []string) bool { return strings.EqualFold(old, name) })
+	}
+	maps.Copy(raw.Header, d.Header)
+
+	parsed, err := reader.Edited(raw, bus.Message{ID: d.Message.ID, Key: d.Key, Time: d.Time})
+	if id := c.Contenders[0].ID; err == nil && c.HasID && parsed.ID != id && !reader.DerivesIDs() {
+		err = fmt.Errorf("the edit changes the ID from %s to %s, and a retry must keep it", wire.Quote(id), wire.Quote(parsed.ID))
+	}
+	return c.RereadEntry(&parsed), err
+}
+
+// decide is the rule for a decision about a record.
+func decide(entry *ledger.Entry, head rule.Head) rule.Ruling {
+	// The head has moved on only if Config.Current has found a later row.
+	if entry.Order.Action == ledger.Reapply || !head.Exists() || !head.Time.Equal(entry.Time) {
+		return rule.Ruling{Verdict: rule.Stale, Head: head}
+	}
+	return rule.Ruling{Verdict: rule.Applied, Head: head.Decided(entry.Contender), Run: entry.Content != head.Standing().Content}
+}
+
+// afterDecision moves a decided case on, once its job's result is on the sheet.
+func (s *settler) afterDecision(j *job) {
+	order, outcome := j.entry.Order, &j.outcome
+	switch retry, isRetry := errors.AsType[*RetryError](j.err); {
+	case isRetry:
+		s.sheet.Postpone(order, retry.After, retry.Error())
+	case outcome.Case == order.Case && !order.OfRecord(), outcome.Verdict == rule.Failed && order.OfRecord():
+		s.sheet.Return(order.Case, order.Revision, outcome.Reason)
+	default:
+		s.sheet.Conclude(order, resultOf(j))
+	}
+}
+
+func resultOf(j *job) string {
+	switch order, outcome := j.entry.Order, &j.outcome; {
+	case outcome.Verdict == rule.Failed && order.OfRecord():
+		return "it failed: " + outcome.Reason
+	case order.Action == ledger.Reapply:
+		return "the record has been reapplied, if there was anything to apply"
+	case order.OfRecord():
+		return "the chosen content stands"
+	case outcome.Case != "":
+		return fmt.Sprintf("the verdict on message %s is %s: see case %s", wire.Quote(j.entry.ID), outcome.Verdict, outcome.Case)
+	}
+	return fmt.Sprintf("the verdict on message %s is %s", wire.Quote(j.entry.ID), j.outcome.Verdict)
+}

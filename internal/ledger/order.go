@@ -1,0 +1,132 @@
+package ledger
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Order ties an entry to the decision that it carries out. So a decision has
+// a message's lane, locks, attempts and recovery after a crash.
+type Order struct {
+	Case     string
+	Revision int // at which the case was decided
+	Action   Action
+
+	ownLock bool // the case has
+	edited  bool
+	anyTime bool
+}
+
+// OfRecord reports whether the order, which may be nil, is about what a record
+// holds. Its entry is then no message, and has an ID made from the decision.
+func (o *Order) OfRecord() bool {
+	return o != nil && (o.Action == Pick || o.Action == Merge || o.Action == Reapply)
+}
+
+// Equal compares orders, which may be nil.
+func (o *Order) Equal(other *Order) bool {
+	return o == other || o != nil && other != nil && *o == *other
+}
+
+func (e *Entry) obey(o *Order) { e.Order, e.AnyTime = o, o.anyTime }
+
+func (c *Case) order() *Order {
+	return &Order{
+		Case: c.ID, Revision: c.Revision, Action: c.Decision.Action,
+		ownLock: c.Kind.hasOwnLock(), edited: c.Decision.Edited(), anyTime: c.Kind == KindFuture || c.Kind == KindExpired,
+	}
+}
+
+// DecidedEntry returns the entry that carries out the decision of a case of any
+// kind but invalid. The reader digests data that the reviewer has supplied.
+func (c *FullCase) DecidedEntry(reader *wire.Reader) (e Entry, err error) {
+	d, order := c.Decision, c.order()
+	m, content := c.Messages[c.Stands], c.Contenders[c.Stands].Content
+	m.ID, m.Key = cmp.Or(d.Message.ID, m.ID), cmp.Or(d.Key, m.Key)
+	if !d.Time.IsZero() {
+		m.Time = d.Time
+	}
+	if d.HasData {
+		m.Data, m.Deleted = c.DecisionData, false
+	}
+	switch d.Action {
+	case Pick:
+		for i := range c.Contenders {
+			if c.Contenders[i].ID == m.ID {
+				content = c.Contenders[i].Content
+			}
+		}
+	case Merge:
+		m.Source, m.Seq.Valid, m.Seq.N, m.Type = d.By, false, 0, d.Message.Type
+	}
+	if d.HasData {
+		content, err = reader.Content(m)
+	}
+
+	contender := ContenderOf(&m, content)
+	if order.OfRecord() {
+		contender.ID = wire.UUID(wire.DigestOf(c.ID, strconv.Itoa(c.Revision), instant(c.UpdatedAt)))
+		if d.Action == Merge {
+			contender.Origin = rule.Merged
+		} else {
+			contender.Data = nil
+		}
+	}
+	e = newEntry(m.Key, m.Time, contender)
+	if e.obey(order); !order.OfRecord() {
+		e.Fingerprint = c.Fingerprint // the producer still has the message as it was
+	}
+	return e, err
+}
+
+// RereadEntry returns the entry of an invalid case's message that now reads well.
+func (c *Case) RereadEntry(p *wire.Parsed) Entry {
+	e := NewEntry(p)
+	if e.obey(c.order()); c.Fingerprint != (rule.Digest{}) && p.ID == c.Contenders[0].ID {
+		e.Fingerprint = c.Fingerprint
+	}
+	return e
+}
+
+// decided returns an order's case, or nil if its decision no longer waits to be run.
+func (s *Sheet) decided(id string, revision int) *Case {
+	if c := s.loadCase(id); c != nil && c.State == StateDecided && c.Revision == revision {
+		return c
+	}
+	return nil
+}
+
+// Stands reports whether an order has yet to be carried out.
+func (s *Sheet) Stands(o *Order) bool { return s.decided(o.Case, o.Revision) != nil }
+
+// Postpone has a decision whose run has failed tried again later.
+func (s *Sheet) Postpone(o *Order, wait time.Duration, failure string) {
+	if c := s.decided(o.Case, o.Revision); c != nil {
+		c.Decision.due, c.Decision.Failure = s.clock().Add(wait), clip(failure, mostReasonBytes)
+		s.save(c)
+	}
+}
+
+// Conclude resolves the case of an order that has been carried out.
+func (s *Sheet) Conclude(o *Order, result string) {
+	if c := s.decided(o.Case, o.Revision); c != nil {
+		c.Decision.Failure = ""
+		s.move(c, StateResolved, Event{Action: Resolved, Detail: result})
+	}
+}
+
+// Return reopens a case whose decision could not be carried out.
+func (s *Sheet) Return(id string, revision int, failure string) {
+	c := s.decided(id, revision)
+	if c == nil {
+		return
+	}
+	if c.Decision.Failure = clip(failure, mostReasonBytes); c.Kind.grouped() && !c.Decision.Edited() {
+		c.setReason(failure)
+	}
+	s.move(c, StateOpen, Event{Action: Reopened, Detail: "the decision could not be carried out: " + failure})
+}

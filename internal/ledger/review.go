@@ -1,0 +1,165 @@
+package ledger
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Errors from reviewing a case.
+var (
+	ErrChanged      = errors.New("the case has changed")
+	ErrTooManyNotes = errors.New("the case has no room for more notes or questions")
+)
+
+// Decision is one that the case's consumer has to run. What is zero in it is as
+// the case's message has it.
+type Decision struct {
+	Action Action
+	By     string
+
+	Key     string
+	Time    time.Time
+	Message rule.Contender // the ID to pick or to use, and the data if HasData
+	HasData bool
+	Header  map[string][]string // to set in an invalid message
+
+	due     time.Time
+	Failure string // of its latest attempt
+}
+
+// consumersActions are stored by position.
+var consumersActions = []Action{Pick, Merge, Retry, Apply, Reapply}
+
+// Edited reports whether the decision changes its message.
+func (d *Decision) Edited() bool {
+	return d.HasData || d.Key != "" || !d.Time.IsZero() || len(d.Header) > 0 || d.Action != Pick && d.Message.ID != ""
+}
+
+// Review carries out a reviewer's action on an open case, if it is still at the
+// revision that they saw. The sheet must have the case's Needs.
+func (s *Sheet) Review(id string, revision int, event Event, d Decision) error {
+	c := s.loadCase(id)
+	if c == nil || c.State != StateOpen || c.Revision != revision {
+		return ErrChanged
+	}
+	switch {
+	case event.Action == Dismiss:
+		s.dismiss(c, event)
+	case event.Action == Ask:
+		if len(c.Events) >= mostEvents {
+			return ErrTooManyNotes
+		}
+		s.ask(c, c.sources(), event)
+		s.save(c)
+	case c.Kind == KindUndeliverable:
+		m := s.message(&c.Contenders[0], c.Key, c.Time)
+		if d.HasData {
+			m.Data = d.Message.Data
+		}
+		s.emit(caseLockPrefix+c.ID, c.Subject, &m)
+		s.move(c, StateResolved, event)
+	default:
+		if c.Decision != nil && c.Decision.Message.DataRow != "" {
+			s.put(dataRef(c.Decision.Message.DataRow), nil)
+		}
+		s.putData(&d.Message, "decision "+c.ID+" "+strconv.Itoa(revision), c.Time)
+		d.due, c.Decision = time.Unix(0, 0), &d // whatever the reviewer's clock says
+		s.move(c, StateDecided, event)
+	}
+	return nil
+}
+
+// AddNote adds to the trail of a case in any state.
+func (s *Sheet) AddNote(id string, event Event) error {
+	c := s.loadCase(id)
+	if c == nil {
+		return ErrChanged
+	}
+	if len(c.Events) >= mostEvents {
+		return ErrTooManyNotes
+	}
+	s.record(c, event)
+	s.save(c)
+	return nil
+}
+
+// dismiss marks the case's message, so that a resend does not run what a person
+// has settled by hand. Such marks are few, and are never swept.
+func (s *Sheet) dismiss(c *Case, event Event) {
+	if c.Kind == KindTie {
+		s.changeRecordOf(c, func(r *record) { r.head.Held = true })
+	}
+	if c.HasID && c.Kind != KindReused && c.Kind != KindOverflow { // whose IDs have been settled
+		ref := storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}
+		row, err := decodeIDRow(s.get(ref))
+		if s.check(err); row.verdict == "" {
+			s.put(ref, (&idRow{verdict: rule.Dismissed, settledAt: s.clock(), fingerprint: c.Fingerprint}).encode())
+		}
+	}
+	s.move(c, StateDismissed, event)
+}
+
+// sources returns those that have sent a tie's contenders.
+func (c *Case) sources() (sources []string) {
+	for i := range c.Contenders {
+		if contender := &c.Contenders[i]; contender.Origin == rule.Sent && !slices.Contains(sources, contender.Source) {
+			sources = append(sources, contender.Source)
+		}
+	}
+	return sources
+}
+
+// ask puts a double-check for each source in the outbox.
+func (s *Sheet) ask(tie *Case, sources []string, event Event) {
+	if len(sources) == 0 {
+		return
+	}
+	l, now := s.ledger, s.clock().UTC()
+	line := func(c *rule.Contender) json.RawMessage { return s.message(c, tie.Key, tie.Time).Line() }
+	body := bus.DoubleCheck{Case: tie.ID, Handler: l.Name, Standing: line(&tie.Contenders[tie.Stands]), By: event.By, Note: event.Note}
+	var names []string
+	for _, source := range sources {
+		body.Yours = nil
+		for i := range tie.Contenders {
+			if c := &tie.Contenders[i]; c.Origin == rule.Sent && c.Source == source {
+				body.Yours = append(body.Yours, line(c))
+			}
+		}
+		var data bytes.Buffer
+		encoder := json.NewEncoder(&data)
+		encoder.SetEscapeHTML(false)
+		s.check(encoder.Encode(body))
+
+		id := wire.UUID(wire.DigestOf(l.epoch, tie.ID, source, instant(now), strconv.Itoa(len(tie.Events))))
+		m := bus.Message{ID: id, Key: tie.Key, Source: l.Name, Time: now, Data: data.Bytes()}
+		// Not in the lane of the key, whose own messages must not wait for this stream.
+		s.emit("ask "+tie.ID, bus.DoubleCheckSubject(l.Name, source), &m)
+		if names = append(names, wire.Quote(source)); !slices.Contains(tie.asked, source) {
+			tie.asked = append(tie.asked, source)
+		}
+	}
+	event.Action, event.Detail = Ask, fmt.Sprintf("asked %s to double-check", strings.Join(names, ", "))
+	s.record(tie, event)
+}
+
+// message returns a contender with its data.
+func (s *Sheet) message(c *rule.Contender, key string, at time.Time) bus.Message {
+	m := messageOf(c, key, at)
+	if c.DataRow != "" {
+		var err error
+		m.Data, err = decodeData(s.get(dataRef(c.DataRow)))
+		s.check(err)
+	}
+	return m
+}

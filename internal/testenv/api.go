@@ -1,0 +1,40 @@
+package testenv
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+)
+
+// API is a client of the review page's JSON API.
+type API struct {
+	T          testing.TB
+	URL, Token string
+}
+
+// Call posts a body, or with none gets, and decodes the answer into a pointer unless that is nil.
+func (a API) Call(path, body string, wantStatus int, into any) string {
+	a.T.Helper()
+	method := http.MethodPost
+	if body == "" {
+		method = http.MethodGet
+	}
+	request, err := http.NewRequestWithContext(a.T.Context(), method, a.URL+path, strings.NewReader(body))
+	Must(a.T, err)
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Authorization", "Bearer "+a.Token)
+	request.Close = true
+	response, err := http.DefaultTransport.RoundTrip(request)
+	Must(a.T, err)
+	answer, err := io.ReadAll(response.Body)
+	Must(a.T, err)
+	if Must(a.T, response.Body.Close()); response.StatusCode != wantStatus {
+		a.T.Fatalf("%s %s: %s, want %d: %.500s", method, path, response.Status, wantStatus, answer)
+	}
+	if into != nil {
+		Must(a.T, json.Unmarshal(answer, into))
+	}
+	return string(answer)
+}
