@@ -75,3 +75,14 @@ func Build(t testing.TB, pkg string) string {
 	}
 	return program
 }
+
+// Chromium returns the browser's path.
+func Chromium(t testing.TB) string {
+	t.Helper()
+	for _, name := range []string{"chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	return findProgram(t, "chromium")
+}

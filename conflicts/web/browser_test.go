@@ -1,0 +1,237 @@
+package web_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/conflicts/web"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+var screenshots = flag.String("screenshots", "", "save a picture of each page in this `directory`")
+
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func TestInChromium(t *testing.T) {
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(testenv.Chromium(t)), chromedp.DisableGPU, chromedp.StartTimeout(testenv.Patience),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Patience)
+	defer cancel()
+	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
+	defer cancel()
+	ctx, cancel = chromedp.NewContext(ctx)
+	defer cancel()
+	testenv.Must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)))
+
+	t.Run("a tie is merged", func(t *testing.T) { mergeTie(browser{t, ctx}, newOffice(t)) })
+	t.Run("markup stays text", func(t *testing.T) { showMarkup(browser{t, ctx}, newOffice(t)) })
+	t.Run("every page fits", func(t *testing.T) { fitPages(browser{t, ctx}, newOffice(t)) })
+}
+
+func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	testenv.Must(b.t, chromedp.Do(b.ctx, steps...))
+}
+
+// load waits for the page that steps lead to, and checks its status.
+func (b browser) load(status int64, steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	response, err := chromedp.RunResponse(b.ctx, steps...)
+	if testenv.Must(b.t, err); response.Status != status {
+		b.t.Fatalf("%s: status %d, want %d:\n%s", response.URL, response.Status, status, b.text())
+	}
+}
+
+func evaluate[T any](b browser, expression string) T {
+	b.t.Helper()
+	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression))
+	testenv.Must(b.t, err)
+	return value
+}
+
+func (b browser) text() string { return evaluate[string](b, "document.body.textContent") }
+
+func click(selector string) chromedp.Action[chromedp.Void] {
+	return chromedp.Click(chromedp.CSS(selector))
+}
+
+func typeIn(selector, text string) chromedp.Action[chromedp.Void] {
+	return chromedp.SendKeys(chromedp.CSS(selector), text)
+}
+
+func mergeTie(b browser, o *office) {
+	t, id := b.t, o.tie()
+	o.failures(2, "the CRM is down")
+	for _, url := range []string{o.url, o.url + "?token=wrong", o.url + "case?id=" + id, o.url + "api/v1/cases"} {
+		if b.load(401, chromedp.Navigate(url)); strings.Contains(b.text(), "4711") {
+			t.Errorf("%s shows a case without the token", url)
+		}
+	}
+	b.load(200, chromedp.Navigate(o.url+"?token="+token))
+	if address := evaluate[string](b, "location.href"); address != o.url {
+		t.Errorf("the address is %s", address)
+	}
+
+	b.do(chromedp.KeyEvent("jjk"))
+	b.load(200, chromedp.KeyEvent(kb.Enter))
+	if marked := evaluate[string](b, `[...document.querySelectorAll(".differs th bdi")].map(e => e.textContent).join()`); marked != "phone,email,address › city" {
+		t.Errorf("the fields marked are %s", marked)
+	}
+	b.do(
+		click(`[name=field1][value="0"]`), // billing's phone
+		click(`[name=field2][value="2"]`), // support has no email
+		typeIn("[name=own4]", `Bath "Spa"`+kb.Enter),
+		typeIn("[name=note]", "rang her"))
+	if o.get(id).State != conflicts.Open {
+		t.Fatal("pressing Enter in a field decided the case")
+	}
+	b.load(200, click(`[value="merge:fields"]`))
+	wantText(t, b.text(), "waiting for contacts", "has never been seen")
+
+	o.maintain()
+	o.awaitValue("contact-4711", `{"name":"Grace Example","phone":"555-0111","address":{"street":"1 Park Row","city":"Bath \"Spa\""},"credit":9007199254740993}`)
+	testenv.Eventually(t, "the page notices by itself", func() bool {
+		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.readyState == "complete" ? document.body.textContent : ""`)) // it fails while reloading
+		return strings.Contains(text, "Closed") && strings.Contains(text, "ada submitted merged data") && strings.Contains(text, "rang her")
+	})
+
+	b.load(200, chromedp.KeyEvent("n"))
+	b.do(click("summary"), chromedp.SetValue(chromedp.CSS("[name=data]"), "{\n\"name\":\"mended\"}"))
+	b.load(200, click(`[value="retry:edited"]`))
+	o.awaitValue("contact-the-0", "{\n\"name\":\"mended\"}")
+}
+
+func showMarkup(b browser, o *office) {
+	t := b.t
+	markup := func(place string) string {
+		return `"'></textarea></title><u id=injected>` + place + `</u><script>injected=1</script>`
+	}
+	quoted := func(place string) string { return fmt.Sprintf("%q", markup(place)) }
+	o.user.Store(&web.User{Name: markup("user"), Access: web.Decide})
+	key := markup("key")
+	first := update(markup("id"), key, markup("source"), `{`+quoted("name")+`:`+quoted("value")+`,"list":[`+quoted("item")+`]}`)
+	first.Type = markup("type")
+	o.send(first)
+	tie := o.send(update("m2", key, "B", `{"a":"\u202eright to left\u0000"}`))
+	failed := o.send(update("m3", key+"2", "B", "fail "+markup("error")))
+	outcome, err := o.contacts.ProcessEnvelope(t.Context(), bus.Envelope{
+		Subject: markup("subject"), Header: map[string][]string{markup("header"): {markup("line")}}, Body: []byte(markup("body")),
+	})
+	testenv.Must(t, err)
+	_, err = o.queue.AddNote(t.Context(), tie, markup("by"), markup("note"))
+	testenv.Must(t, err)
+
+	b.load(200, chromedp.Navigate(o.url+"?token="+token))
+	inert := func(places ...string) {
+		t.Helper()
+		if evaluate[bool](b, `"injected" in window || document.scripts.length != 1`) {
+			t.Errorf("markup came alive in %s", evaluate[string](b, "location.href"))
+		}
+		text := b.text()
+		for _, place := range places {
+			wantText(t, text, "<u id=injected>"+place[:min(len(place), 2)])
+		}
+	}
+	inert("key", "source", "error", "user")
+	for page, places := range map[string][]string{
+		"case?id=" + tie:                             {"key", "id", "source", "type", "name", "value", "item", "by", "note"},
+		"case?id=" + failed:                          {"error"},
+		"case?id=" + outcome.Case:                    {"subject", "header", "line", "body"},
+		"errors":                                     {"error"},
+		"bulk?action=dismiss&q=" + escape(key):       {"key"},
+		"?state=all&q=" + escape(key):                {"key"},
+		"record?handler=contacts&key=" + escape(key): {"key", "value", "note"},
+	} {
+		b.load(200, chromedp.Navigate(o.url+page))
+		inert(places...)
+	}
+	b.load(400, chromedp.Navigate(o.url+"?kind="+escape(markup("kind"))))
+	inert("kind")
+
+	b.load(200, chromedp.Navigate(o.url+"case?id="+tie))
+	wantText(t, b.text(), `\u202eright to left\u0000`)
+	b.do(chromedp.SetValue(chromedp.CSS("[name=note]"), markup("draft")), click("summary"), chromedp.SetValue(chromedp.CSS("[name=data]"), markup("data")))
+	b.load(400, click(`[value="merge:text"]`))
+	inert("draft", "data")
+}
+
+// fitPages checks that awkward cases make no page scroll sideways, on a desk or on a phone.
+func fitPages(b browser, o *office) {
+	t := b.t
+	b.load(200, chromedp.Navigate(o.url+"?token="+token))
+	fits := func(name string, status int64, page string) {
+		t.Helper()
+		b.load(status, chromedp.Navigate(o.url+page))
+		for _, screen := range []struct {
+			width  int64
+			scheme string
+		}{{390, "dark"}, {1280, "light"}} {
+			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}},
+			})
+			testenv.Must(t, err)
+			b.do(chromedp.EmulateViewport(screen.width, 720))
+			if width := evaluate[int64](b, "document.documentElement.scrollWidth"); width > screen.width {
+				t.Errorf("%s is %d wide on a screen of %d", name, width, screen.width)
+			}
+			if *screenshots != "" {
+				picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+				testenv.Must(t, err)
+				testenv.Must(t, os.WriteFile(filepath.Join(*screenshots, name+"-"+screen.scheme+".png"), picture, 0o600))
+			}
+		}
+	}
+	fits("empty", 200, "")
+
+	tie, long := o.tie(), strings.Repeat("Wide", 250)
+	var crowd string
+	for i := range 100 {
+		crowd = o.send(update(fmt.Sprint("crowd-", i), "crowded", fmt.Sprint("till-", i), fmt.Sprintf(`{"store":"Leeds","stock":%d,"note":"count %d"}`, i%7, i)))
+	}
+	o.send(update(long, long, long, `{"`+long+`":"`+strings.Repeat("word ", 20_000)+`","tags":["red","green","blue","cyan","magenta","yellow"]}`))
+	wide := o.send(update("w2", long, "shop", `{"`+long+`":"`+long+`","tags":[]}`))
+	o.send(update("b1", "photo\x00\xff", "camera", strings.Repeat("\x89PNG\r\n\x1a\n\x00", 500)))
+	o.send(bus.Message{ID: "b2", Key: "photo\x00\xff", Source: "privacy", Time: noon, Deleted: true})
+	binary := o.send(update("b3", "photo\x00\xff", "scanner", "\xff\xd8\xff\xe0"))
+	o.failures(3, "CRM answered with status 503 for customer #")
+	failed := o.failures(2, "postcode # is not in the register")
+	invalid := o.send(bus.Message{ID: "no-key", Source: "import", Time: noon, Data: []byte(`{"name":"Donald Example"}`)})
+	future := o.send(bus.Message{ID: "early", Key: "contact-77", Source: "kiosk", Time: noon.AddDate(9, 0, 0), Data: []byte(`{"name":"Frances Example"}`)})
+	o.send(bus.Message{ID: "late", Key: "contact-4711", Source: "sales", Time: noon.Add(-240 * time.Hour), Data: []byte(`{}`)})
+
+	for name, id := range map[string]string{"tie": tie, "crowd": crowd, "long": wide, "binary": binary, "failed": failed, "invalid": invalid, "future": future} {
+		fits(name, 200, "case?id="+id)
+	}
+	for name, page := range map[string]string{"queue": "", "errors": "errors", "bulk": "bulk?action=dismiss", "search": "?state=all&q=late"} {
+		fits(name, 200, page)
+	}
+	fits("missing", 404, "case?id=00000000")
+
+	o.maintain()
+	testenv.Eventually(t, "it has reported", func() bool {
+		periods, err := o.queue.Activity(t.Context(), "", noon)
+		return err == nil && len(periods) > 0
+	})
+	o.stop()
+	o.api.Call("cases/"+tie+"/decision", `{"action":"merge","revision":2,"note":"She has moved.","data":{"name":"Grace Example"}}`, 200, nil)
+	fits("decided", 200, "case?id="+tie)
+	fits("record", 200, "record?handler=contacts&key=contact-4711")
+	fits("activity", 200, "activity")
+}
