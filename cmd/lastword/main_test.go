@@ -49,7 +49,7 @@ func (s *shell) write(name string, lines ...string) {
 
 func (s *shell) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(binary, args...)
-	cmd.Dir, cmd.Env, cmd.Stdin = s.dir, append(os.Environ(), storeVariable+"="+s.store), strings.NewReader(s.stdin)
+	cmd.Dir, cmd.Env, cmd.Stdin = s.dir, append(os.Environ(), storeVariable+"="+s.store, userVariable+"=", tokenVariable+"="), strings.NewReader(s.stdin)
 	return cmd
 }
 

@@ -219,6 +219,7 @@ func fitPages(b browser, o *office) {
 	for name, id := range map[string]string{"tie": tie, "crowd": crowd, "long": wide, "binary": binary, "failed": failed, "invalid": invalid, "future": future} {
 		fits(name, 200, "case?id="+id)
 	}
+	o.api.Call("cases/"+invalid+"/decision", `{"action":"retry","revision":1,"data":{"name":"Donald"}}`, 200, nil)
 	for name, page := range map[string]string{"queue": "", "errors": "errors", "bulk": "bulk?action=dismiss", "search": "?state=all&q=late"} {
 		fits(name, 200, page)
 	}
@@ -229,9 +230,14 @@ func fitPages(b browser, o *office) {
 		periods, err := o.queue.Activity(t.Context(), "", noon)
 		return err == nil && len(periods) > 0
 	})
+	testenv.Eventually(t, "the retry is back", func() bool { return o.get(invalid).State == conflicts.Open })
 	o.stop()
+	fits("returned", 200, "case?id="+invalid)
 	o.api.Call("cases/"+tie+"/decision", `{"action":"merge","revision":2,"note":"She has moved.","data":{"name":"Grace Example"}}`, 200, nil)
 	fits("decided", 200, "case?id="+tie)
 	fits("record", 200, "record?handler=contacts&key=contact-4711")
 	fits("activity", 200, "activity")
+	o.maintain()
+	o.awaitValue("contact-4711", `{"name":"Grace Example"}`)
+	fits("resolved", 200, "case?id="+tie)
 }

@@ -30,6 +30,9 @@ type caseView struct {
 	Grid        grid
 	Headers     string
 	Can         map[string]bool // by action
+	Submitted   *value          // the data of its decision
+
+	Earlier, Recent []conflicts.Event
 
 	Problem string // with the form that has come back
 	Changed bool
@@ -74,9 +77,16 @@ func (s *server) caseViewOf(c *call, found conflicts.Case) (*caseView, error) {
 	}
 	v.Grid = gridOf(found.Contenders, found.Standing, conflicts.Compare(found.Contenders))
 	v.Grid.Choosing = v.Can[string(conflicts.Pick)]
-	for i := range v.Grid.Columns {
-		if len(found.Contenders[i].Data) > 0 {
-			v.Grid.Columns[i].Download = href("data", "id", found.ID, "revision", strconv.Itoa(found.Revision), "n", strconv.Itoa(i))
+	const recentEvents = 10
+	cut := max(len(found.Trail)-recentEvents, 0)
+	v.Earlier, v.Recent = found.Trail[:cut], found.Trail[cut:]
+	// Once merged data stands it is a contender, and while the case is open the editor has it.
+	if d := found.Decision; d != nil && d.Data != nil && (found.State == conflicts.Decided || found.State == conflicts.Resolved && d.Action == conflicts.Retry) {
+		v.Submitted = new(valueOf(d.Data, 5000))
+	}
+	for i, column := range v.Grid.Columns {
+		if len(column.Data) > 0 {
+			v.Grid.Columns[i].Download = href("data", "id", found.ID, "revision", strconv.Itoa(found.Revision), "n", strconv.Itoa(column.Index))
 		}
 	}
 	return v, nil

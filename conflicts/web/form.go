@@ -70,7 +70,7 @@ func (v *caseView) restore(c *call) {
 		choice := c.PostForm.Get("field" + strconv.Itoa(r.Index))
 		r.Own, r.OwnChosen = c.PostForm.Get("own"+strconv.Itoa(r.Index)), choice == ownChoice
 		for n := 0; n < len(r.Cells) && choice != ""; n++ {
-			r.Cells[n].Chosen = choice == strconv.Itoa(n)
+			r.Cells[n].Chosen = choice == strconv.Itoa(r.Cells[n].Index)
 		}
 	}
 }

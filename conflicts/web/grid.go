@@ -21,15 +21,17 @@ type grid struct {
 
 type column struct {
 	bus.Message
+	Index    int // among the messages
 	Stands   bool
 	Download string // may be empty
 }
 
 type row struct {
-	Index   int // in the comparison
-	Name    string
-	Differs bool
-	Cells   []cell // only one, unless it differs
+	Index    int // in the comparison
+	Name     string
+	Differs  bool
+	Variants int
+	Cells    []cell // only one, unless it differs
 
 	TakesText bool   // as the reviewer's own value; otherwise JSON
 	Own       string // that value, if the form has come back
@@ -38,6 +40,7 @@ type row struct {
 
 type cell struct {
 	value
+	Index  int
 	Unlike bool // the standing contender's
 	Chosen bool
 }
@@ -48,8 +51,10 @@ func gridOf(messages []bus.Message, standing int, comparison conflicts.Compariso
 	const mostCells, mostCharacters, leastPerCell, mostPerCell = 5000, 500_000, 80, 2000
 	var g grid
 	for i, m := range messages {
-		g.Columns = append(g.Columns, column{Message: m, Stands: len(messages) > 1 && i == standing})
+		g.Columns = append(g.Columns, column{Message: m, Index: i, Stands: len(messages) > 1 && i == standing})
 	}
+	// The others are read against the one that stands, which must not be off the screen.
+	g.Columns = slices.Concat(g.Columns[standing:standing+1], g.Columns[:standing], g.Columns[standing+1:])
 	for _, f := range comparison {
 		if f.Differs() {
 			g.Differing++
@@ -60,17 +65,17 @@ func gridOf(messages []bus.Message, standing int, comparison conflicts.Compariso
 	roomForSame := mostCells/10 - min(roomForDiffering, mostCells/10)
 
 	for index, f := range comparison {
-		r := row{Index: index, Name: strings.Join(f.Path, " › "), Differs: f.Differs(), TakesText: takesText(f)}
-		room, values := &roomForSame, f.Values[:1]
+		r := row{Index: index, Name: strings.Join(f.Path, " › "), Differs: f.Differs(), Variants: slices.Max(f.Variants) + 1, TakesText: takesText(f)}
+		room, columns := &roomForSame, g.Columns[:1]
 		if r.Differs {
-			room, values = &roomForDiffering, f.Values
+			room, columns = &roomForDiffering, g.Columns
 		}
 		if *room--; *room < 0 {
 			g.Hidden++
 			continue
 		}
-		for i, v := range values {
-			r.Cells = append(r.Cells, cell{valueOf(v, perCell), f.Variants[i] != f.Variants[standing], i == standing})
+		for _, c := range columns {
+			r.Cells = append(r.Cells, cell{valueOf(f.Values[c.Index], perCell), c.Index, f.Variants[c.Index] != f.Variants[standing], c.Index == standing})
 		}
 		g.Rows = append(g.Rows, r)
 	}
