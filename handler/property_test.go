@@ -140,7 +140,7 @@ func deliver(t *rapid.T, name string, stores []*dedupstore.Store, txStore *dedup
 		table = new(sync.Map)
 	}
 	var replicas []*handler.Handler
-	save := func(_ context.Context, m *handler.Message[[]byte]) error {
+	var save handler.Func[[]byte] = func(_ context.Context, m *handler.Message[[]byte]) error {
 		table.Store(m.Key, contentOf(m.Message))
 		return nil
 	}

@@ -236,8 +236,8 @@ func (s *server) postBulk(c *call) (bulkResultBody, error) {
 	result, err := s.queue.DecideAll(c.Context(), conflicts.Filter{Handler: b.Handler, Kind: b.Kind, Search: b.Search, Group: b.Group},
 		conflicts.Bulk{Action: b.Action, By: c.user.Name, Note: b.Note, SeenAt: b.SeenAt})
 	body := bulkResultBody{casejson.BulkResult(result), err == nil}
-	if result.Decided > 0 && c.Context().Err() != nil {
-		return body, nil
+	if outOfTime := c.Context().Err() != nil; outOfTime && result.Decided > 0 {
+		err = nil // the body says that it has not finished
 	}
 	return body, err
 }

@@ -94,7 +94,7 @@ func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {
 func (t *tx) checkOpen() error {
 	// Any other error, such as an interrupt that is still in force, proves nothing.
 	if err := t.run(loan.Probe); err != nil && strings.Contains(err.Error(), "within a transaction") {
-		return nil //nolint:nilerr // that is the proof
+		return nil
 	}
 	if t.joined {
 		// What the caller goes on to write must not commit without what it wrote before.

@@ -22,14 +22,18 @@ func (e *Engine) decisionJob(ctx context.Context, listed *ledger.Case, in *intak
 	}
 	entry, unreadable := e.decidedEntry(&c)
 	if unreadable != nil {
-		return newEdit(c.Needs(), in, func(sheet *ledger.Sheet) error {
-			sheet.Return(c.ID, c.Revision, unreadable.Error())
-			return nil
-		}), nil
+		return newReturn(c.Case, unreadable, in), nil
 	}
 	j := newJob(runDecision, entry.Lock, in)
 	j.entry, j.size, j.outcome.Message = entry, len(entry.Data), entry.BusMessage()
 	return j, nil
+}
+
+func newReturn(c *ledger.Case, cause error, in *intake) *job {
+	return newEdit(c.Needs(), in, func(sheet *ledger.Sheet) error {
+		sheet.Return(c.ID, c.Revision, cause.Error())
+		return nil
+	})
 }
 
 func (e *Engine) decidedEntry(c *ledger.FullCase) (entry ledger.Entry, err error) {

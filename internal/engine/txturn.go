@@ -69,7 +69,7 @@ func (t *txTurn) leaveIfInterrupted() bool {
 // play writes the results of as many jobs as it can on the sheet. An error ends the sitting.
 func (t *txTurn) play(s *settler) error {
 	for i, j := range t.portion {
-		if i > 0 && (t.portion[i-1].err != nil || j.interruption() != nil) {
+		if goOn := i == 0 || t.portion[i-1].err == nil && j.interruption() == nil; !goOn {
 			break
 		}
 		var err error
