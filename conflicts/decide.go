@@ -104,7 +104,7 @@ func edit(ctx context.Context, visitor *engine.Engine, c *ledger.Case, change fu
 		return fmt.Errorf("%w: %w", ErrBusy, err)
 	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 		return fmt.Errorf("%w: a consumer has held it for %s; look at the case, and try again", ErrBusy, patience)
-	case errors.Is(err, ledger.ErrTooManyNotes):
+	case errors.Is(err, ledger.ErrTooManyNotes), errors.Is(err, ledger.ErrInDoubt):
 		return refusal{err}
 	default:
 		return err
@@ -159,7 +159,7 @@ type Bulk struct {
 type BulkResult struct {
 	Decided int
 
-	// Skipped ones had changed, were busy, or are of a kind that cannot be retried.
+	// Skipped ones had changed, were busy, or do not allow the action.
 	Skipped int
 }
 
@@ -202,7 +202,7 @@ func (q *Queue) DecideAll(ctx context.Context, f Filter, b Bulk) (result BulkRes
 			switch {
 			case err == nil:
 				result.Decided++
-			case errors.Is(err, ledger.ErrChanged), errors.Is(err, ErrBusy):
+			case errors.Is(err, ledger.ErrChanged), errors.Is(err, ErrBusy), errors.Is(err, ErrRefused):
 				result.Skipped++
 			default:
 				return err

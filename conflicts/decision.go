@@ -2,7 +2,6 @@ package conflicts
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -36,14 +35,14 @@ const (
 
 	// Apply runs a future or expired message regardless of its time, a future one
 	// with another Time if that is given. It runs a reused one under a new ID, which
-	// is made up unless it is given.
+	// is made up unless it is given, and likewise with another Time.
 	Apply Action = "apply"
 
 	// Reapply gives the handler an uncertain record's standing message again.
 	Reapply Action = "reapply"
 
 	// Dismiss closes a case of any kind, and runs nothing. If its message has not
-	// been settled it now is, so that a resend is a duplicate.
+	// been settled it now is, so that a resend does not run.
 	Dismiss Action = "dismiss"
 )
 
@@ -113,8 +112,10 @@ func (d *Decision) edits() (names []string) {
 
 func allowedEdits(action Action, c *ledger.Case) []string {
 	switch kind := Kind(c.Kind); {
-	case action == Pick, action == Apply && kind == Reused:
+	case action == Pick:
 		return []string{"ID"}
+	case action == Apply && kind == Reused:
+		return []string{"ID", "time"}
 	case action == Merge, action == Retry && kind == Undeliverable:
 		return []string{"data"}
 	case action == Apply && kind == Future:
@@ -226,7 +227,7 @@ func (d *Decision) stored(c *ledger.Case) (ledger.Decision, ledger.Event) {
 		}
 		if Kind(c.Kind) == Reused {
 			stored.Message.ID = cmp.Or(d.ID, wire.UUID(wire.DigestOf(c.ID, "new ID")))
-			event.Detail = fmt.Sprint("applied the message under the new ID ", wire.Quote(stored.Message.ID))
+			event.Detail = strings.TrimSuffix(event.Detail, " anyway") + " under the new ID " + wire.Quote(stored.Message.ID)
 		}
 	case Reapply:
 		event.Detail = "had the record applied again"

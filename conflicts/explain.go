@@ -93,7 +93,7 @@ func fateOf(mark ledger.Mark) *Fate {
 		f.Key, f.Time, f.Rival = r.Key, r.Time, &bus.Message{ID: r.RivalID, Key: r.Key, Source: r.RivalSource, Time: r.RivalTime}
 		f.Why = whyNotApplied(mark.Verdict, r)
 	case mark.Verdict == rule.Dismissed:
-		f.Why = "A reviewer dismissed its case, so it was not applied, and any later copy is skipped."
+		f.Why = "A reviewer dismissed its case, so it was not applied, and nothing more will be under its ID."
 	case mark.Verdict != "":
 		f.Why = "It was applied, and any later copy is skipped as a duplicate."
 	case f.Failure != "" && mark.Attempts.Lethal, f.Failure != "" && f.Attempts == 0:

@@ -282,6 +282,10 @@ func TestDecisionThatFailsGoesBackToTheQueue(t *testing.T) {
 		r.await(id, conflicts.Open, "cannot unmarshal number")
 
 		// Those runs may have taken effect, unless they were undone.
+		if !s.backend.Transactional {
+			_, err := r.Decide(t.Context(), id, conflicts.Decision{Action: conflicts.Dismiss, By: "ada", Revision: r.get(id).Revision})
+			wantError(t, err, "pick the contender that stands")
+		}
 		s.process(h, msg("old", "k", "A", 9, "w"), handler.Stale)
 		s.process(h, msg("older", "k", "A", 8, "w"), handler.Stale)
 		if s.backend.Transactional {
@@ -369,17 +373,92 @@ func TestApplyOfMessagesSetAside(t *testing.T) {
 	})
 }
 
-func TestExpiredCommandIsAppliedWithinASecond(t *testing.T) {
+func TestDecisionIsTakenUpWithinASecond(t *testing.T) {
 	inBubble(t, handler.Config{Mode: handler.Once, Retention: time.Hour}, func(t *testing.T, s *service, _ *membus.Broker) {
 		h, r := s.replica(), s.reviewer()
 		s.maintain(h)
 		id := s.process(h, msg("m1", "", "A", 10, "x"), handler.Expired).Case
 		synctest.Wait()
-		r.decide(id, apply)
-		time.Sleep(time.Second)
-		if s.wantCalls("m1"); r.get(id).State != conflicts.Resolved {
-			t.Error("the case is not resolved")
+		s.before = func(context.Context, *message) error { s.before = nil; return handler.Permanent(errBoom) }
+		for _, want := range []string{"expired open", "expired resolved"} { // the first run fails
+			r.decide(id, apply)
+			time.Sleep(time.Second)
+			s.wantCases(want)
 		}
+		s.wantCalls("m1", "m1")
+	})
+}
+
+func TestRetriesThatAllFailGoBackToTheQueueAndPauseNothing(t *testing.T) {
+	inBubble(t, handler.Config{MaxAttempts: 3}, func(t *testing.T, s *service, _ *membus.Broker) {
+		h, r := s.replica(), s.reviewer()
+		s.before = func(context.Context, *message) error { return handler.Permanent(errBoom) }
+		for _, m := range numbered("m", 10, "bad") {
+			s.process(h, m, handler.Failed)
+		}
+		s.before = func(ctx context.Context, m *message) error { time.Sleep(time.Second); return failWhere("bad")(ctx, m) }
+		_, err := r.DecideAll(t.Context(), conflicts.Filter{}, conflicts.Bulk{Action: conflicts.Retry, By: "ada"})
+		testenv.Must(t, err)
+		s.maintain(h)
+		time.Sleep(time.Minute)
+		if s.wantCases(slices.Repeat([]string{"failed open"}, 10)...); len(s.callsOf("")) != 40 || s.logged("consumption pauses") {
+			t.Errorf("%d calls, and the log:\n%s", len(s.callsOf("")), s.log.String())
+		}
+	})
+}
+
+func TestReplicasRespectADecisionsWait(t *testing.T) {
+	inBubble(t, handler.Config{}, func(_ *testing.T, s *service, _ *membus.Broker) {
+		id := s.tie(s.replica(), "k")
+		s.before = func(context.Context, *message) error {
+			time.Sleep(2 * time.Second)
+			return handler.RetryAfter(time.Hour)
+		}
+		s.reviewer().decide(id, pick("k2"))
+		for range 3 {
+			s.maintain(s.replica())
+		}
+		time.Sleep(time.Minute)
+		s.wantCalls("k1", "k2")
+	})
+}
+
+func TestNoteAddedWhileADecisionRunsIsKept(t *testing.T) {
+	inBubble(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s *service, _ *membus.Broker) {
+		h, r := s.replica(), s.reviewer()
+		s.process(h, msg("m1", "", "A", 10, "x"), handler.Applied)
+		id := s.process(h, msg("m1", "", "A", 10, "y"), handler.Reused).Case // so the decision has neither its key nor its ID
+		s.before = func(context.Context, *message) error { time.Sleep(2 * time.Second); return nil }
+		r.decide(id, apply)
+		s.maintain(h)
+		time.Sleep(time.Second)
+		_, err := r.AddNote(t.Context(), id, "bo", "meanwhile")
+		testenv.Must(t, err)
+		time.Sleep(5 * time.Second)
+		r.await(id, conflicts.Resolved, "added a note")
+	})
+}
+
+func TestDismissalOutlastsMarksAndClosesTheMessagesOtherCases(t *testing.T) {
+	onStore(t, handler.Config{MaxAttempts: 1}, func(_ *testing.T, s *service, h *handler.Handler) {
+		r := s.reviewer()
+		before, after := msg("m1", "a", "A", 10, "y"), msg("m2", "b", "A", 10, "y")
+		s.process(h, msg("m1", "first", "A", 10, "x"), handler.Applied)
+		s.process(h, msg("m2", "second", "A", 10, "x"), handler.Applied)
+		r.decide(s.process(h, before, handler.Reused).Case, dismiss)
+		late := s.process(h, after, handler.Reused).Case
+		s.expireMarks()
+		r.decide(late, dismiss)
+		s.process(h, before, handler.Reused)
+		s.process(h, after, handler.Duplicate)
+
+		s.before = failWhere("bad")
+		m3 := msg("m3", "c", "A", 10, "bad")
+		failed := s.process(h, m3, handler.Failed).Case
+		m3.Time = time.Now().AddDate(1, 0, 0)
+		s.process(h, m3, handler.Future)
+		r.decide(failed, dismiss)
+		s.wantCases("failed dismissed", "reused dismissed", "reused dismissed", "future superseded")
 	})
 }
 

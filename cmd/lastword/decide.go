@@ -48,6 +48,11 @@ func (f *decisionFlags) registerBulk(cmd *cobra.Command) {
 
 // resolve checks the flags, and reads the data.
 func (f *decisionFlags) resolve(cmd *cobra.Command, cases []string) (err error) {
+	for _, name := range []string{"kind", "search", "error"} { // as from a variable that was never set
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return usagef("--%s is empty; leave it out to select all", name)
+		}
+	}
 	edits := f.ID != "" || f.Key != "" || f.time != "" || f.dataFile != "" || len(f.headers) > 0
 	switch f.By = cmp.Or(f.By, os.Getenv(userVariable)); {
 	case strings.TrimSpace(f.By) == "":
@@ -132,7 +137,7 @@ func (a *app) resolveCommand() *cobra.Command {
 	flags.StringVar(&pick, "pick", "", "make the content of the tie's contender with this `ID` stand")
 	flags.StringVar(&f.dataFile, "merge", "", "make the data in `FILE`, or - for standard input, stand in the tie")
 	flags.BoolVar(&apply, "apply", false, "run a future or expired message anyway, or a reused one under a new ID")
-	flags.StringVar(&f.time, "time", "", "the corrected `TIME` of a future message")
+	flags.StringVar(&f.time, "time", "", "the corrected `TIME` of a future or reused message")
 	flags.StringVar(&f.ID, "id", "", "the new `ID` of a reused message; by default one is made up")
 	flags.BoolVar(&reapply, "reapply", false, "give the handler an uncertain record again")
 	return cmd
@@ -155,7 +160,7 @@ func (a *app) retryCommand() *cobra.Command {
 			"  lastword anomalies retry --all --handler contacts --kind failed --by ada")
 	f.registerBulk(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&f.dataFile, "data", "", "use the data in `FILE`, or - for standard input")
+	flags.StringVar(&f.dataFile, "data", "", "use the data in `FILE`, or - for standard input; for an invalid message, its whole body or row")
 	flags.StringVar(&f.Key, "key", "", "use this `KEY`")
 	flags.StringVar(&f.time, "time", "", "use this submission `TIME`")
 	flags.StringVar(&f.ID, "id", "", "the `ID` of an invalid message that has none")
@@ -165,7 +170,7 @@ func (a *app) retryCommand() *cobra.Command {
 
 func (a *app) dismissCommand() *cobra.Command {
 	f := new(decisionFlags)
-	cmd := a.decisionCommand(f, conflicts.Dismiss, "Close cases and run nothing; a resend of their messages is then a duplicate",
+	cmd := a.decisionCommand(f, conflicts.Dismiss, "Close cases and run nothing; nothing will then run under their messages' IDs",
 		"  lastword anomalies dismiss 7c01 --by ada --note 'refunded by hand'\n  lastword anomalies dismiss --all --kind invalid --by ada")
 	f.registerBulk(cmd)
 	return cmd
@@ -248,6 +253,8 @@ func (a *app) decideOne(ctx context.Context, queue *conflicts.Queue, id string, 
 	}
 	switch err = cmp.Or(err, a.results.flush()); {
 	case err != nil:
+	case d.Action == conflicts.Ask && consumer.NoCode && !consumer.Running():
+		a.advise("The command line has no broker. The questions wait in the store until a program runs handler %s with one.", c.Handler)
 	case d.Action == conflicts.Ask && !consumer.Running():
 		a.advise("The questions wait in the store until handler %s, %s, publishes them.", c.Handler, lastSeen(consumer))
 	case d.Action != conflicts.Ask && c.State == conflicts.Open:
@@ -271,13 +278,29 @@ func awaitRun(ctx context.Context, queue *conflicts.Queue, c conflicts.Case, con
 func (a *app) decideAll(ctx context.Context, f *decisionFlags) error {
 	return a.withFilter(ctx, f.filter, conflicts.Open, func(queue *conflicts.Queue, filter conflicts.Filter) error {
 		result, err := queue.DecideAll(ctx, filter, conflicts.Bulk{Action: f.Action, By: f.By, Note: f.Note})
+		if err == nil && f.Action == conflicts.Retry {
+			err = checkRetries(ctx, queue, filter, result)
+		}
 		if f.json {
 			return errors.Join(err, printJSON(a.results, casejson.BulkResult(result)))
 		}
-		a.results.printf("%s %d, skipped %d.", map[conflicts.Action]string{conflicts.Retry: "Retrying", conflicts.Dismiss: "Dismissed"}[f.Action], result.Decided, result.Skipped)
+		a.results.printf("%s %d, skipped %d.", map[conflicts.Action]string{conflicts.Retry: "Retried", conflicts.Dismiss: "Dismissed"}[f.Action], result.Decided, result.Skipped)
 		if _ = a.results.flush(); result.Skipped > 0 { // run reports the failure
-			a.advise("Those skipped had just changed, were busy, or are of a kind that cannot be retried.")
+			a.advise("Those skipped had just changed, were busy, or do not allow it.")
 		}
 		return err
 	})
+}
+
+// checkRetries has an answer only for a handler with no code, whose retries have run by now.
+func checkRetries(ctx context.Context, queue *conflicts.Queue, filter conflicts.Filter, result conflicts.BulkResult) error {
+	consumers, err := queue.Consumers(ctx, filter.Handler)
+	if err != nil || slices.ContainsFunc(consumers, func(c conflicts.Consumer) bool { return !c.NoCode }) {
+		return err
+	}
+	open, err := queue.Count(ctx, filter)
+	if again := open.Total() - result.Skipped; err == nil && again > 0 {
+		return fmt.Errorf("%d of the cases are open again, since their messages are still at fault", again)
+	}
+	return err
 }

@@ -40,7 +40,8 @@ func (s *shell) replayTrouble() {
 	s.write("updates.csv", "id,contact,source,at,phone",
 		"a1,ada,shop,1/3/2026 09:00,555-0101", "a2,ada,billing,1/3/2026 09:00,555-0102", "a0,ada,sales,1/2/2026 09:00,555-0100",
 		"b1,bob,shop,1/3/2026 09:00,555-0103", "b2,bob,\x1b[2Jweb,1/3/2026 09:00,\x1b]0;title\x07",
-		"c1,cy,shop,yesterday,555-0105", "d1,di,kiosk,1/3/2199 09:00,555-0106", "a1,eve,shop,1/3/2026 09:00,555-0107", "f1,,shop,1/3/2026 09:00,x")
+		"c1,cy,shop,yesterday,555-0105", "d1,di,kiosk,1/3/2199 09:00,555-0106", "a1,eve,shop,1/3/2026 09:00,555-0107", "f1,,shop,1/3/2026 09:00,x",
+		"g1,wrong,shop,noon,x")
 	s.run(1, "replay updates.csv --id id --key contact --source source --time at --time-format 2/1/2006~15:04 --zone Europe/Paris --keep-going")
 }
 
@@ -81,10 +82,15 @@ func TestReviewOnTheCommandLine(t *testing.T) {
 		s.says(1, "anomalies retry "+cy+" --by ann", "open again", "yesterday")
 		s.stdin = `{"id":"c1","contact":"cy","source":"shop","at":"1/7/2026 09:00","phone":"555-0105"}`
 		s.says(0, "anomalies retry "+cy+" --data - --by ann", "is applied")
+		s.says(0, "anomalies retry "+s.caseOf("--search g1")+" --key ada --time 2026-01-01T00:00:00Z --by ann", "is stale") // these beat the row's own
+		s.says(1, "anomalies resolve "+s.caseOf("--kind reused")+" --apply --id a2 --by ann", "open again", "the ID belongs")
 		s.says(0, "anomalies resolve "+s.caseOf("--kind future")+" --apply --time 2026-03-01T09:00:00Z --by ann", "is applied")
 		s.says(0, "anomalies resolve "+s.caseOf("--kind reused")+" --apply --id e1 --by ann", `"e1" is applied`)
 		s.says(0, "anomalies list --by-error", "invalid  1", "key is missing")
 		s.says(2, "anomalies dismiss --kind invalid --by ann", "--all")
+		s.says(2, "anomalies dismiss --all --search= --by ann", "--search is empty")
+		s.says(1, "anomalies retry --all --by ann", "Retried 1", "1 of the cases are open again")
+		s.says(0, "anomalies show "+s.caseOf("--kind invalid"), "updates.csv: line 10")
 		s.says(0, "anomalies dismiss --all --kind invalid --by ann", "Dismissed 1, skipped 0")
 
 		export := s.says(0, "export", `"phone":"555-0102"`, `"phone":"555-0199"`, `"time":"2026-07-01T07:00:00Z"`, `"key":"di"`, `"id":"e1"`)

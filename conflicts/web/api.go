@@ -180,6 +180,9 @@ type decisionBody struct {
 
 func (s *server) postDecision(c *call) (casejson.Case, error) {
 	b, err := readJSON[decisionBody](c)
+	if string(b.Data) == "null" { // as clients send what they have not set
+		b.Data = nil
+	}
 	if err == nil && (b.Data != nil && b.DataBase64 != nil || b.ID != "" && b.IDBase64 != nil) {
 		err = badRequest("give a member or its _base64 form, not both")
 	}
@@ -214,10 +217,20 @@ type bulkBody struct {
 	SeenAt time.Time        `json:"seen_at"`
 
 	// The filter is here and not in the URL, where a misspelling would select everything.
-	Handler string         `json:"handler"`
-	Kind    conflicts.Kind `json:"kind"`
-	Search  string         `json:"q"`
-	Group   string         `json:"group"`
+	Handler narrowing `json:"handler"`
+	Kind    narrowing `json:"kind"`
+	Search  narrowing `json:"q"`
+	Group   narrowing `json:"group"`
+}
+
+// narrowing may be left out but not empty, as a variable that was never set would make it.
+type narrowing string
+
+func (n *narrowing) UnmarshalText(text []byte) error {
+	if *n = narrowing(text); *n == "" {
+		return errors.New("a filter is empty; leave it out to select all")
+	}
+	return nil
 }
 
 type bulkResultBody struct {
@@ -233,8 +246,8 @@ func (s *server) postBulk(c *call) (bulkResultBody, error) {
 	if err != nil {
 		return bulkResultBody{}, err
 	}
-	result, err := s.queue.DecideAll(c.Context(), conflicts.Filter{Handler: b.Handler, Kind: b.Kind, Search: b.Search, Group: b.Group},
-		conflicts.Bulk{Action: b.Action, By: c.user.Name, Note: b.Note, SeenAt: b.SeenAt})
+	filter := conflicts.Filter{Handler: string(b.Handler), Kind: conflicts.Kind(b.Kind), Search: string(b.Search), Group: string(b.Group)}
+	result, err := s.queue.DecideAll(c.Context(), filter, conflicts.Bulk{Action: b.Action, By: c.user.Name, Note: b.Note, SeenAt: b.SeenAt})
 	body := bulkResultBody{casejson.BulkResult(result), err == nil}
 	if outOfTime := c.Context().Err() != nil; outOfTime && result.Decided > 0 {
 		err = nil // the body says that it has not finished

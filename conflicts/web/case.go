@@ -72,6 +72,9 @@ func (s *server) caseViewOf(c *call, found conflicts.Case) (*caseView, error) {
 	for _, action := range found.Actions {
 		v.Can[string(action)] = c.user.Access == Decide
 	}
+	if v.Consumer.NoCode && v.Consumer.LastSeen.IsZero() { // nothing would publish the questions
+		delete(v.Can, string(conflicts.Ask))
+	}
 	if found.Raw != nil {
 		v.Headers = headerLines(found.Raw.Header)
 	}
@@ -113,7 +116,7 @@ func original(c conflicts.Case) draft {
 func draftOf(c conflicts.Case) draft {
 	d := original(c)
 	if c.Failure != "" && c.Decision.Data != nil && d.DataEditable && isText(c.Decision.Data) {
-		d.Data, d.Open = string(c.Decision.Data), true
+		d.Data, d.Open = unixLines(string(c.Decision.Data)), true
 	}
 	return d
 }

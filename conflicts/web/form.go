@@ -95,12 +95,20 @@ func (s *server) act(c *call, found conflicts.Case) (err error) {
 			d.Data = []byte(formText(c, "data"))
 		case argument == "edited":
 			err = readEdits(c, original(found), &d)
+		case d.Action == conflicts.Retry && wasEdited(c, found):
+			err = badRequest("You have edited the message. Retry with these edits, or load the page again to drop them.")
 		}
 	}
 	if err == nil {
 		_, err = s.queue.Decide(c.Context(), found.ID, d)
 	}
 	return err
+}
+
+func wasEdited(c *call, found conflicts.Case) bool {
+	var d conflicts.Decision
+	err := readEdits(c, draftOf(found), &d)
+	return err != nil || d.ID != "" || d.Key != "" || !d.Time.IsZero() || d.Data != nil || len(d.Header) > 0
 }
 
 const ownChoice = "own"

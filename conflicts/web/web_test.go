@@ -148,6 +148,7 @@ func TestEditingChangesOnlyWhatWasEdited(t *testing.T) {
 	testenv.Must(t, err)
 	page := "case?id=" + outcome.Case
 	headers := regexp.MustCompile(`(?s)name="headers"[^>]*>\nDeleted: perhaps\n(.*?)</textarea>`).FindStringSubmatch(o.page(page, "", 200))[1]
+	o.page(page, "do=retry&revision=1&key=k", 400, "You have edited the message")
 	o.page(page, url.Values{
 		"do": {"retry:edited"}, "revision": {"1"}, "id": {"m1"}, "key": {"k"}, "time": {noon.Format(time.RFC3339)},
 		"headers": {strings.ReplaceAll(headers, "\n", "\r\n")}, "data": {body},
@@ -230,10 +231,12 @@ func TestAPI(t *testing.T) {
 	call("verdicts", "", "", 200, `"conflict":2`)
 	call("cases/{id}/notes", tie, `{"note":"looking"}`, 200, `"by":"ada"`)
 	call("cases/{id}/decision", tie, `{"action":"merge","revision":2,"dta":{}}`, 400, "dta")
+	call("cases/{id}/decision", tie, `{"action":"merge","revision":2,"data":null}`, 400, "needs data")
 	call("cases/{id}/decision", tie, `{"action":"merge","data":{}}`, 400, "revision")
 	call("cases/{id}/decision", tie, `{"action":"merge","revision":2,"data":{"n":9007199254740993}}`, 200, `"decision"`)
 	call("cases/{id}/decision", tie, `{"action":"dismiss","revision":2}`, 409, "ada submitted merged data", `"case"`)
 	call("bulk-decisions?kind=invalid", "", `{"action":"dismiss"}`, 400, "in the body")
+	call("bulk-decisions", "", `{"action":"dismiss","q":""}`, 400, "a filter is empty")
 	call("bulk-decisions", "", `{"action":"dismiss","kind":"failed"}`, 200, `{"decided":1,"skipped":0,"finished":true}`)
 	o.awaitValue("contact-4711", `{"n":9007199254740993}`)
 	var dismissed casejson.Case

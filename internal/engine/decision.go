@@ -91,7 +91,8 @@ func (s *settler) afterDecision(j *job) {
 	switch retry, isRetry := errors.AsType[*RetryError](j.err); {
 	case isRetry:
 		s.sheet.Postpone(order, retry.After, retry.Error())
-	case outcome.Case == order.Case && !order.OfRecord(), outcome.Verdict == rule.Failed && order.OfRecord():
+	case outcome.Reason != "": // it has failed, or been set aside
+		outcome.Case = order.Case
 		s.sheet.Return(order.Case, order.Revision, outcome.Reason)
 	default:
 		s.sheet.Conclude(order, resultOf(j))
@@ -100,7 +101,7 @@ func (s *settler) afterDecision(j *job) {
 
 func resultOf(j *job) string {
 	switch order, outcome := j.entry.Order, &j.outcome; {
-	case outcome.Verdict == rule.Failed && order.OfRecord():
+	case outcome.Verdict == rule.Failed:
 		return "it failed: " + outcome.Reason
 	case order.Action == ledger.Reapply:
 		return "the record has been reapplied, if there was anything to apply"

@@ -85,7 +85,7 @@ func lethal(attempts *ledger.Attempts) error {
 
 // askBreaker returns a *refusal if consumption is paused for this job.
 func (e *Engine) askBreaker(j *job, attempts *ledger.Attempts) error {
-	if j.intake.origin != fromCaller && !j.intake.exhausted.Load() {
+	if j.intake.origin != fromCaller && j.entry.Order == nil && !j.intake.exhausted.Load() {
 		if refused := e.breaker.admit(attempts.FailedAt); refused != nil {
 			return refused
 		}
@@ -111,7 +111,7 @@ func (s *settler) fail(j *job, slate *ledger.Slate, failure *runFailure) {
 		*attempts = attempts.Afresh() // for if the message is sent again
 	}
 	j.outcome.Verdict, j.outcome.Reason = rule.Failed, failure.Error()
-	if j.entry.Order.OfRecord() {
+	if j.entry.Order != nil { // its own case opens again
 		slate.SaveAttempts()
 	} else {
 		j.outcome.Case = slate.SetAside(ledger.KindFailed, j.outcome.Reason)
@@ -131,7 +131,12 @@ func (e *Engine) charge(j *job, attempts *ledger.Attempts, failure *runFailure) 
 		return 0, true
 	}
 
-	retryAfter, paused := e.breaker.failed(j.lock, attempts.FailedAt, attempts.Spent+1 >= cfg.MaxAttempts, failure.err)
+	// Retries of messages that have all failed before are no sign of an outage, and
+	// a reviewer can do nothing about a case until its decision has ended.
+	var paused bool
+	if j.entry.Order == nil {
+		retryAfter, paused = e.breaker.failed(j.lock, attempts.FailedAt, attempts.Spent+1 >= cfg.MaxAttempts, failure.err)
+	}
 	attempts.FailedAt = cfg.Clock()
 	if paused && !j.intake.exhausted.Load() {
 		return retryAfter, false

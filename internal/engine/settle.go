@@ -36,8 +36,8 @@ type userCaller interface {
 func (s *settler) settle(j *job) error {
 	j.outcome, j.err, s.output = Outcome{Message: j.outcome.Message}, nil, Output{}
 	order := j.entry.Order
-	if order != nil && !s.sheet.Stands(order) {
-		return nil // another replica has run it, or a message has overtaken it
+	if order != nil && !s.sheet.IsDue(order, s.inherited || j.task == settleOrphan) {
+		return nil // another replica has run or tried it, or a message has overtaken it
 	}
 	err := s.settleEntry(j)
 	if order != nil && err == nil {
@@ -83,13 +83,15 @@ func (s *settler) setAside(j *job, slate *ledger.Slate) {
 	var kind ledger.Kind
 	switch j.outcome.Verdict {
 	case rule.Reused:
-		kind, j.outcome.Reason = ledger.KindReused, "the ID belongs to a message with another key, source or content, "+slate.FirstUse()
+		kind, j.outcome.Reason = ledger.KindReused, slate.FirstUse()
 	case rule.Future:
 		kind, j.outcome.Reason = ledger.KindFuture, fmt.Sprintf("its time, %s, is more than MaxSkew (%s) ahead of the consumer's clock", submitted, policy.MaxSkew)
 	case rule.Expired:
 		kind, j.outcome.Reason = ledger.KindExpired, fmt.Sprintf("its time, %s, is older than marks have been kept (see Retention), so it may already have run", submitted)
 	}
-	j.outcome.Case = slate.SetAside(kind, j.outcome.Reason)
+	if j.entry.Order == nil { // otherwise its own case opens again
+		j.outcome.Case = slate.SetAside(kind, j.outcome.Reason)
+	}
 }
 
 // judgeAndRun applies rows 5 to 9, and runs the handler if they call for it.

@@ -116,12 +116,13 @@ func (e *encoder) order(o *Order) {
 	e.string(o.Case)
 	e.count(o.Revision)
 	e.byte(byte(slices.Index(consumersActions, o.Action)))
-	e.flags(o.ownLock, o.edited, o.anyTime)
+	e.string(o.caseLock)
+	e.flags(o.edited, o.anyTime)
 }
 
 func (d *decoder) order() *Order {
-	o := &Order{Case: d.string(), Revision: int(d.uint()), Action: decodeCode(d, consumersActions)}
-	d.flags(&o.ownLock, &o.edited, &o.anyTime)
+	o := &Order{Case: d.string(), Revision: int(d.uint()), Action: decodeCode(d, consumersActions), caseLock: d.string()}
+	d.flags(&o.edited, &o.anyTime)
 	return o
 }
 

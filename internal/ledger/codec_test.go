@@ -34,7 +34,7 @@ func samples() map[string]sample {
 	tried := idRow{attempts: Attempts{Spent: 200, Deaths: 2, FailedAt: late, Failure: "boom", InHandUntil: early, Lethal: true, Unanswered: true, ran: true, generation: 4, runs: 5, cases: []string{"a", "b"}}}
 	entry := newEntry("key", late, contenders[0])
 	ordered := entry
-	ordered.obey(&Order{Case: "id", Revision: 2, Action: Apply, ownLock: true, edited: true, anyTime: true})
+	ordered.obey(&Order{Case: "id", Revision: 2, Action: Apply, caseLock: "c", edited: true, anyTime: true})
 	ordered.Fingerprint = rule.Digest{7}
 	c := &Case{
 		ID: "id", Kind: KindInvalid, State: StateDecided, Revision: 7, OpenedAt: early, UpdatedAt: late, Reason: "why", Group: rule.Digest{3},

@@ -64,8 +64,8 @@ func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
 	}
 	if e.Order != nil {
 		n.Rows = append(n.Rows, caseRef(e.Order.Case))
-		if e.Order.ownLock {
-			n.Locks = append(n.Locks, caseLockPrefix+e.Order.Case)
+		if e.Order.caseLock != "" {
+			n.Locks = append(n.Locks, e.Order.caseLock)
 		}
 	}
 }

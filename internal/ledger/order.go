@@ -16,9 +16,9 @@ type Order struct {
 	Revision int // at which the case was decided
 	Action   Action
 
-	ownLock bool // the case has
-	edited  bool
-	anyTime bool
+	caseLock string // guards the case, if the entry's own locks do not
+	edited   bool
+	anyTime  bool
 }
 
 // OfRecord reports whether the order, which may be nil, is about what a record
@@ -35,10 +35,16 @@ func (o *Order) Equal(other *Order) bool {
 func (e *Entry) obey(o *Order) { e.Order, e.AnyTime = o, o.anyTime }
 
 func (c *Case) order() *Order {
-	return &Order{
-		Case: c.ID, Revision: c.Revision, Action: c.Decision.Action,
-		ownLock: c.Kind.hasOwnLock(), edited: c.Decision.Edited(), anyTime: c.Kind == KindFuture || c.Kind == KindExpired,
+	d := c.Decision
+	o := &Order{Case: c.ID, Revision: c.Revision, Action: d.Action, edited: d.Edited()}
+	// However old a failed command has grown, it has not run, or its case would have closed.
+	o.anyTime = c.Kind == KindFuture || c.Kind == KindExpired || c.Kind == KindFailed && d.Time.IsZero()
+	if c.Kind.hasOwnLock() {
+		o.caseLock = caseLockPrefix + c.ID
+	} else if c.Kind == KindReused {
+		o.caseLock = idLockPrefix + markKey(c.Contenders[0].ID)
 	}
+	return o
 }
 
 // DecidedEntry returns the entry that carries out the decision of a case of any
@@ -100,8 +106,12 @@ func (s *Sheet) decided(id string, revision int) *Case {
 	return nil
 }
 
-// Stands reports whether an order has yet to be carried out.
-func (s *Sheet) Stands(o *Order) bool { return s.decided(o.Case, o.Revision) != nil }
+// IsDue reports whether an order has yet to be carried out, and is not waiting for
+// a retry. One that a dead holder had in hand was due then, whatever this clock says.
+func (s *Sheet) IsDue(o *Order, inherited bool) bool {
+	c := s.decided(o.Case, o.Revision)
+	return c != nil && (inherited || !c.Decision.due.After(s.clock()))
+}
 
 // Postpone has a decision whose run has failed tried again later.
 func (s *Sheet) Postpone(o *Order, wait time.Duration, failure string) {
@@ -125,7 +135,7 @@ func (s *Sheet) Return(id string, revision int, failure string) {
 	if c == nil {
 		return
 	}
-	if c.Decision.Failure = clip(failure, mostReasonBytes); c.Kind.grouped() && !c.Decision.Edited() {
+	if c.Decision.Failure = clip(failure, mostReasonBytes); c.Kind == KindFailed && !c.Decision.Edited() {
 		c.setReason(failure)
 	}
 	s.move(c, StateOpen, Event{Action: Reopened, Detail: "the decision could not be carried out: " + failure})

@@ -20,6 +20,7 @@ import (
 var (
 	ErrChanged      = errors.New("the case has changed")
 	ErrTooManyNotes = errors.New("the case has no room for more notes or questions")
+	ErrInDoubt      = errors.New("a decision that failed may have changed the service's record all the same; pick the contender that stands, which puts it back")
 )
 
 // Decision is one that the case's consumer has to run. What is zero in it is as
@@ -55,7 +56,7 @@ func (s *Sheet) Review(id string, revision int, event Event, d Decision) error {
 	}
 	switch {
 	case event.Action == Dismiss:
-		s.dismiss(c, event)
+		return s.dismiss(c, event)
 	case event.Action == Ask:
 		if len(c.Events) >= mostEvents {
 			return ErrTooManyNotes
@@ -94,20 +95,36 @@ func (s *Sheet) AddNote(id string, event Event) error {
 	return nil
 }
 
-// dismiss marks the case's message, so that a resend does not run what a person
-// has settled by hand. Such marks are few, and are never swept.
-func (s *Sheet) dismiss(c *Case, event Event) {
+func (s *Sheet) dismiss(c *Case, event Event) error {
+	var doubted bool
 	if c.Kind == KindTie {
-		s.changeRecordOf(c, func(r *record) { r.head.Held = true })
+		s.changeRecordOf(c, func(r *record) { doubted, r.head.Held = r.doubted, r.head.Held || !r.doubted })
 	}
-	if c.HasID && c.Kind != KindReused && c.Kind != KindOverflow { // whose IDs have been settled
-		ref := storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}
-		row, err := decodeIDRow(s.get(ref))
-		if s.check(err); row.verdict == "" {
-			s.put(ref, (&idRow{verdict: rule.Dismissed, settledAt: s.clock(), fingerprint: c.Fingerprint}).encode())
+	if doubted {
+		return ErrInDoubt
+	}
+	if s.move(c, StateDismissed, event); c.HasID {
+		s.markDismissed(c)
+	}
+	return nil
+}
+
+// markDismissed keeps a resend from running what a person has settled by hand.
+// Such marks are few, and are never swept, nor is one that the ID already has.
+func (s *Sheet) markDismissed(c *Case) {
+	ref := storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}
+	row, err := decodeIDRow(s.get(ref))
+	s.check(err)
+	for _, id := range row.attempts.cases {
+		if other := s.loadCase(id); other != nil && other.Fingerprint == c.Fingerprint {
+			s.supersede(other, "its message has been dismissed in case "+c.ID)
 		}
 	}
-	s.move(c, StateDismissed, event)
+	if row.verdict == "" {
+		row = idRow{verdict: rule.Dismissed, settledAt: s.clock(), fingerprint: c.Fingerprint}
+	}
+	s.put(ref, nil) // or an equal value would keep its expiry
+	s.put(ref, row.encode())
 }
 
 // sources returns those that have sent a tie's contenders.

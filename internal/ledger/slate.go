@@ -145,12 +145,17 @@ func (s *Slate) SetAside(kind Kind, reason string) string {
 	return id
 }
 
-// FirstUse says what became of the message that had the entry's ID first.
+// FirstUse says why the entry's ID is taken.
 func (s *Slate) FirstUse() string {
-	if s.mark.verdict == "" {
-		return "which is in the record's head"
+	const other = "the ID belongs to a message with another key, source or content, "
+	switch when := s.mark.settledAt.Format(time.RFC3339); s.mark.verdict {
+	case "":
+		return other + "which is in the record's head"
+	case rule.Dismissed:
+		return fmt.Sprintf("a reviewer dismissed a message with this ID at %s, and this one differs from it, or that one could not be read", when)
+	default:
+		return fmt.Sprintf("%ssettled as %s at %s", other, s.mark.verdict, when)
 	}
-	return fmt.Sprintf("settled as %s at %s", s.mark.verdict, s.mark.settledAt.Format(time.RFC3339))
 }
 
 func (s *Slate) openCase(kind Kind, reason string) string {

@@ -107,14 +107,10 @@ func (r *Reader) Envelope(e bus.Envelope) (Parsed, error) {
 	return p, cmp.Or(headerErr, err)
 }
 
-// Edited is Envelope with an ID, key or time, if given, in place of the headers'.
+// Edited is Envelope with an ID, key or time, if given, in place of those in its headers and body.
 func (r *Reader) Edited(e bus.Envelope, given bus.Message) (Parsed, error) {
 	found, headerErr := readHeaders(e.Header)
-	for s, isGiven := range map[stamp]bool{stampID: given.ID != "", stampKey: given.Key != "", stampTime: !given.Time.IsZero()} {
-		if isGiven {
-			found[s].text = ""
-		}
-	}
+	found[stampID].given, found[stampKey].given, found[stampTime].given = given.ID != "", given.Key != "", !given.Time.IsZero()
 	given.Data = e.Body
 	p, err := r.read(given, &found)
 	return p, cmp.Or(headerErr, err)
@@ -129,6 +125,7 @@ func (r *Reader) Message(m bus.Message) (Parsed, error) {
 type texts [stampCount]struct {
 	text  string
 	field bool
+	given bool // by a reviewer, so that what was written does not matter
 }
 
 func (r *Reader) read(m bus.Message, found *texts) (Parsed, error) {
@@ -181,12 +178,12 @@ func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payloa
 	if r.rows && body.Kind() != jsonvalue.Object {
 		return body, false, errors.New("the row is not a JSON object")
 	}
-	if r.DerivesIDs() {
+	if r.DerivesIDs() && !found[stampID].given {
 		p.ID = deriveID(body)
 	}
 	for s := range stampCount {
 		text, fieldErr := r.fields[s].read(body, stamps[s].notContent)
-		if fieldErr != nil && err == nil {
+		if fieldErr != nil && err == nil && !found[s].given {
 			err = fmt.Errorf("%s: %w", stamps[s].name, fieldErr)
 		}
 		if text != "" {
@@ -212,7 +209,7 @@ func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payloa
 func (r *Reader) setStamps(m *bus.Message, found *texts) error {
 	var first error
 	for s := range stampCount {
-		if found[s].text == "" {
+		if found[s].text == "" || found[s].given {
 			continue
 		}
 		if err := r.setStamp(m, s, found[s].text, found[s].field); err != nil && first == nil {
