@@ -17,6 +17,9 @@ type ErrorGroup struct {
 	Kind  Kind
 	Count int
 
+	// AtLeast says that Count may be too low.
+	AtLeast bool
+
 	// Pattern is the error's first line, without quoted text and numbers.
 	// Example is the whole error of the oldest case.
 	Pattern, Example string
@@ -25,11 +28,12 @@ type ErrorGroup struct {
 // ErrorGroups returns up to 100 of the largest groups of a handler, or with no
 // name of all, largest first. more says that there are others. Past 40 large
 // groups or 2,500 small ones in a handler, some of those may be larger.
-func (q *Queue) ErrorGroups(ctx context.Context, handler string) (groups []ErrorGroup, more bool, err error) {
+// enough is as for [Queue.CountUpTo].
+func (q *Queue) ErrorGroups(ctx context.Context, handler string, enough int) (groups []ErrorGroup, more bool, err error) {
 	const most = 100
 	ledgers, err := q.ledgers(ctx, handler)
 	for _, l := range ledgers {
-		found, unread, err := l.Groups(ctx)
+		found, unread, err := l.Groups(ctx, max(enough, 0))
 		if err != nil {
 			return nil, false, err
 		}
@@ -46,7 +50,7 @@ func (q *Queue) ErrorGroups(ctx context.Context, handler string) (groups []Error
 		for i, c := range examples {
 			if c != nil {
 				groups = append(groups, ErrorGroup{
-					ID: hex.EncodeToString(found[i].ID[:]), Handler: l.Name, Kind: Kind(c.Kind), Count: found[i].Count,
+					ID: hex.EncodeToString(found[i].ID[:]), Handler: l.Name, Kind: Kind(c.Kind), Count: found[i].Count, AtLeast: found[i].AtLeast,
 					Pattern: ledger.Pattern(c.Reason), Example: c.Reason,
 				})
 			}

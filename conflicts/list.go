@@ -210,6 +210,14 @@ func (c Counts) Total() (total int) {
 
 // Count counts the cases that a filter selects.
 func (q *Queue) Count(ctx context.Context, f Filter) (Counts, error) {
+	counts, _, err := q.CountUpTo(ctx, f, 0)
+	return counts, err
+}
+
+// CountUpTo is Count for a page that must be quick. A store that is slow to count,
+// as PostgreSQL is, stops once it has found enough cases of a kind, unless enough is
+// zero. The counts of the kinds in atLeast may so be too low.
+func (q *Queue) CountUpTo(ctx context.Context, f Filter, enough int) (counts Counts, atLeast []Kind, err error) {
 	s, err := q.selection(ctx, f)
 	var byKind []ledger.Shelf
 	for _, shelf := range s.shelves {
@@ -219,17 +227,19 @@ func (q *Queue) Count(ctx context.Context, f Filter) (Counts, error) {
 			}
 		}
 	}
-	counts := Counts{}
+	counts = Counts{}
 	for _, l := range s.ledgers {
-		found, err := l.Count(ctx, byKind)
+		found, err := l.Count(ctx, byKind, max(enough, 0))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for i, n := range found {
-			if n > 0 {
-				counts[Kind(byKind[i].Kind)] += n
+			if kind := Kind(byKind[i].Kind); n > 0 {
+				if counts[kind] += n; n == enough && !slices.Contains(atLeast, kind) {
+					atLeast = append(atLeast, kind)
+				}
 			}
 		}
 	}
-	return counts, err
+	return counts, atLeast, err
 }

@@ -90,7 +90,12 @@ func TestCountPageGroupAndDecideInBulk(t *testing.T) {
 		wantCounts(conflicts.Filter{Search: "k1"}, conflicts.Counts{conflicts.Tie: 1, conflicts.Failed: 2})
 		wantCounts(conflicts.Filter{Search: "t1"}, conflicts.Counts{conflicts.Tie: 1})
 
-		groups, more, err := queue.ErrorGroups(ctx, "")
+		if counts, atLeast, err := queue.CountUpTo(ctx, conflicts.Filter{}, 100); err != nil || counts[conflicts.Tie] != 1 ||
+			fmt.Sprint(counts[conflicts.Failed], atLeast) != map[bool]string{true: "110 [failed]", false: "150 []"}[strings.HasPrefix(backend.Address, "postgres")] {
+			t.Errorf("up to 100, the counts are %v, at least for %v: %v", counts, atLeast, err)
+		}
+
+		groups, more, err := queue.ErrorGroups(ctx, "", 0)
 		var got []string
 		for _, g := range groups {
 			got = append(got, fmt.Sprint(g.Count, " ", g.Handler, " ", g.Pattern))

@@ -134,9 +134,9 @@ func (s *session) keys(span storage.Span) (keys []string) {
 		s.has(span.Table, row.Key, string(row.Value))
 		keys = append(keys, row.Key)
 	}
-	counts, err := s.Count(s.Context(), s.space, []storage.Span{{Table: span.Table, From: "\x01", To: "\x01"}, span})
-	if testenv.Must(s.T, err); counts[0] != 0 || min(counts[1], span.Limit) != len(keys) {
-		s.Errorf("an empty span and one whose scan found %d have the counts %d", len(keys), counts)
+	counts, err := s.Count(s.Context(), s.space, []storage.Span{{Table: span.Table, From: "\x01", To: "\x01"}, span, {Table: span.Table, From: span.From, To: span.To}})
+	if testenv.Must(s.T, err); counts[0] != 0 || counts[1] != len(keys) && counts[1] != counts[2] || min(counts[2], span.Limit) != len(keys) {
+		s.Errorf("a scan found %d; an empty span, this one, and this one with no limit have the counts %d", len(keys), counts)
 	}
 	return keys
 }

@@ -126,7 +126,7 @@ func caseRow(c conflicts.Summary) []string {
 }
 
 func (a *app) printErrorGroups(ctx context.Context, queue *conflicts.Queue, filter conflicts.Filter, asJSON bool) error {
-	groups, more, err := queue.ErrorGroups(ctx, filter.Handler)
+	groups, more, err := queue.ErrorGroups(ctx, filter.Handler, 0)
 	groups = slices.DeleteFunc(groups, func(g conflicts.ErrorGroup) bool { return filter.Kind != "" && g.Kind != filter.Kind })
 	rows := [][]string{{"GROUP", "HANDLER", "KIND", "CASES", "ERROR"}}
 	for i := 0; i < len(groups) && err == nil; i++ {

@@ -126,7 +126,7 @@ type groupsBody struct {
 }
 
 func (s *server) listGroups(c *call) (groupsBody, error) {
-	groups, more, err := s.queue.ErrorGroups(c.Context(), c.URL.Query().Get("handler"))
+	groups, more, err := s.queue.ErrorGroups(c.Context(), c.URL.Query().Get("handler"), 0)
 	return groupsBody{casejson.Each(groups, func(g conflicts.ErrorGroup) casejson.ErrorGroup { return casejson.ErrorGroup(g) }), more}, err
 }
 

@@ -49,6 +49,7 @@ func (f filter) Link(page string, changes ...string) string {
 type tab struct {
 	Label, Link string
 	Count       int
+	AtLeast     bool // the count
 	Current     bool
 }
 
@@ -57,6 +58,7 @@ type queueView struct {
 	Handlers, States, Kinds []tab
 	conflicts.Page
 	Total        int
+	AtLeast      bool
 	IsFirstPage  bool
 	MayRetry     bool
 	Groups       []conflicts.ErrorGroup
@@ -65,7 +67,7 @@ type queueView struct {
 }
 
 func (s *server) queuePage(c *call) error {
-	const pageSize, groupsShown = 50, 3
+	const pageSize, groupsShown, enoughOfKind, enoughOfGroup = 50, 3, 5000, 1000
 	query := c.URL.Query()
 	v := queueView{Filter: filterOf(query), IsFirstPage: query.Get("after") == ""}
 	f := v.Filter.Filter
@@ -73,9 +75,10 @@ func (s *server) queuePage(c *call) error {
 	anyKind.Kind, decided.State = "", conflicts.Decided
 
 	var counts, waiting conflicts.Counts
+	var atLeast, waitingAtLeast []conflicts.Kind
 	var handlers []string
 	loading, ctx := errgroup.WithContext(c.Context())
-	loading.Go(func() (err error) { counts, err = s.queue.Count(ctx, anyKind); return err })
+	loading.Go(func() (err error) { counts, atLeast, err = s.queue.CountUpTo(ctx, anyKind, enoughOfKind); return err })
 	loading.Go(func() (err error) {
 		if v.Page, err = s.queue.Page(ctx, f, query.Get("after"), pageSize); err != nil {
 			return err
@@ -83,14 +86,14 @@ func (s *server) queuePage(c *call) error {
 		if handlers, err = s.queue.Handlers(ctx); err != nil {
 			return err
 		}
-		waiting, err = s.queue.Count(ctx, decided)
+		waiting, waitingAtLeast, err = s.queue.CountUpTo(ctx, decided, enoughOfGroup)
 		return err
 	})
 	loading.Go(func() (err error) {
 		if f.Search != "" {
 			v.Explanations, err = s.queue.Explain(ctx, f.Handler, f.Search)
 		} else if f.State == conflicts.Open && v.IsFirstPage {
-			v.Groups, v.MoreGroups, err = s.queue.ErrorGroups(ctx, f.Handler)
+			v.Groups, v.MoreGroups, err = s.queue.ErrorGroups(ctx, f.Handler, enoughOfGroup)
 		}
 		return err
 	})
@@ -105,11 +108,12 @@ func (s *server) queuePage(c *call) error {
 		return f.Kind != "" && g.Kind != f.Kind || f.Group != "" && g.ID != f.Group
 	})
 	v.Groups, v.MoreGroups = v.Groups[:min(len(v.Groups), groupsShown)], v.MoreGroups || len(v.Groups) > groupsShown
-	v.addTabs(handlers, counts, waiting.Total())
+	v.addTabs(handlers, tab{Count: waiting.Total(), AtLeast: len(waitingAtLeast) > 0})
+	v.addKinds(counts, atLeast)
 	if f.Kind != "" {
 		counts = conflicts.Counts{f.Kind: counts[f.Kind]}
 	}
-	v.Total, v.MayRetry = counts.Total(), retriable(counts) > 0
+	v.MayRetry = retriable(counts) > 0
 	return render(c, http.StatusOK, "queue", "Queue", v)
 }
 
@@ -129,7 +133,7 @@ func retriable(counts conflicts.Counts) int {
 	return counts[conflicts.Failed] + counts[conflicts.Invalid] + counts[conflicts.Undeliverable]
 }
 
-func (v *queueView) addTabs(handlers []string, counts conflicts.Counts, decided int) {
+func (v *queueView) addTabs(handlers []string, decided tab) {
 	f := v.Filter
 	for _, handler := range append([]string{""}, handlers...) {
 		v.Handlers = append(v.Handlers, tab{Label: cmp.Or(handler, "All handlers"), Link: f.Link("./", "handler", handler, "group", ""), Current: handler == f.Handler})
@@ -138,16 +142,22 @@ func (v *queueView) addTabs(handlers []string, counts conflicts.Counts, decided 
 		name := cmp.Or(string(state), allStates)
 		t := tab{Label: name, Link: f.Link("./", "state", name, "group", ""), Current: state == f.State}
 		if state == conflicts.Decided {
-			t.Count = decided
+			t.Count, t.AtLeast = decided.Count, decided.AtLeast
 		}
 		v.States = append(v.States, t)
 	}
-	v.Kinds = []tab{{"All kinds", f.Link("./", "kind", "", "group", ""), counts.Total(), f.Kind == ""}}
+}
+
+func (v *queueView) addKinds(counts conflicts.Counts, atLeast []conflicts.Kind) {
+	f := v.Filter
+	v.Kinds = []tab{{"All kinds", f.Link("./", "kind", "", "group", ""), counts.Total(), len(atLeast) > 0, f.Kind == ""}}
 	for _, kind := range conflicts.Kinds() {
 		if counts[kind] > 0 || kind == f.Kind {
-			v.Kinds = append(v.Kinds, tab{string(kind), f.Link("./", "kind", string(kind)), counts[kind], kind == f.Kind})
+			v.Kinds = append(v.Kinds, tab{string(kind), f.Link("./", "kind", string(kind)), counts[kind], slices.Contains(atLeast, kind), kind == f.Kind})
 		}
 	}
+	current := v.Kinds[slices.IndexFunc(v.Kinds, func(t tab) bool { return t.Current })]
+	v.Total, v.AtLeast = current.Count, current.AtLeast
 }
 
 type errorsView struct {
@@ -157,7 +167,7 @@ type errorsView struct {
 
 func (s *server) errorsPage(c *call) (err error) {
 	var v errorsView
-	if v.Groups, v.More, err = s.queue.ErrorGroups(c.Context(), c.URL.Query().Get("handler")); err != nil {
+	if v.Groups, v.More, err = s.queue.ErrorGroups(c.Context(), c.URL.Query().Get("handler"), 0); err != nil {
 		return err
 	}
 	return render(c, http.StatusOK, "errors", "Failures by error", v)

@@ -81,13 +81,16 @@ func spanParams(namespace string, span storage.Span) []param {
 	return []param{text(namespace), bigint(int64(span.Table.ID)), bytea(keyBytes(span.From)), bytea(keyBytes(span.To))}
 }
 
+// Count has to visit each row that has yet to be vacuumed, so it does stop.
 func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
 	counts := make([]int, len(spans))
 	return counts, d.once(ctx, func(p *pipeline) {
 		p.begin()
-		p.exec(`SET LOCAL enable_seqscan = off`) // the statistics mix all tables, and marks may outnumber these rows a thousandfold
+		// Only a scan of the index stops at the limit, and the statistics mix all tables.
+		p.exec(`SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`)
 		for i, span := range spans {
-			p.query(func(c [][]byte) { counts[i] = int(readBigint(c[0])) }, `SELECT count(*) `+fromSpan, spanParams(namespace, span)...)
+			p.query(func(c [][]byte) { counts[i] = int(readBigint(c[0])) }, `SELECT count(*) FROM (SELECT `+fromSpan+` LIMIT nullif($5, 0)) AS counted`,
+				append(spanParams(namespace, span), bigint(int64(span.Limit)))...)
 		}
 		p.exec("COMMIT")
 	})

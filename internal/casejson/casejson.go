@@ -113,6 +113,7 @@ type ErrorGroup struct {
 	Handler string         `json:"handler"`
 	Kind    conflicts.Kind `json:"kind"`
 	Count   int            `json:"count"`
+	AtLeast bool           `json:"-"` // these are counted to the end
 	Pattern string         `json:"pattern"`
 	Example string         `json:"example"`
 }

@@ -34,14 +34,15 @@ func Pattern(reason string) string {
 
 // Group is the open cases of a handler whose reasons have one pattern.
 type Group struct {
-	ID     rule.Digest
-	Count  int
-	Oldest string // case
+	ID      rule.Digest
+	Count   int
+	AtLeast bool   // counting stopped there
+	Oldest  string // case
 }
 
 // Groups returns groups in no useful order. It stops early, with more set, if
-// there are so many that reading on would be slow.
-func (l *Ledger) Groups(ctx context.Context) (groups []Group, more bool, err error) {
+// there are so many that reading on would be slow. enough is as for Count.
+func (l *Ledger) Groups(ctx context.Context, enough int) (groups []Group, more bool, err error) {
 	const mostPages, pageRows, idBytes = 40, 64, len(rule.Digest{})
 	span := storage.Span{Table: caseIndexTable, From: groupFacets, To: groupFacets + strings.Repeat("\xff", idBytes+1), Limit: pageRows}
 	var cut []int // groups that a page ended in
@@ -68,9 +69,9 @@ func (l *Ledger) Groups(ctx context.Context) (groups []Group, more bool, err err
 	for i, group := range cut {
 		shelves[i] = Shelf{Facet: InGroup(groups[group].ID), State: StateOpen}
 	}
-	counts, err := l.Count(ctx, shelves)
+	counts, err := l.Count(ctx, shelves, enough)
 	for i, count := range counts {
-		groups[cut[i]].Count = count
+		groups[cut[i]].Count, groups[cut[i]].AtLeast = count, count == enough
 	}
 	return slices.DeleteFunc(groups, func(g Group) bool { return g.Count == 0 }), more, err
 }

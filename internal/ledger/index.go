@@ -135,11 +135,13 @@ func (l *Ledger) Positions(ctx context.Context, shelf Shelf, after Position, lim
 	return positions, err
 }
 
-// Count returns how many cases are on each shelf.
-func (l *Ledger) Count(ctx context.Context, shelves []Shelf) ([]int, error) {
+// Count returns how many cases are on each shelf. A count that equals enough,
+// unless that is zero, may have stopped there.
+func (l *Ledger) Count(ctx context.Context, shelves []Shelf, enough int) ([]int, error) {
 	spans := make([]storage.Span, len(shelves))
 	for i, shelf := range shelves {
 		spans[i] = shelf.span()
+		spans[i].Limit = enough
 	}
 	return l.Driver.Count(ctx, l.Name, spans)
 }

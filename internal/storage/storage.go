@@ -41,7 +41,8 @@ type Driver interface {
 	// means that there are no more.
 	Scan(ctx context.Context, namespace string, span Span) ([]Row, error)
 
-	// Count returns how many rows each span has, whatever its Limit.
+	// Count returns how many rows each span has. A store for which that is slow
+	// may stop at a span's Limit, unless that is zero.
 	Count(ctx context.Context, namespace string, spans []Span) ([]int, error)
 
 	// Sweep deletes about limit rows of an expiring table whose Since is before
