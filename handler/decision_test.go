@@ -374,7 +374,7 @@ func TestApplyOfMessagesSetAside(t *testing.T) {
 }
 
 func TestDecisionIsTakenUpWithinASecond(t *testing.T) {
-	inBubble(t, handler.Config{Mode: handler.Once, Retention: time.Hour}, func(t *testing.T, s *service, _ *membus.Broker) {
+	inBubble(t, handler.Config{Mode: handler.Once, Retention: time.Hour}, func(_ *testing.T, s *service, _ *membus.Broker) {
 		h, r := s.replica(), s.reviewer()
 		s.maintain(h)
 		id := s.process(h, msg("m1", "", "A", 10, "x"), handler.Expired).Case

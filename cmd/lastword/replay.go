@@ -156,6 +156,9 @@ func explainReplay(ctx context.Context, err error, summary replay.Summary) error
 // withAdvice follows an error with the flags that would mend it, then with more.
 func withAdvice(err error, more ...string) error {
 	lines := []string{""}
+	if date, ok := errors.AsType[*wire.AmbiguousDateError](err); ok {
+		lines = append(lines, fmt.Sprintf("Give --time-format '%s' for day first, or --time-format '%s' for month first.", date.DayFirst, date.MonthFirst))
+	}
 	for _, cure := range []struct {
 		fault  error
 		advice string

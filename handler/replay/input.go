@@ -29,6 +29,7 @@ type input struct {
 	spooled bool
 
 	isJSON      bool
+	isStream    bool // of JSON that is not an object a line
 	windows1252 bool
 	bareReturns bool // lines end in CR alone, as some spreadsheets on a Mac save them
 	note        string
@@ -155,13 +156,12 @@ func (in *input) examine() error {
 	firstLine, _, _ := bytes.Cut(start, []byte("\n"))
 	in.bareReturns = bytes.Contains(bytes.TrimRight(firstLine, "\r"), []byte("\r"))
 	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(in.name), ".gz"))
-	switch {
-	case bytes.HasPrefix(start, []byte("PK\x03\x04")):
+	if bytes.HasPrefix(start, []byte("PK\x03\x04")) {
 		return errors.New("this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
-	case bytes.HasPrefix(start, []byte("[")) && bytes.HasPrefix(bytes.TrimSpace(start[1:]), []byte("{")):
-		return errors.New("this is a JSON array, and replay reads one object a line; convert it with: jq -c '.[]'")
 	}
-	in.isJSON = bytes.HasPrefix(start, []byte("{")) || extension == ".jsonl" || extension == ".ndjson" || extension == ".json"
+	start = afterPreamble(start)
+	in.isStream = isJSONStream(start)
+	in.isJSON = in.isStream || bytes.HasPrefix(start, []byte("{")) || extension == ".jsonl" || extension == ".ndjson" || extension == ".json"
 	if in.isJSON {
 		return nil
 	}
@@ -197,8 +197,11 @@ func (in *input) rows(reader *wire.Reader, yield func(row) bool) error {
 	if in.bareReturns {
 		text = bufio.NewReaderSize(returnsAsNewlines{text}, lookAhead)
 	}
-	if in.isJSON {
-		return jsonRows(text, yield)
+	switch {
+	case in.isStream:
+		return jsonStream(text, yield)
+	case in.isJSON:
+		return jsonLines(text, yield)
 	}
 	return csvRows(text, reader, yield)
 }

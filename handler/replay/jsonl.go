@@ -3,6 +3,7 @@ package replay
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,19 +11,61 @@ import (
 	"github.com/lastword/lastword/internal/engine"
 )
 
-func jsonRows(text *bufio.Reader, yield func(row) bool) error {
+// jsonLines reads an object a line, so that a damaged one spoils no other.
+func jsonLines(text *bufio.Reader, yield func(row) bool) error {
 	for line := 1; ; line++ {
-		object, err := readLine(text)
+		whole, err := readLine(text)
 		last := errors.Is(err, io.EOF)
 		if err != nil && !last {
 			return fmt.Errorf("line %d: %w", line, err)
 		}
-		// Files that were joined together have a byte order mark at each seam.
-		object = bytes.TrimSpace(bytes.TrimPrefix(object, []byte("\ufeff")))
-		if len(object) > 0 && !yield(row{line: line, text: object}) || last {
+		for _, object := range objectsIn(whole) {
+			if !yield(row{line: line, text: object}) {
+				return nil
+			}
+		}
+		if last {
 			return nil
 		}
 	}
+}
+
+const byteOrderMark = "\ufeff"
+
+// objectsIn allows for files that were joined together. They have a byte order
+// mark at each seam, and no line break if the first lacked its last.
+func objectsIn(line []byte) (objects [][]byte) {
+	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark)))
+	if len(line) == 0 || isComment(line) {
+		return nil
+	}
+	if !bytes.Contains(line, []byte("}{")) && !bytes.Contains(line, []byte("}"+byteOrderMark)) {
+		return [][]byte{line}
+	}
+	for rest := line; len(rest) > 0; {
+		var object json.RawMessage
+		if json.NewDecoder(bytes.NewReader(rest)).Decode(&object) != nil {
+			return append(objects, rest)
+		}
+		objects, rest = append(objects, object), bytes.TrimSpace(bytes.TrimPrefix(rest[len(object):], []byte(byteOrderMark)))
+	}
+	return objects
+}
+
+func isComment(line []byte) bool {
+	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//"))
+}
+
+// afterPreamble returns text from its first line that is neither blank nor a comment.
+func afterPreamble(text []byte) []byte {
+	for text = bytes.TrimLeft(text, " \t\r\n"); isComment(text); text = bytes.TrimLeft(text, " \t\r\n") {
+		end := bytes.IndexAny(text, "\r\n")
+		if end < 0 {
+			return nil
+		}
+		text = text[end:]
+	}
+	return text
 }
 
 // readLine is ReadBytes with a limit. A bufio.Scanner would search a long line

@@ -21,6 +21,7 @@ type Options struct {
 	// handler's Config.Fields. The row is then the data, unless Fields.Data is
 	// set, and a row's ID is derived from its value, unless Fields.ID is.
 	// If no field is named, rows are in line form: see [bus.Message.Line].
+	// Without a TimeFormat, any usual spelling of a time will do, unless it is ambiguous.
 	Fields bus.Fields
 
 	// KeepGoing makes cases of invalid rows. Otherwise they stop the replay
@@ -68,7 +69,7 @@ func (e *InvalidRowsError) Error() string {
 // Unwrap returns First.
 func (e *InvalidRowsError) Unwrap() []error { return e.First }
 
-// Files settles the rows of CSV and JSON Lines files, plain or gzipped. The path
+// Files settles the rows of CSV and JSON files, plain or gzipped. The path
 // "-" is standard input. The rows of one key are taken in order, and a row whose
 // handler fails is retried before the next.
 //

@@ -70,6 +70,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"csv": csv, "json lines": jsonl, "gzipped csv": gzipped(csv), "gzipped json": gzipped(jsonl),
 		"mark": "\ufeff" + csv, "marked json": "\ufeff" + jsonl, "utf-16": utf16, "windows-1252": windows,
+		"array":           "[" + strings.ReplaceAll(jsonl, "}\n", "},") + "]",
+		"pretty arrays":   "// pages\n[\n" + strings.NewReplacer("}\n", "\n}\n]\n[]\n[\n", `,"`, ",\n  \"", "{", "{\n  ").Replace(jsonl) + "\n]\n",
+		"pretty objects":  strings.NewReplacer(`,"`, ",\r\n \"").Replace(jsonl),
+		"concatenated":    strings.ReplaceAll(jsonl, "}\n", "} "),
+		"joined files":    "# exported today\n\n" + strings.Replace(jsonl, `"old"}`+"\n", `"old"}`+"\ufeff", 1),
 		"crlf":            strings.ReplaceAll(csv, "\n", "\r\n"),
 		"cr":              strings.ReplaceAll(csv, "\n", "\r"),
 		"json with cr":    strings.ReplaceAll(jsonl, "\n", "\r"),
@@ -113,6 +118,10 @@ func TestInvalidRowsStopEverythingOrBecomeCases(t *testing.T) {
 			`line 9: column "name" is not UTF-8`: "e,1,\xff",
 			`line 10: not CSV`:                   `f,1,"x"y`,
 			`line 12: not CSV`:                   "h,1,\"open\ni,1,x",
+		}},
+		"array": {"[\n" + `{"sku":"a",` + "\n" + `"at":1},` + "\n7,\n" + `{"at":` + "\n1}," + `{"sku":"g","at":1}]`, map[string]string{
+			`line 4: the row is not a JSON object`:           `7`,
+			`line 5: key is missing: nothing in field "sku"`: `{"at":1}`,
 		}},
 		"json": {`{"sku":"a","at":1}` + "\n\n" + `{"sku":"b"` + "\n7\n" + `{"at":1}` + "\n" + `{"sku":"g","at":1}`, map[string]string{
 			`line 3: not JSON: it ends early`:                `{"sku":"b"`,
@@ -158,7 +167,8 @@ func TestUnreadableFileWritesNothing(t *testing.T) {
 	for want, text := range map[string]string{
 		`there is no column "sku"; the columns are "item", "at"`: "Title\nitem;at\na;1\n",
 		"gzip data is cut short":                                 strings.TrimSuffix(gzipped(long), "\x00"),
-		"JSON array":                                             "[\n {\"sku\":1}]",
+		"line 3: the JSON ends early":                            "[\n {\"sku\":1},\n {\"sku\"",
+		"line 4: what starts here is not JSON":                   "# x\n[\n {\"sku\":1},\n {sku: 2}\n]",
 		"zip archive or a spreadsheet":                           "PK\x03\x04",
 		"line 2: a row is longer than 64 MiB":                    "{}\n" + strings.Repeat("x", 64<<20+1),
 	} {

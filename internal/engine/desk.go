@@ -171,8 +171,8 @@ func (d *desk) waitOut(s *sitting, err error) {
 	e := d.engine
 	for _, t := range s.turns {
 		for _, j := range t.portion {
-			j.progress.failure = nil                                  // the store may have been its cause
-			j.progress.singly = j.progress.singly || s.running != nil // or one of the runs that of the store's
+			// The store's fault may have caused a run's failure, or a run the store's fault.
+			j.progress.failure, j.progress.singly = nil, j.progress.singly || s.running != nil
 		}
 		d.add(t)
 	}

@@ -75,7 +75,7 @@ func (e *FieldError) Error() string { return "Fields." + e.Field + ": " + e.Prob
 
 // NewReader returns a reader of bus messages. Its error is a *FieldError.
 func NewReader(f bus.Fields, needs Needs) (*Reader, error) {
-	r := &Reader{spec: Spec{Fields: f}, needs: needs, fieldTimes: timeFormat{f.TimeFormat, f.Zone}, headerTimes: timeFormat{zone: f.Zone}}
+	r := &Reader{spec: Spec{Fields: f}, needs: needs, fieldTimes: timeFormat{layout: f.TimeFormat, zone: f.Zone}, headerTimes: timeFormat{zone: f.Zone}}
 	if err := r.fieldTimes.check(); err != nil {
 		return nil, &FieldError{"TimeFormat", err.Error()}
 	}

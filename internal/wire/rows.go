@@ -37,7 +37,7 @@ func NewRowReader(f bus.Fields, needs Needs) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.spec, r.rows, r.lineForm = spec, true, lineForm
+	r.spec, r.rows, r.lineForm, r.fieldTimes.anySpelling = spec, true, lineForm, true
 	return r, nil
 }
 

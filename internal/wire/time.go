@@ -17,6 +17,8 @@ var (
 type timeFormat struct {
 	layout string
 	zone   *time.Location
+
+	anySpelling bool // is recognised if there is no layout
 }
 
 // unixDigits is how many decimal digits of each Unix format are below a second.
@@ -63,9 +65,14 @@ func (f timeFormat) parseRFC3339(text string) (time.Time, error) {
 	if t, err := time.Parse(time.RFC3339, text); err == nil {
 		return t.UTC(), nil
 	}
-	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	iso := strings.Replace(strings.ToUpper(text), " ", "T", 1)
 	for _, layout := range isoLayouts {
-		if t, err := f.parseLayout(layout, text); !errors.Is(err, ErrTimeFormat) {
+		if t, err := f.parseLayout(layout, iso); !errors.Is(err, ErrTimeFormat) {
+			return t, err
+		}
+	}
+	if f.anySpelling {
+		if t, err := f.parseSpelling(text); err != ErrTimeFormat { //nolint:errorlint // one that wraps it says more
 			return t, err
 		}
 	}

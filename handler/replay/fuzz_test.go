@@ -1,0 +1,43 @@
+package replay
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"testing"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+func FuzzRows(f *testing.F) {
+	for _, seed := range []string{"# x\n[{\"k\":1},\n{}] [] {\n}", "{\"k\":\"}{\"}{}\n{", "title\nk;t\n\"a\"\"\";5\" b\n;\n", "[{},]", "]"} {
+		f.Add([]byte(seed))
+	}
+	reader, err := wire.NewRowReader(bus.Fields{Key: "k", Time: "t"}, wire.Needs{Key: true, Time: true})
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Fuzz(func(t *testing.T, file []byte) {
+		text := func() *bufio.Reader { return bufio.NewReaderSize(bytes.NewReader(file), lookAhead) }
+		check := func(wellFormed bool) func(row) bool {
+			last := 1
+			return func(r row) bool {
+				if r.line < last || r.line > 1+bytes.Count(file, []byte("\n")) || wellFormed && r.err == nil && !json.Valid(r.text) {
+					t.Errorf("after line %d comes line %d: %q", last, r.line, r.text)
+				}
+				last = r.line
+				return true
+			}
+		}
+		_, _, _ = jsonLines(text(), check(false)), jsonStream(text(), check(true)), csvRows(text(), reader, check(true)) // a file may be unreadable
+
+		var elements []json.RawMessage
+		if json.Unmarshal(file, &elements) == nil && elements != nil {
+			rows := 0
+			if err := jsonStream(text(), func(row) bool { rows++; return true }); err != nil || rows != len(elements) {
+				t.Errorf("an array of %d gave %d rows: %v", len(elements), rows, err)
+			}
+		}
+	})
+}
