@@ -344,3 +344,10 @@ func TestKilledReplayIsFinishedByTheNext(t *testing.T) {
 		t.Error("the export differs from that of a replay that was never killed")
 	}
 }
+
+func TestAmbiguousDateNamesBothFormats(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, "sqlite:lastword.db")
+	s.write("rows.csv", "k,at", "a,01/02/2026 9:30")
+	s.says(1, "replay rows.csv --key k --time at --zone UTC", "line 2", "--time-format '2/1/2006 15:04' for day first", "'1/2/2006 15:04' for month first")
+}

@@ -82,14 +82,14 @@ func (h *header) reader(text io.Reader) *csv.Reader {
 }
 
 // withNames gives every column a name of its own, so that no cell is lost. A
-// wanted column in another letter case takes the spelling that is wanted.
+// wanted column in another letter case, or spaced otherwise, takes the spelling that is wanted.
 func (h *header) withNames(cells []string, wanted [][]string) *header {
 	h.names, h.unnamed = make([]string, len(cells)), make([]bool, len(cells))
 	for i, cell := range cells {
 		h.names[i] = strings.TrimSpace(cell)
 	}
 	for _, name := range slices.Concat(wanted...) {
-		i := slices.IndexFunc(h.names, func(has string) bool { return strings.EqualFold(has, name) })
+		i := slices.IndexFunc(h.names, func(has string) bool { return strings.EqualFold(unspaced(has), unspaced(name)) })
 		if i >= 0 && !slices.Contains(h.names, name) {
 			h.names[i] = name
 		}
@@ -109,6 +109,8 @@ func (h *header) withNames(cells []string, wanted [][]string) *header {
 	}
 	return h
 }
+
+var unspaced = strings.NewReplacer(" ", "", "_", "", "-", "").Replace
 
 func (h *header) lacking(wanted [][]string) (missing []string) {
 	for _, alternatives := range wanted {

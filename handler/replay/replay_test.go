@@ -97,6 +97,15 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestHeaderInWords(t *testing.T) {
+	store := memstore.New()
+	_, err := load(t, store, "Item Code,Updated-At\na,1 Mar 2026 09:30 UTC\n", replay.Options{Fields: bus.Fields{Key: "itemCode", Time: "updated_at"}})
+	testenv.Must(t, err)
+	if got, want := records(t, store), `a {"itemCode":"a","updated_at":"1 Mar 2026 09:30 UTC"}`; got[0] != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestNoColumnIsLost(t *testing.T) {
 	store := memstore.New()
 	_, err := load(t, store, ",sku,at,v,v\n0,a,1,x,y\n", mapped)
