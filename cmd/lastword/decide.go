@@ -109,7 +109,7 @@ func (a *app) resolveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resolve CASE",
 		Short: "Settle a tie, or apply a message that was set aside",
-		Example: "  lastword anomalies resolve df29a3df --pick 01JNB4 --by ada\n" +
+		Example: "  lastword anomalies resolve df29a3df --pick 0195a1c2 --by ada\n" +
 			"  lastword anomalies resolve df29a3df --merge contact.json --by ada --note 'rang the customer'\n" +
 			"  lastword anomalies resolve 7c01 --apply --time 2026-03-01T09:30:00Z --by ada",
 		Args: cobra.ExactArgs(1),
@@ -134,7 +134,7 @@ func (a *app) resolveCommand() *cobra.Command {
 	}
 	f.register(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&pick, "pick", "", "make the content of the tie's contender with this `ID` stand")
+	flags.StringVar(&pick, "pick", "", "make the content of the tie's contender with this `ID` stand; its first 8 characters may do")
 	flags.StringVar(&f.dataFile, "merge", "", "make the data in `FILE`, or - for standard input, stand in the tie")
 	flags.BoolVar(&apply, "apply", false, "run a future or expired message anyway, or a reused one under a new ID")
 	flags.StringVar(&f.time, "time", "", "the corrected `TIME` of a future or reused message")
@@ -228,6 +228,9 @@ func (a *app) decideOne(ctx context.Context, queue *conflicts.Queue, id string, 
 	}
 	d, show := f.Decision, a.suggest("anomalies show "+seen.ID[:13])
 	d.Revision = cmp.Or(d.Revision, seen.Revision)
+	if d.Action == conflicts.Pick {
+		d.ID = completeID(d.ID, seen.Contenders)
+	}
 	c, err := queue.Decide(ctx, seen.ID, d)
 	if _, changed := errors.AsType[*conflicts.ChangedError](err); changed || errors.Is(err, conflicts.ErrRefused) {
 		return fmt.Errorf("%s\nNothing was done. See %s", prose(err.Error()), show)
@@ -263,6 +266,16 @@ func (a *app) decideOne(ctx context.Context, queue *conflicts.Queue, id string, 
 		a.advise("The decision is stored, and waits for handler %s, %s. See %s.", c.Handler, lastSeen(consumer), show)
 	}
 	return err
+}
+
+// completeID spares typing a long ID. A short prefix could be a slip for another ID.
+func completeID(prefix string, contenders []bus.Message) string {
+	const shortest = 8
+	matches := slices.DeleteFunc(slices.Clone(contenders), func(m bus.Message) bool { return !strings.HasPrefix(m.ID, prefix) })
+	if len(prefix) < shortest || len(matches) != 1 {
+		return prefix
+	}
+	return matches[0].ID
 }
 
 // awaitRun gives a consumer that is running a moment to carry out the decision.

@@ -109,19 +109,20 @@ func TestDecidingForAService(t *testing.T) {
 	h, err := handler.New("contacts", backend.Open(), func(_ context.Context, m *handler.Message[string]) error { values <- m.Value; return nil },
 		handler.Config{Logger: slog.New(slog.DiscardHandler)})
 	testenv.Must(t, err)
-	for _, id := range []string{"x", "y"} {
+	for _, id := range []string{"x", "yyyyyyyy-1"} {
 		_, err := h.Process(t.Context(), bus.Message{ID: id, Key: "k", Time: time.Unix(1, 0), Data: []byte(`"` + id + `"`)})
 		testenv.Must(t, err)
 	}
 	id := s.caseOf("") // there is no handler of the default name, so it looks in all
 	s.says(1, "anomalies show "+id+" --handler records", "belongs to handler contacts")
-	s.says(0, "anomalies resolve "+id+" --pick y --by ann", "is decided", "never been seen")
+	s.says(1, "anomalies resolve "+id+" --pick yyyyyyy --by ann", "no contender")
+	s.says(0, "anomalies resolve "+id+" --pick yyyyyyyy --by ann", "is decided", "never been seen")
 	s.says(0, "anomalies show "+id, "waiting for handler contacts")
 
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- h.Maintain(ctx, nil) }()
-	if got := <-values + <-values; got != "xy" {
+	if got := <-values + <-values; got != "xyyyyyyyy-1" {
 		t.Errorf("the service was given %s", got)
 	}
 	stop()
