@@ -1,0 +1,201 @@
+package main
+
+import (
+	"cmp"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+)
+
+const userVariable = "LASTWORD_USER"
+
+// decisionFlags are those of all the commands that decide.
+type decisionFlags struct {
+	conflicts.Decision
+	dataFile, time string
+	headers        []string
+	json           bool
+
+	all    bool
+	filter filterFlags
+}
+
+func (f *decisionFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.By, "by", "", "your `NAME`, for the audit trail (default $"+userVariable+")")
+	flags.StringVar(&f.Note, "note", "", "why, for the audit trail")
+	flags.IntVar(&f.Revision, "revision", 0, "do nothing unless the case is still at revision `N`")
+	flags.BoolVar(&f.json, "json", false, "print the result as a JSON object")
+}
+
+func (f *decisionFlags) registerBulk(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.all, "all", false, "in place of CASE: every open case that 'anomalies list' shows with the same flags")
+	f.filter.register(cmd.Flags())
+}
+
+// resolve checks the flags, and reads the data.
+func (f *decisionFlags) resolve(cmd *cobra.Command, cases []string) (err error) {
+	for _, name := range []string{"kind", "search", "error"} { // as from a variable that was never set
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return usagef("--%s is empty; leave it out to select all", name)
+		}
+	}
+	edits := f.ID != "" || f.Key != "" || f.time != "" || f.dataFile != "" || len(f.headers) > 0
+	switch f.By = cmp.Or(f.By, os.Getenv(userVariable)); {
+	case strings.TrimSpace(f.By) == "":
+		return usagef("say who you are with --by NAME, or set $%s", userVariable)
+	case f.all && len(cases) > 0:
+		return usagef("give cases or --all, not both")
+	case !f.all && len(cases) == 0:
+		return usagef("name a case, or give --all")
+	case !f.all && f.filter != (filterFlags{}):
+		return usagef("--kind, --search, --error and --all-handlers go with --all")
+	case len(cases) != 1 && (edits || f.Revision != 0):
+		return usagef("--revision and edits are for one case at a time")
+	case cmd.Flags().Changed("revision") && f.Revision < 1:
+		return usagef("--revision must be 1 or more")
+	}
+	if f.time != "" {
+		if f.Time, err = time.Parse(time.RFC3339Nano, strings.Replace(f.time, " ", "T", 1)); err != nil {
+			return usagef("--time must be like 2026-03-01T09:30:00Z, with a zone")
+		}
+	}
+	f.Header = map[string][]string{}
+	for _, header := range f.headers {
+		name, value, ok := strings.Cut(header, ":")
+		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); !ok || name == "" {
+			return usagef("--header must be like 'Source-Id: billing', or 'Sequence:' to remove one")
+		}
+		if f.Header[name] = nil; value != "" {
+			f.Header[name] = []string{value}
+		}
+	}
+	if f.dataFile != "" {
+		f.Data, err = readData(f.dataFile)
+	}
+	return err
+}
+
+// readData takes the byte order mark that Windows editors add for the sign of a text file.
+func readData(path string) ([]byte, error) {
+	file := os.Stdin
+	if path != "-" {
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }() // it was only read
+	}
+	return io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), bus.MaxDataBytes+1))
+}
+
+func (a *app) resolveCommand() *cobra.Command {
+	var f decisionFlags
+	var pick string
+	var apply, reapply bool
+	cmd := &cobra.Command{
+		Use:   "resolve CASE",
+		Short: "Settle a tie, or apply a message that was set aside",
+		Example: "  lastword anomalies resolve df29a3df --pick 0195a1c2 --by ada\n" +
+			"  lastword anomalies resolve df29a3df --merge contact.json --by ada --note 'rang the customer'\n" +
+			"  lastword anomalies resolve 7c01 --apply --time 2026-03-01T09:30:00Z --by ada",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			chosen := 0
+			for action, isChosen := range map[conflicts.Action]bool{
+				conflicts.Pick: pick != "", conflicts.Merge: f.dataFile != "", conflicts.Apply: apply, conflicts.Reapply: reapply,
+			} {
+				if isChosen {
+					f.Action, chosen = action, chosen+1
+				}
+			}
+			if chosen != 1 {
+				return usagef("give one of --pick, --merge, --apply and --reapply; %s says which apply", a.suggest("anomalies show CASE"))
+			}
+			if !apply && (f.ID != "" || f.time != "") {
+				return usagef("--id and --time go with --apply")
+			}
+			f.ID = cmp.Or(pick, f.ID)
+			return a.decide(cmd, args, &f)
+		},
+	}
+	f.register(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&pick, "pick", "", "make the content of the tie's contender with this `ID` stand; its first 8 characters may do")
+	flags.StringVar(&f.dataFile, "merge", "", "make the data in `FILE`, or - for standard input, stand in the tie")
+	flags.BoolVar(&apply, "apply", false, "run a future or expired message anyway, or a reused one under a new ID")
+	flags.StringVar(&f.time, "time", "", "the corrected `TIME` of a future or reused message")
+	flags.StringVar(&f.ID, "id", "", "the new `ID` of a reused message; by default one is made up")
+	flags.BoolVar(&reapply, "reapply", false, "give the handler an uncertain record again")
+	return cmd
+}
+
+func (a *app) decisionCommand(f *decisionFlags, action conflicts.Action, short, example string) *cobra.Command {
+	f.Action = action
+	cmd := &cobra.Command{
+		Use: string(action) + " CASE...", Short: short, Example: example, Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error { return a.decide(cmd, args, f) },
+	}
+	f.register(cmd)
+	return cmd
+}
+
+func (a *app) retryCommand() *cobra.Command {
+	f := new(decisionFlags)
+	cmd := a.decisionCommand(f, conflicts.Retry, "Run failed or invalid messages again, as they are or edited",
+		"  lastword anomalies retry 7c01 --by ada\n  lastword anomalies retry 7c01 --data mended.json --by ada\n"+
+			"  lastword anomalies retry --all --handler contacts --kind failed --by ada")
+	f.registerBulk(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.dataFile, "data", "", "use the data in `FILE`, or - for standard input; for an invalid message, its whole body or row")
+	flags.StringVar(&f.Key, "key", "", "use this `KEY`")
+	flags.StringVar(&f.time, "time", "", "use this submission `TIME`")
+	flags.StringVar(&f.ID, "id", "", "the `ID` of an invalid message that has none")
+	flags.StringArrayVar(&f.headers, "header", nil, "set a header of an invalid message, as `'NAME: VALUE'`")
+	return cmd
+}
+
+func (a *app) dismissCommand() *cobra.Command {
+	f := new(decisionFlags)
+	cmd := a.decisionCommand(f, conflicts.Dismiss, "Close cases and run nothing; nothing will then run under their messages' IDs",
+		"  lastword anomalies dismiss 7c01 --by ada --note 'refunded by hand'\n  lastword anomalies dismiss --all --kind invalid --by ada")
+	f.registerBulk(cmd)
+	return cmd
+}
+
+func (a *app) askCommand() *cobra.Command {
+	cmd := a.decisionCommand(new(decisionFlags), conflicts.Ask, "Ask the sources in a tie to double-check their values",
+		"  lastword anomalies ask df29a3df --by ada --note 'which number is current?'")
+	cmd.Args = cobra.MinimumNArgs(1)
+	return cmd
+}
+
+func (a *app) noteCommand() *cobra.Command {
+	var by string
+	cmd := &cobra.Command{
+		Use: "note CASE TEXT", Short: "Add a note to a case's audit trail", Args: cobra.ExactArgs(2),
+		Example: "  lastword anomalies note df29a3df 'waiting for billing' --by ada",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if by = cmp.Or(by, os.Getenv(userVariable)); by == "" {
+				return usagef("say who you are with --by NAME, or set $%s", userVariable)
+			}
+			return a.withQueue(cmd.Context(), func(queue *conflicts.Queue) error {
+				c, err := a.getCase(cmd.Context(), queue, args[0])
+				if err == nil {
+					_, err = queue.AddNote(cmd.Context(), c.ID, by, args[1])
+				}
+				return err
+			})
+		},
+	}
+	cmd.Flags().StringVar(&by, "by", "", "your `NAME` (default $"+userVariable+")")
+	return cmd
+}
