@@ -1,7 +1,6 @@
 package bus
 
 import (
-	"bytes"
 	"encoding/json"
 	"unicode/utf8"
 
@@ -43,11 +42,8 @@ func (m Message) Line() []byte {
 		l.DataBase64 = m.Data
 	}
 
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(l) // only Data could fail, and it was checked
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
+	text, _ := jsonvalue.Marshal(l) // only Data could fail, and it was checked
+	return text
 }
 
 func textOrBytes(s string) (string, []byte) {

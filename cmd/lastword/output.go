@@ -13,7 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/jsonvalue"
 )
 
 // output writes lines. The first error is kept for flush.
@@ -81,7 +81,7 @@ func cell(text string, width int) string {
 
 // printJSON writes a value as one line.
 func printJSON[T any](o *output, value T) error {
-	text, err := casejson.Marshal(value)
+	text, err := jsonvalue.Marshal(value)
 	if err == nil && !o.line(text) {
 		return o.flush()
 	}

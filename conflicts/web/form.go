@@ -10,6 +10,7 @@ import (
 
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/jsonvalue"
 )
 
 func parseForm(c *call) error {
@@ -20,9 +21,7 @@ func parseForm(c *call) error {
 }
 
 // unixLines undoes what a browser does to the line breaks in a text area.
-func unixLines(text string) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-}
+var unixLines = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace
 
 func formText(c *call, name string) string { return unixLines(c.PostForm.Get(name)) }
 
@@ -123,7 +122,7 @@ func mergeFields(c *call, found conflicts.Case) (data []byte, err error) {
 		case choice != ownChoice && own != "":
 			err = badRequest("You typed a value for %s, but chose another. Choose yours, or clear it.", name)
 		case choice == ownChoice && takesText(f):
-			quoted, _ := casejson.Marshal(own) // a string always can be
+			quoted, _ := jsonvalue.Marshal(own) // a string always can be
 			return quoted
 		case choice == ownChoice && json.Valid([]byte(own)):
 			return []byte(own)

@@ -2,7 +2,6 @@ package web
 
 import (
 	"bytes"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -31,9 +30,9 @@ func visible(text string) string {
 	return out.String()
 }
 
-func oneLine(text string) string {
-	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(visible(text))
-}
+var breaksSpeltOut = strings.NewReplacer("\n", `\n`, "\t", `\t`)
+
+func oneLine(text string) string { return breaksSpeltOut.Replace(visible(text)) }
 
 // clip keeps the first so many characters.
 func clip(most int, text string) string {
@@ -113,7 +112,7 @@ func valueOf(data []byte, most int) value {
 		return value{Style: "absent", Text: "absent"}
 	case !isText(data):
 		shown := data[:min(len(data), mostBinaryBytes, most/2)]
-		return value{Style: "binary", Text: spacedHex(shown), Size: plural(len(data), "byte") + " of binary data"}
+		return value{Style: "binary", Text: fmt.Sprintf("% x", shown), Size: plural(len(data), "byte") + " of binary data"}
 	case bytes.HasPrefix(data, []byte(`"`)) && json.Unmarshal(data, &text) == nil:
 		v.Style = "string"
 	case len(data) > 40 && len(data) <= most && json.Indent(indented, data, "", "  ") == nil:
@@ -127,12 +126,4 @@ func valueOf(data []byte, most int) value {
 	}
 	v.Text = visible(v.Text)
 	return v
-}
-
-func spacedHex(data []byte) string {
-	pairs := make([]string, len(data))
-	for i := range data {
-		pairs[i] = hex.EncodeToString(data[i : i+1])
-	}
-	return strings.Join(pairs, " ")
 }

@@ -3,7 +3,6 @@
 package casejson
 
 import (
-	"bytes"
 	"encoding/json"
 	"time"
 	"unicode/utf8"
@@ -11,15 +10,6 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 )
-
-// Marshal leaves <, > and & as they are, and adds no newline.
-func Marshal[T any](value T) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
-}
 
 // Each converts a list, and returns one that is never null.
 func Each[From, To any](list []From, convert func(From) To) []To {

@@ -164,8 +164,8 @@ func (stored Shape) mustEqual(wanted Shape) error {
 
 // Verify returns storage.ErrEmptied if the state that l opened is gone.
 func (l *Ledger) Verify(ctx context.Context) error {
-	values, err := l.Driver.Get(ctx, l.Name, []storage.Ref{identityRef})
-	if err == nil && !bytes.Equal(values[0], l.Guard.Value) {
+	identity, err := l.get(ctx, identityRef)
+	if err == nil && !bytes.Equal(identity.Value, l.Guard.Value) {
 		return storage.ErrEmptied
 	}
 	return err

@@ -173,14 +173,14 @@ func (l *Ledger) withData(ctx context.Context, row storage.Row, decode contender
 		if !missing {
 			return messages, err
 		}
-		values, getErr := l.Driver.Get(ctx, l.Name, []storage.Ref{row.Ref})
+		now, getErr := l.get(ctx, row.Ref)
 		if getErr != nil {
 			return nil, getErr
 		}
-		if slices.Equal(values[0], row.Value) {
+		if slices.Equal(now.Value, row.Value) {
 			return nil, err
 		}
-		row.Value = values[0]
+		row = now
 	}
 }
 
@@ -191,12 +191,12 @@ func (l *Ledger) loadData(ctx context.Context, contenders []rule.Contender, key 
 		if contenders[i].DataRow == "" {
 			continue
 		}
-		values, err := l.Driver.Get(ctx, l.Name, []storage.Ref{dataRef(contenders[i].DataRow)})
+		data, err := l.get(ctx, dataRef(contenders[i].DataRow))
 		if err != nil {
 			return nil, false, err
 		}
-		if messages[i].Data, err = decodeData(values[0]); err != nil {
-			return nil, values[0] == nil, err
+		if messages[i].Data, err = decodeData(data.Value); err != nil {
+			return nil, data.Value == nil, err
 		}
 	}
 	return messages, false, nil

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/jsonvalue"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/wire"
@@ -153,13 +153,11 @@ func (s *Sheet) ask(tie *Case, sources []string, event Event) {
 				body.Yours = append(body.Yours, line(c))
 			}
 		}
-		var data bytes.Buffer
-		encoder := json.NewEncoder(&data)
-		encoder.SetEscapeHTML(false)
-		s.check(encoder.Encode(body))
+		data, err := jsonvalue.Marshal(body)
+		s.check(err)
 
 		id := wire.UUID(wire.DigestOf(l.epoch, tie.ID, source, instant(now), strconv.Itoa(len(tie.Events))))
-		m := bus.Message{ID: id, Key: tie.Key, Source: l.Name, Time: now, Data: data.Bytes()}
+		m := bus.Message{ID: id, Key: tie.Key, Source: l.Name, Time: now, Data: data}
 		// Not in the lane of the key, whose own messages must not wait for this stream.
 		s.emit("ask "+tie.ID, bus.DoubleCheckSubject(l.Name, source), &m)
 		if names = append(names, wire.Quote(source)); !slices.Contains(tie.asked, source) {

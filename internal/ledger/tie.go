@@ -21,7 +21,9 @@ func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
 		s.record.runs, s.record.doubted = s.record.runs+1, false
 	}
 	if sameInstant && !joined {
-		sheet.put(recordRef(key), s.record.encode())
+		if ruling.Run {
+			sheet.put(recordRef(key), s.record.encode())
+		}
 		return ""
 	}
 	for i := range head.Contenders {

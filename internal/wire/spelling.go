@@ -32,6 +32,9 @@ var (
 	// These are the years 2001 to 2033. Digits that begin with a year, as in 20260301, do not match.
 	unixTime = regexp.MustCompile(`^1\d{9}((?:\d{3}){0,3})(?:\.\d+)?$`)
 
+	// Spreadsheets and browsers put no-break spaces before AM and PM.
+	plainSpaces = strings.NewReplacer("\u00a0", " ", "\u202f", " ")
+
 	dateLayouts = []string{
 		"2006-1-2", "2006/1/2", "2006.1.2", "2.1.2006", "2 Jan 2006", "2 January 2006", "2-Jan-2006", "2/Jan/2006",
 		"Jan 2, 2006", "January 2, 2006", "Jan 2 2006", "January 2 2006",
@@ -47,8 +50,7 @@ func (f timeFormat) parseSpelling(text string) (time.Time, error) {
 	if t, err := time.Parse("20060102T150405Z0700", text); err == nil {
 		return t.UTC(), nil
 	}
-	// Spreadsheets and browsers put no-break spaces before AM and PM.
-	match := spelledTime.FindStringSubmatch(strings.NewReplacer("\u00a0", " ", "\u202f", " ").Replace(text))
+	match := spelledTime.FindStringSubmatch(plainSpaces.Replace(text))
 	if match == nil {
 		return time.Time{}, ErrTimeFormat
 	}
