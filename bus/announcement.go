@@ -18,6 +18,10 @@ type Announcement struct {
 	Revision int       `json:"revision"`
 	OpenedAt time.Time `json:"opened_at"`
 
+	// FieldGroup is the field, or named group of fields, that a tie is about.
+	// It is empty if that is the whole record.
+	FieldGroup string `json:"field_group,omitempty"`
+
 	// Messages lists the case's messages, or the first ten.
 	Messages []AnnouncedMessage `json:"messages"`
 }

@@ -20,6 +20,9 @@ type DoubleCheck struct {
 	Case    string `json:"case"`
 	Handler string `json:"handler"`
 
+	// FieldGroup is as in an [Announcement]. The messages then have only its fields.
+	FieldGroup string `json:"field_group,omitempty"`
+
 	// Yours is the source's own contenders, and Standing the one whose content
 	// the record has, which may be among them. Each is a [Message.Line].
 	Yours    []json.RawMessage `json:"yours"`

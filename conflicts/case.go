@@ -18,7 +18,8 @@ const (
 	// Overflow means a message would have joined more than 100 others at one instant.
 	Overflow Kind = "overflow"
 
-	// Uncertain means a handler ran past its lease, so its target may not match the record.
+	// Uncertain means a handler ran past its lease, or failed to reapply a record, so its
+	// target may not match the record.
 	Uncertain Kind = "uncertain"
 
 	// Failed means a handler used up its attempts, or returned a permanent error.
@@ -85,6 +86,10 @@ type Summary struct {
 	Kind    Kind
 	State   State
 	Key     string
+
+	// FieldGroup is the field, or named group of fields, that a tie is about. Its
+	// contenders have only those fields. It is empty if that is the whole record.
+	FieldGroup string
 
 	// Revision rises with every change of state or contenders, at UpdatedAt.
 	Revision int
@@ -154,7 +159,7 @@ func (e Event) String() string {
 
 func summaryOf(handler string, stored *ledger.Case) Summary {
 	s := Summary{
-		ID: stored.ID, Handler: handler, Kind: Kind(stored.Kind), State: State(stored.State), Key: stored.Key,
+		ID: stored.ID, Handler: handler, Kind: Kind(stored.Kind), State: State(stored.State), Key: stored.Key, FieldGroup: stored.FieldGroup,
 		Revision: stored.Revision, OpenedAt: stored.OpenedAt, UpdatedAt: stored.UpdatedAt, Reason: stored.Reason,
 		Trail: []Event{{At: stored.OpenedAt, Revision: 1, What: "opened", Detail: "the case was opened"}},
 	}

@@ -21,7 +21,8 @@ const (
 	// Pick makes the content of a tie's contender stand. It needs Decision.ID.
 	Pick Action = "pick"
 
-	// Merge makes Decision.Data stand in a tie, in place of any merged before.
+	// Merge makes Decision.Data stand in a tie, in place of any merged before. If
+	// the tie is about some fields, it is a JSON object of only those.
 	Merge Action = "merge"
 
 	// Ask sends each source in a tie a bus.DoubleCheck. The case stays open.
@@ -153,6 +154,8 @@ func (d *Decision) check(c ledger.FullCase, shape ledger.Shape) error {
 		return refuse("the key is blank")
 	case d.Action == Pick:
 		return d.checkPick(c.Case)
+	case d.Action == Merge && c.FieldGroup != "":
+		return d.checkMergedFields(c.FieldGroup, &shape.Granularity)
 	case d.Action == Merge:
 		return d.checkMerge(c.Messages)
 	case d.ID != "" && (!wire.ValidID(d.ID) || d.ID == c.Contenders[0].ID):
@@ -198,6 +201,22 @@ func (d *Decision) checkMerge(contenders []bus.Message) error {
 	othersAreJSON := !slices.ContainsFunc(contenders, func(m bus.Message) bool { return len(m.Data) > 0 && parse(m.Data) != nil })
 	if err := parse(d.Data); err != nil && othersAreJSON {
 		return refuse("the contenders are JSON, and the merged data is %w", err)
+	}
+	return nil
+}
+
+func (d *Decision) checkMergedFields(group string, g *rule.Granularity) error {
+	parts, err := wire.Split(d.Data, g)
+	if err != nil {
+		return refusal{err}
+	}
+	for _, part := range parts {
+		if part.Group != group {
+			return refuse("the tie is about %s, and the merged data also sets %s", wire.Quote(group), wire.Quote(part.Group))
+		}
+	}
+	if len(parts) == 0 {
+		return refuse("the tie is about %s, and the merged data gives it no value", wire.Quote(group))
 	}
 	return nil
 }

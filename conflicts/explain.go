@@ -2,6 +2,7 @@ package conflicts
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -47,10 +48,49 @@ type Fate struct {
 	Failure  string
 }
 
-// Record is a record's head: the messages at its latest instant that nothing outranks.
+// Record is what is kept of a key.
 type Record struct {
+	// Head is the record's own. If it has Groups, that is one message: all of theirs, merged.
+	Head
+	Groups []Head
+
+	// Versions is the record at each of its latest instants, up to 200 or 8 MiB,
+	// earliest first, if its handler keeps history.
+	Versions []bus.Message
+}
+
+// Head is the messages at the latest instant of a record, or of one of its fields
+// or groups of fields, that nothing outranks.
+type Head struct {
+	FieldGroup string
 	Contenders []bus.Message
 	Standing   int
+}
+
+func readRecord(ctx context.Context, l *ledger.Ledger, key string) (*Record, error) {
+	const mostVersions, mostBytes = 200, 8 << 20
+	heads, err := l.Heads(ctx, key)
+	if err != nil || len(heads) == 0 {
+		return nil, err
+	}
+	r := new(Record)
+	for _, head := range heads {
+		r.Groups = append(r.Groups, Head{head.Group, head.Messages, head.Stands})
+	}
+	r.Head, r.Groups = r.Groups[0], r.Groups[1:]
+
+	size := 0
+	err = l.Moments(ctx, key, func(m ledger.Moment) bool {
+		r.Versions, size = append(r.Versions, m.Message), size+len(m.Data)
+		for len(r.Versions) > mostVersions || size > mostBytes && len(r.Versions) > 1 {
+			size, r.Versions[0], r.Versions = size-len(r.Versions[0].Data), bus.Message{}, r.Versions[1:]
+		}
+		return true
+	})
+	if errors.Is(err, ledger.ErrNoHistory) {
+		err = nil
+	}
+	return r, err
 }
 
 // Explain answers "why was my message skipped?" and "why does this record hold
@@ -68,17 +108,14 @@ func (q *Queue) Explain(ctx context.Context, handler, idOrKey string) (explanati
 		if err != nil {
 			return nil, err
 		}
-		head, err := l.Head(ctx, idOrKey)
-		if err != nil {
+		if e.Record, err = readRecord(ctx, l, idOrKey); err != nil {
 			return nil, err
 		}
 		page, err := q.Page(ctx, Filter{Handler: l.Name, Search: idOrKey}, "", mostCases)
 		if err != nil {
 			return nil, err
 		}
-		if e.Message, e.Cases, e.MoreCases = fateOf(mark), page.Cases, page.Next != ""; len(head.Messages) > 0 {
-			e.Record = &Record{head.Messages, head.Stands}
-		}
+		e.Message, e.Cases, e.MoreCases = fateOf(mark), page.Cases, page.Next != ""
 		if e.Message != nil || e.Record != nil || len(e.Cases) > 0 {
 			explanations = append(explanations, e)
 		}
@@ -94,6 +131,8 @@ func fateOf(mark ledger.Mark) *Fate {
 		f.Why = whyNotApplied(mark.Verdict, r)
 	case mark.Verdict == rule.Dismissed:
 		f.Why = "A reviewer dismissed its case, so it was not applied, and nothing more will be under its ID."
+	case mark.Verdict == rule.Agreed:
+		f.Why = "There was nothing to do: it gave no field a value."
 	case mark.Verdict != "":
 		f.Why = "It was applied, and any later copy is skipped as a duplicate."
 	case f.Failure != "" && mark.Attempts.Lethal, f.Failure != "" && f.Attempts == 0:

@@ -10,10 +10,26 @@ import (
 )
 
 // Config holds a handler's settings. The zero Config is safe for production.
-// All but Mode may change between deployments.
+// All but Mode, Granularity, Groups and NullIsAbsent may change between deployments.
 type Config struct {
 	// Mode says whether messages are states or commands. The default is Latest.
 	Mode Mode
+
+	// Granularity says what the last writer wins. The default is WholeRecord,
+	// except that a router with several types must state it.
+	Granularity Granularity
+
+	// Groups names top-level fields that only make sense together, such as those of
+	// an address. A message that has any field of a group replaces all of that
+	// group. A field with a group's own name belongs to it. Groups implies PerField.
+	Groups map[string][]string
+
+	// NullIsAbsent has a field that is null leave its record untouched, under PerField.
+	NullIsAbsent bool
+
+	// History keeps every version of each record, stale ones too, for ever, from
+	// when it is turned on. See replay.History and replay.RecordsAt.
+	History bool
 
 	// Ties says what stands while a tie is open. The default is Hold.
 	Ties TiePolicy
@@ -161,7 +177,8 @@ type Existing struct {
 	Deleted bool
 
 	// Type and Data are the row as a message would carry it. They may be left
-	// out; a message from the very same instant is then always a conflict.
+	// out, except under PerField; a message from the very same instant is then
+	// always a conflict.
 	Type string
 	Data []byte
 }

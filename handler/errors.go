@@ -9,7 +9,7 @@ import (
 )
 
 // ErrMismatch means that the store has state under the handler's name that was
-// made with another [Mode], or by a handler with or without code when this one
+// made with another [Mode] or [Granularity], or by a handler with or without code when this one
 // is the opposite. The error says what differs.
 var ErrMismatch = ledger.ErrMismatch
 

@@ -47,7 +47,7 @@ func New[T any](name string, store *dedupstore.Store, fn Func[T], config Config)
 	if fn == nil {
 		return nil, fmt.Errorf("handler %s: the function is nil", name)
 	}
-	return build(name, leasing(store), config, bindTo(fn))
+	return build(name, leasing(store), config, code{bind: bindTo(fn)})
 }
 
 // NewRecords returns a handler with no code, as the command line makes. It
@@ -60,7 +60,7 @@ func NewRecords(name string, store *dedupstore.Store, config Config) (*Handler, 
 	if config.Mode == Once {
 		return nil, fmt.Errorf("handler %s: Config.Mode Once keeps no records, so it needs a handler with code", name)
 	}
-	return build(name, leasing(store), config, nil)
+	return build(name, leasing(store), config, code{})
 }
 
 // backing is a handler's store, and how it holds locks there.
@@ -70,15 +70,21 @@ type backing struct {
 	limits     storage.TxLimits
 }
 
+// code is a handler's functions, if it has any.
+type code struct {
+	bind   binder
+	routed bool
+}
+
 func leasing(store *dedupstore.Store) backing {
 	return backing{driver: (*storage.Handle)(store).Driver()}
 }
 
-func build(name string, store backing, config Config, bind binder) (*Handler, error) {
+func build(name string, store backing, config Config, code code) (*Handler, error) {
 	if err := ledger.CheckName(name); err != nil {
 		return nil, err
 	}
-	cfg, err := config.resolve(bind)
+	cfg, err := config.resolve(code.bind)
 	cfg.Driver, cfg.Transactor, cfg.TxLimits = store.driver, store.transactor, store.limits
 	switch {
 	case err != nil:
@@ -90,7 +96,7 @@ func build(name string, store backing, config Config, bind binder) (*Handler, er
 	if err != nil {
 		return nil, fmt.Errorf("handler %s: %w", name, err)
 	}
-	cfg.Name, cfg.Log = name, cfg.Log.With("handler", name)
+	cfg.Name, cfg.Log, cfg.Routed = name, cfg.Log.With("handler", name), code.routed
 	return (*Handler)(engine.New(cfg)), nil
 }
 
@@ -132,8 +138,8 @@ func (h *Handler) ProcessEnvelope(ctx context.Context, envelope bus.Envelope) (O
 	return outcomeOf(outcome), err
 }
 
-// Maintain does a handler's upkeep until ctx ends: it runs reviewers' decisions,
-// publishes emitted messages and announcements of cases through sender, sweeps
+// Maintain does a handler's upkeep until ctx ends: it runs reviewers' decisions
+// and requests to reapply, publishes emitted messages and announcements of cases through sender, sweeps
 // expired marks and cases, and finishes the messages that crashed replicas had in
 // hand. With a nil sender, what is to be published waits in the store. Any number
 // of replicas may call it. It returns as [Handler.Run] does.

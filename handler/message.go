@@ -12,12 +12,19 @@ import (
 
 // Message is what a [Func] is given: the message that now stands for its
 // record. After a tie, that need not be the one that just arrived.
+//
+// Under [PerField], its Data is the merged record and its Time the record's latest.
+// It is Deleted only when no field has a value.
 type Message[T any] struct {
 	// Its Data must not be modified.
 	bus.Message
 
 	// Value is Data, decoded. It is zero for a delete.
 	Value T
+
+	// Changed names, under [PerField], the fields and Config.Groups that this run is
+	// to set, sorted. One that Data lacks has been removed. A handler may write only these.
+	Changed []string
 
 	// IdempotencyKey is a UUID for the target to recognise a repeat by. It is
 	// the same for every attempt at the arriving message, on any replica. It

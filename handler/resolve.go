@@ -28,10 +28,15 @@ func (c Config) resolve(bind binder) (engine.Config, error) {
 	if err := c.check(); err != nil {
 		return engine.Config{}, err
 	}
+	granularity, err := c.granularity()
+	if err != nil {
+		return engine.Config{}, err
+	}
 	cfg := engine.Config{
 		Policy: rule.Policy{
 			Once: c.Mode == Once, Converge: c.Ties == Converge, Prefer: slices.Clone(c.Prefer),
 			SeqAcrossSources: c.SeqScope == SeqPerRecord, Precision: c.Precision, MaxSkew: c.MaxSkew,
+			Granularity: granularity, History: c.History,
 		},
 		Ties: ledger.TieSettings{AnnounceAfter: c.AnnounceAfter, AskSources: c.AskSources},
 		Log:  c.Logger, Clock: time.Now,
@@ -57,7 +62,6 @@ func (c Config) resolve(bind binder) (engine.Config, error) {
 			return bus.Message{Time: row.Time, Source: row.Source, Seq: row.Seq, Deleted: row.Deleted, Type: row.Type, Data: row.Data}, err
 		}
 	}
-	var err error
 	if cfg.Reader, err = wire.NewReader(c.Fields, engine.Needs(&cfg.Policy)); err != nil {
 		return cfg, fmt.Errorf("Config.%w", err)
 	}
@@ -161,6 +165,7 @@ func (c Config) checkOnce() error {
 	}{
 		{"Ties", c.Ties != Hold}, {"Prefer", len(c.Prefer) > 0}, {"SeqScope", c.SeqScope != SeqPerSource},
 		{"MaxSkew", c.MaxSkew != 0}, {"Current", c.Current != nil}, {"AskSources", c.AskSources}, {"AnnounceAfter", c.AnnounceAfter != 0},
+		{"Granularity", c.Granularity != 0}, {"Groups", len(c.Groups) > 0}, {"History", c.History},
 	} {
 		if c.Mode == Once && setting.isSet {
 			return badSetting(setting.field, "has no effect in mode Once, which does not order messages")

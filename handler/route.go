@@ -30,6 +30,7 @@ func bindTo[T any](fn Func[T]) binder {
 		}
 		return func(ctx context.Context, call engine.Call) (engine.Output, error) {
 			typed.IdempotencyKey, typed.FencingToken, typed.Attempt = call.IdempotencyKey, uint64(call.Token), call.Attempt
+			typed.Changed = call.Changed
 			err := fn(ctx, typed)
 			return typed.output, err
 		}, nil
@@ -72,8 +73,10 @@ func OnDelete(fn Func[struct{}]) Route {
 }
 
 // NewRouter is [New] for several types of message about the same records. They
-// share locks and heads, so the latest for a key wins whatever its type. A
-// message of a type with no route is invalid.
+// share locks and heads. A message of a type with no route is invalid.
+//
+// In mode Latest, Config.Granularity must be stated: under WholeRecord the latest
+// message for a key makes all others stale, whatever their types.
 func NewRouter(name string, store *dedupstore.Store, routes []Route, config Config) (*Handler, error) {
 	return buildRouter(name, leasing(store), routes, config)
 }
@@ -88,7 +91,11 @@ func buildRouter(name string, store backing, routes []Route, config Config) (*Ha
 	if len(routes) == 0 {
 		return nil, fmt.Errorf("handler %s: there are no routes", name)
 	}
-	return build(name, store, config, r.bind)
+	if len(r.byType) > 1 && config.Mode == Latest && config.Granularity == 0 && len(config.Groups) == 0 {
+		return nil, fmt.Errorf("handler %s: %w", name, badSetting("Granularity", "must be stated for several types of message: "+
+			"PerField if each type has its own fields, or WholeRecord if each states the whole record"))
+	}
+	return build(name, store, config, code{bind: r.bind, routed: true})
 }
 
 type router struct {

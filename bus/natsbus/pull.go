@@ -44,11 +44,15 @@ type pull struct {
 	done            chan error
 }
 
+func pullSubject(js jetstream.JetStream, consumer *jetstream.ConsumerInfo) string {
+	return apiPrefix(js.Options()) + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name
+}
+
 func newPuller(js jetstream.JetStream, info *jetstream.ConsumerInfo, deliver func(*nats.Msg)) (p *puller, err error) {
 	conn := js.Conn()
 	p = &puller{
 		conn: conn, config: &info.Config, inbox: conn.NewInbox(), drained: make(chan struct{}), deliver: deliver,
-		subject: apiPrefix(js.Options()) + "CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name,
+		subject: pullSubject(js, info),
 	}
 	if p.sub, err = conn.Subscribe(p.inbox+".*", p.receive); err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -66,6 +67,7 @@ func (a *app) printExplanation(text string, e conflicts.Explanation) {
 	if r := e.Record; r != nil {
 		out.printf("\n  Record %s", cell(text, 80))
 		a.printContenders(r.Contenders, r.Standing, "  ")
+		a.printFieldGroups(r.Groups)
 	}
 	if len(e.Cases) > 0 {
 		out.line(nil)
@@ -74,4 +76,21 @@ func (a *app) printExplanation(text string, e conflicts.Explanation) {
 	if e.MoreCases {
 		out.printf("  There are more: see %s.", a.suggest("anomalies list --state all --handler "+e.Handler+" --search ID|KEY"))
 	}
+}
+
+// printFieldGroups says which message each field of a merged record comes from.
+func (a *app) printFieldGroups(groups []conflicts.Head) {
+	if len(groups) == 0 {
+		return
+	}
+	rows := [][]string{{"FIELD", "SET BY", "SOURCE", "SUBMITTED", ""}}
+	for _, g := range groups {
+		m, remark := g.Contenders[g.Standing], ""
+		if m.Deleted {
+			remark = "deleted"
+		}
+		rows = append(rows, []string{cell(g.FieldGroup, 40), cell(m.ID, 80), cell(m.Source, 40), m.Time.Format(time.RFC3339Nano), remark})
+	}
+	a.results.line(nil)
+	a.results.table("  ", rows)
 }

@@ -1,94 +1,73 @@
 package main
 
 import (
-	"bytes"
-	"encoding/csv"
-	"encoding/json"
-	"strconv"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler/replay"
 )
 
 type exportFlags struct {
-	format          string
-	tombstones, raw bool
+	replay.ExportOptions
+	format, asOf, zone, out string
 }
 
 func (a *app) exportCommand() *cobra.Command {
 	var f exportFlags
 	cmd := &cobra.Command{
-		Use:     "export",
-		Short:   "Print the message that stands for each record",
-		Long:    "Print the message that stands for each record, in line form, in byte order of key.",
-		Example: "  lastword export > records.jsonl\n  lastword export --handler contacts --format csv --tombstones",
-		Args:    cobra.NoArgs,
+		Use:   "export",
+		Short: "Print the records as they are, as they were, or their history",
+		Long:  "Print what stands in each record, in line form, in byte order of key.\nThe same state gives the same bytes.",
+		Example: "  lastword export > records.jsonl\n  lastword export --handler contacts --format csv --tombstones\n" +
+			"  lastword export --as-of 2026-03-01T09:30:00Z\n  lastword export --history --out history.csv",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if f.format != "jsonl" && f.format != "csv" {
-				return usagef("--format must be jsonl or csv, not %q", f.format)
+			if err := f.resolve(cmd, a.storeAddress()); err != nil {
+				return err
 			}
-			return a.readHandler(cmd.Context(), func(store *dedupstore.Store) error { return a.export(cmd, store, f) })
+			err := writeTo(f.out, a.results, func(w io.Writer) error {
+				return a.readHandler(cmd.Context(), func(store *dedupstore.Store) error {
+					return replay.Export(cmd.Context(), w, store, a.handler, f.ExportOptions)
+				})
+			})
+			if errors.Is(err, replay.ErrNoHistory) {
+				err = fmt.Errorf("%w\nTurn it on with Config.History, or with 'lastword replay --history'", err)
+			}
+			return err
 		},
 	}
-	cmd.Flags().StringVar(&f.format, "format", "jsonl", "`jsonl|csv`")
-	cmd.Flags().BoolVar(&f.tombstones, "tombstones", false, "include deleted records")
-	cmd.Flags().BoolVar(&f.raw, "raw", false, "in CSV, do not put ' before text that a spreadsheet would run as a formula")
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&f.History, "history", false, "every version, with valid_from, valid_to and is_current")
+	flags.StringVar(&f.asOf, "as-of", "", "the records as they were at `TIME`")
+	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of that time, if it states none")
+	flags.BoolVar(&f.Tombstones, "tombstones", false, "include deleted records")
+	flags.StringVar(&f.out, "out", "", "write to `FILE`, which is replaced only when all is written")
+	flags.StringVar(&f.format, "format", "", "`jsonl|csv` (default jsonl, or csv if --out is named so)")
+	flags.BoolVar(&f.Raw, "raw", false, "in CSV, do not put ' before text that a spreadsheet would run as a formula")
 	return cmd
 }
 
-func (a *app) export(cmd *cobra.Command, store *dedupstore.Store, f exportFlags) error {
-	if f.format == "csv" {
-		a.results.line([]byte("id,key,source,time,type,seq,deleted,data,data_base64"))
+func (f *exportFlags) resolve(cmd *cobra.Command, store string) error {
+	f.CSV = f.format == "csv" || f.format == "" && strings.EqualFold(filepath.Ext(f.out), ".csv")
+	out, noOut := os.Stat(f.out)
+	database, noDatabase := os.Stat(strings.TrimPrefix(store, "sqlite:"))
+	switch {
+	case cmd.Flags().Changed("format") && f.format != "jsonl" && f.format != "csv":
+		return usagef("--format must be jsonl or csv, not %q", f.format)
+	case cmd.Flags().Changed("as-of") && f.asOf == "":
+		return usagef("--as-of is empty; leave it out for the records as they are")
+	case f.History && f.asOf != "":
+		return usagef("give --history or --as-of, not both")
+	case noOut == nil && noDatabase == nil && os.SameFile(out, database):
+		return usagef("--out would overwrite the store")
 	}
-	for record, err := range replay.Records(cmd.Context(), store, a.handler) {
-		if err != nil {
-			return err
-		}
-		if record.Deleted && !f.tombstones {
-			continue
-		}
-		line := record.Line()
-		if f.format == "csv" {
-			if line, err = csvLine(record, line, f.raw); err != nil {
-				return err
-			}
-		}
-		if !a.results.line(line) {
-			break
-		}
-	}
-	return nil
-}
-
-// csvLine spells the time and the data as the record's line form does.
-func csvLine(m bus.Message, lineForm []byte, raw bool) ([]byte, error) {
-	var spelt struct {
-		Time       string          `json:"time"`
-		Data       json.RawMessage `json:"data"`
-		DataBase64 string          `json:"data_base64"`
-	}
-	if err := json.Unmarshal(lineForm, &spelt); err != nil {
-		return nil, err
-	}
-	text := func(s string) string {
-		if trimmed := strings.TrimLeft(s, " "); !raw && trimmed != "" && strings.ContainsRune("=+-@\t\r\n", rune(trimmed[0])) {
-			return "'" + s
-		}
-		return s
-	}
-	seq := ""
-	if m.Seq.Valid {
-		seq = strconv.FormatInt(m.Seq.N, 10)
-	}
-
-	var out bytes.Buffer
-	err := csv.NewWriter(&out).WriteAll([][]string{{
-		text(m.ID), text(m.Key), text(m.Source), spelt.Time, text(m.Type), seq, strconv.FormatBool(m.Deleted),
-		string(spelt.Data), text(spelt.DataBase64),
-	}})
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+	return parseTimes(f.zone, timeFlag{"as-of", f.asOf, &f.AsOf})
 }

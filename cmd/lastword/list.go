@@ -121,6 +121,9 @@ func caseRow(c conflicts.Summary) []string {
 		about = c.ClosedBecause
 	} else if c.Kind == conflicts.Tie {
 		about = fmt.Sprintf("%d updates from %s", len(c.Sources), strings.Join(casejson.Each(c.Sources, func(s string) string { return cell(s, 32) }), ", "))
+		if c.FieldGroup != "" {
+			about = cell(c.FieldGroup, 32) + ": " + about
+		}
 	}
 	return []string{c.ID, c.Handler, string(c.Kind), string(c.State), cell(c.Key, 32), minute(c.OpenedAt), cell(prose(about), 160)}
 }

@@ -1,5 +1,5 @@
-// Command lastword replays files of messages into a store, exports the records
-// that result, and works the anomalies queue. Run "lastword help" for more.
+// Command lastword replays files and streams of messages, exports the records that
+// result, and works the anomalies queue. Run "lastword help" for more.
 package main
 
 import (
@@ -74,7 +74,7 @@ func (a *app) rootCommand() *cobra.Command {
 
 	anomalies := group("anomalies", "Work with the cases that need a person")
 	anomalies.AddCommand(a.listCommand(), a.showCommand(), a.resolveCommand(), a.retryCommand(), a.dismissCommand(), a.askCommand(), a.noteCommand())
-	root.AddCommand(a.replayCommand(), a.exportCommand(), anomalies, a.explainCommand(), a.serveCommand(), a.schemaCommand())
+	root.AddCommand(a.replayCommand(), a.exportCommand(), a.reapplyCommand(), a.resetCommand(), anomalies, a.explainCommand(), a.serveCommand(), a.schemaCommand())
 	return root
 }
 

@@ -41,6 +41,14 @@ func (o *output) line(text []byte) bool {
 	return o.buffer.WriteByte('\n') == nil
 }
 
+// Write takes whole lines.
+func (o *output) Write(lines []byte) (int, error) {
+	if !o.line(bytes.TrimSuffix(lines, []byte("\n"))) {
+		return 0, o.flush()
+	}
+	return len(lines), nil
+}
+
 func (o *output) flush() error {
 	if err := o.buffer.Flush(); err != nil {
 		return fmt.Errorf("write the output: %w", err)

@@ -1,205 +1,132 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/memstore"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
-	"github.com/lastword/lastword/internal/wire"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
 )
-
-type replayFlags struct {
-	replay.Options
-	zone, ties, seqScope string
-	prefer               []string
-	json                 bool
-}
 
 func (a *app) replayCommand() *cobra.Command {
 	var f replayFlags
 	cmd := &cobra.Command{
-		Use:   "replay FILE...",
-		Short: "Settle the rows of CSV or JSON Lines files",
-		Long: `Settle the rows of CSV or JSON Lines files, plain or gzipped; "-" is standard input.
-Running it again changes nothing.
+		Use:   "replay [FILE...]",
+		Short: "Settle, preview or publish the rows of files, or the messages of a stream",
+		Long: `Settle the rows of CSV or JSON files, plain or gzipped ("-" is standard input), or
+the messages of a JetStream stream. Running it again changes nothing, and if it was
+interrupted, does the rest.
 
 F is a column or a dotted JSON path; F|G takes the first that is present. With no
-field named, each row is in line form, as export prints it. Otherwise --key and
---time are needed, and the row is the data.
+field named, each row is a CloudEvent or in line form, as export prints it.
+Otherwise --key and --time are needed, and the row is the data.
 
-The files are checked first. Invalid rows stop the replay with nothing written.`,
+The input is checked first. Invalid rows stop the replay with nothing written.
+A handler keeps its settings, --ties to --history, until they are given again.`,
 		Example: `  lastword replay updates.jsonl
   lastword replay tickets.csv.gz --key number --source updated_by --time updated_at \
-      --time-format '2/1/2006 15:04' --zone UTC --seq version`,
-		RunE: func(cmd *cobra.Command, paths []string) error { return a.replay(cmd.Context(), paths, f) },
+      --time-format '2/1/2006 15:04' --zone UTC --seq version
+  lastword replay stock.csv --key sku --snapshot leeds --at 2026-03-01
+  lastword replay --stream CONTACTS --since 2026-03-01 --handler contacts --dry-run
+  lastword replay --stream CONTACTS --since 2026-03-01 --to contacts.updated --rate 500`,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := f.resolve(paths); err != nil {
+				return err
+			}
+			return a.withBroker(f.nats, f.readsStream() || f.publishes(), func(broker *natsbus.Broker) error {
+				return a.replay(cmd.Context(), paths, broker, &f)
+			})
+		},
 	}
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.StringVar(&f.Fields.ID, "id", "", "the transaction ID's field, or several, as `F[,F]` (default: derived from the row)")
-	flags.StringVar(&f.Fields.Key, "key", "", "the record key's field, or several, as `F[,F]`")
-	flags.StringVar(&f.Fields.Source, "source", "", "the field `F` that says who made the update")
-	flags.StringVar(&f.Fields.Time, "time", "", "the field `F` that says when it was submitted")
-	flags.StringVar(&f.Fields.Seq, "seq", "", "the field `F` whose number orders updates with one time")
-	flags.StringVar(&f.seqScope, "seq-scope", "source", "whose numbers compare: `source|record`")
-	flags.StringVar(&f.Fields.Data, "data", "", "the field `F` that holds the data (default: the whole row)")
-	flags.StringVar(&f.Fields.Deleted, "deleted", "", "the field and value that mark a delete, as `F=VALUE`")
-	flags.StringVar(&f.Fields.TimeFormat, "time-format", "", "a Go `LAYOUT`, or unix, unixmilli, unixmicro or unixnano (default: RFC 3339)")
-	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of times that state none, such as UTC, Europe/Paris or +02:00")
-	flags.StringVar(&f.ties, "ties", "hold", "what stands during a tie: `hold|converge`")
-	flags.StringSliceVar(&f.prefer, "prefer", nil, "sources that win ties, best first, as `S,S`")
-	flags.BoolVar(&f.KeepGoing, "keep-going", false, "make cases of invalid rows instead of stopping")
-	flags.BoolVar(&f.json, "json", false, "print the counts as one JSON object")
+	f.register(cmd.Flags())
 	return cmd
 }
 
-func (a *app) replay(ctx context.Context, paths []string, f replayFlags) error {
-	if len(paths) == 0 {
-		return usagef("name at least one file, or - for standard input")
+func (a *app) replay(ctx context.Context, paths []string, broker *natsbus.Broker, f *replayFlags) error {
+	from := replay.Files(paths...)
+	if f.readsStream() {
+		from = replay.Stream(broker.Archive(f.stream))
 	}
-	config, err := f.resolve()
-	if err != nil {
-		return err
-	}
-	config.Logger = slog.New(slog.NewTextHandler(a.advice.direct, &slog.HandlerOptions{Level: slog.LevelError}))
-
-	return a.withStore(ctx, func(store *dedupstore.Store) error {
-		h, err := handler.NewRecords(a.handler, store, config)
+	use := func(store *dedupstore.Store) error {
+		to, err := a.targetOf(ctx, store, broker, f)
 		if err != nil {
 			return err
 		}
-		summary, err := replay.Files(ctx, h, paths, f.Options)
-		for _, note := range summary.Notes {
-			a.advise("Note: %s.", note)
-		}
-		if err != nil {
-			return explainReplay(ctx, err, summary)
-		}
-		a.printSummary(summary, f.json)
-		if summary.Invalid != nil {
-			return withAdvice(summary.Invalid, "They are kept as cases: see 'lastword anomalies list --kind invalid'.")
-		}
-		return nil
-	})
+		return a.runReplay(ctx, from, to, f)
+	}
+	if _, missing := a.missingFile(); missing && f.DryRun {
+		return use(memstore.New())
+	}
+	return a.withStore(ctx, use)
 }
 
-// resolve checks the flags before any store is opened, or made.
-func (f *replayFlags) resolve() (config handler.Config, err error) {
-	// A short lease, so that a replay that was killed does not hold up the next for long.
-	config = handler.Config{Lease: 10 * time.Second, MaxInFlight: 4096, MaxInFlightBytes: 16 << 20}
-	for _, source := range f.prefer {
-		if source = strings.TrimSpace(source); source == "" || slices.Contains(config.Prefer, source) {
-			return config, usagef("--prefer has an empty or repeated source: %q", f.prefer)
-		}
-		config.Prefer = append(config.Prefer, source)
+func (a *app) targetOf(ctx context.Context, store *dedupstore.Store, broker *natsbus.Broker, f *replayFlags) (to replay.Target, _ error) {
+	if f.to == ownSubjects {
+		f.to = ""
 	}
-	var ok bool
-	if config.Ties, ok = map[string]handler.TiePolicy{"hold": handler.Hold, "converge": handler.Converge}[f.ties]; !ok {
-		return config, usagef("--ties must be hold or converge, not %q", f.ties)
+	if f.publishes() {
+		return replay.Onto(broker, f.to, store), nil
 	}
-	if config.SeqScope, ok = map[string]handler.SeqScope{"source": handler.SeqPerSource, "record": handler.SeqPerRecord}[f.seqScope]; !ok {
-		return config, usagef("--seq-scope must be source or record, not %q", f.seqScope)
-	}
-	if f.Fields.Zone, err = parseZone(f.zone); err != nil {
-		return config, err
-	}
-	_, err = wire.NewRowReader(f.Fields, wire.Needs{Key: true, Time: true})
-	if bad, ok := errors.AsType[*wire.FieldError](err); ok {
-		flag := strings.ToLower(strings.Replace(bad.Field, "Format", "-format", 1))
-		return config, usagef("--%s: %s", flag, bad.Problem)
-	}
-	return config, err
-}
-
-func parseZone(name string) (*time.Location, error) {
-	if name == "" {
-		return nil, nil
-	}
-	if t, err := time.Parse("Z07:00", name); err == nil {
-		_, offset := t.Zone()
-		return time.FixedZone(name, offset), nil
-	}
-	if strings.EqualFold(name, "UTC") {
-		return time.UTC, nil
-	}
-	zone, err := time.LoadLocation(name)
-	if err != nil {
-		return nil, usagef("--zone: %q is not a zone such as UTC, Europe/Paris or +02:00", name)
-	}
-	return zone, nil
-}
-
-func explainReplay(ctx context.Context, err error, summary replay.Summary) error {
-	_, invalidRows := errors.AsType[*replay.InvalidRowsError](err)
-	_, wrongColumn := errors.AsType[*wire.ColumnError](err)
+	stored, err := ledger.Find(ctx, (*storage.Handle)(store).Driver(), a.handler)
 	switch {
-	case invalidRows:
-		return withAdvice(err, "Nothing was written. To load the other rows and keep these as cases, add --keep-going.")
-	case wrongColumn:
-		return usageError{withAdvice(err)}
-	case ctx.Err() != nil:
-		err = errors.New("interrupted")
-	case summary.Read == 0:
-		return withAdvice(err)
+	case errors.Is(err, ledger.ErrNoHandler):
+	case err != nil:
+		return to, err
+	case !stored.Shape.NoCode && f.DryRun && f.settings.given() != "":
+		return to, usagef("handler %s belongs to a service, whose own settings count, so --%s has no effect", a.handler, f.settings.given())
+	case !stored.Shape.NoCode && f.DryRun:
+		return replay.Against(store, a.handler), nil
 	}
-	return withAdvice(err, fmt.Sprintf("%d rows were settled. Running the same command again is safe, and finishes the rest.", summary.Read))
+	config, err := f.settings.config(ctx, stored)
+	if err != nil {
+		return to, err
+	}
+	config.Logger = slog.New(slog.NewTextHandler(a.advice.direct, &slog.HandlerOptions{Level: slog.LevelError}))
+	h, err := handler.NewRecords(a.handler, store, config)
+	return replay.Into(h), err
 }
 
-// withAdvice follows an error with the flags that would mend it, then with more.
-func withAdvice(err error, more ...string) error {
-	lines := []string{""}
-	if date, ok := errors.AsType[*wire.AmbiguousDateError](err); ok {
-		lines = append(lines, fmt.Sprintf("Give --time-format '%s' for day first, or --time-format '%s' for month first.", date.DayFirst, date.MonthFirst))
-	}
-	for _, cure := range []struct {
-		fault  error
-		advice string
-	}{
-		{wire.ErrNotLineForm, "Say which fields hold the record's key and the time, with --key and --time."},
-		{wire.ErrTimeFormat, "Give the format with --time-format, as in --time-format '2/1/2006 15:04' for day first."},
-		{wire.ErrNoZone, "Give the zone with --zone, as in --zone UTC."},
-		{dedupstore.ErrUnsafe, "On the command line, the override is --allow-eviction."},
-	} {
-		if errors.Is(err, cure.fault) {
-			lines = append(lines, cure.advice)
+func (a *app) runReplay(ctx context.Context, from replay.Input, to replay.Target, f *replayFlags) (err error) {
+	var report *report
+	if f.report != "" {
+		if report, err = openReport(f.report); err != nil {
+			return err
 		}
+		f.Report = report.write
 	}
-	return fmt.Errorf("%w%s", err, strings.Join(append(lines, more...), "\n"))
-}
+	bar := a.newProgressBar("rows")
+	f.Progress = bar.show
+	summary, err := replay.Run(ctx, from, to, f.Options)
+	bar.clear()
+	if report != nil {
+		err = cmp.Or(err, report.close(err == nil && summary.Resumed == 0))
+	}
 
-// verdicts are in the order of printing.
-var verdicts = []handler.Verdict{
-	handler.Applied, handler.Duplicate, handler.Stale, handler.Agreed, handler.Conflict,
-	handler.Reused, handler.Future, handler.Expired, handler.Invalid, handler.Failed,
-}
-
-func (a *app) printSummary(summary replay.Summary, asJSON bool) {
-	counts := summary.Verdicts
-	if asJSON {
-		object := fmt.Appendf(nil, `{"read":%d`, summary.Read)
-		for _, verdict := range verdicts {
-			object = fmt.Appendf(object, `,%q:%d`, verdict, counts[verdict])
-		}
-		a.results.line(append(object, '}'))
-	} else {
-		width := len(fmt.Sprint(summary.Read))
-		a.results.line(fmt.Appendf(nil, "%-9s  %*d", "read", width, summary.Read))
-		for _, verdict := range verdicts {
-			if counts[verdict] > 0 {
-				a.results.line(fmt.Appendf(nil, "%-9s  %*d", verdict, width, counts[verdict]))
-			}
-		}
+	for _, note := range summary.Notes {
+		a.advise("Note: %s.", note)
 	}
-	_ = a.results.flush() // so that advice follows it; run reports a failure
-	if counts[handler.Conflict]+counts[handler.Reused]+counts[handler.Future] > 0 {
-		a.advise("Some rows opened cases. 'lastword anomalies list' shows those that later rows did not settle.")
+	if summary.Resumed > 0 {
+		a.advise("Resumed after row %d, where an earlier run was interrupted.", summary.Resumed)
 	}
+	if err != nil {
+		return explainReplay(ctx, err, summary, f)
+	}
+	switch a.printSummary(summary, f); {
+	case summary.Invalid == nil:
+		return nil
+	case f.DryRun:
+		return withAdvice(summary.Invalid)
+	case f.publishes():
+		return withAdvice(summary.Invalid, "They were published as they are, for their consumer to keep as cases.")
+	}
+	return withAdvice(summary.Invalid, "They are kept as cases: see 'lastword anomalies list --kind invalid'.")
 }

@@ -60,8 +60,12 @@ func (a *app) printCase(c conflicts.Case) {
 	out := a.results
 	facts := [][]string{
 		{"Case", c.ID}, {"Handler", c.Handler}, {"Kind", string(c.Kind)},
-		{"State", fmt.Sprintf("%s, revision %d", c.State, c.Revision)}, {"Key", cell(c.Key, bus.MaxStampBytes)}, {"Reason", prose(c.Reason)},
+		{"State", fmt.Sprintf("%s, revision %d", c.State, c.Revision)}, {"Key", cell(c.Key, bus.MaxStampBytes)},
 	}
+	if c.FieldGroup != "" {
+		facts = append(facts, []string{"Field", cell(c.FieldGroup, bus.MaxStampBytes)})
+	}
+	facts = append(facts, []string{"Reason", prose(c.Reason)})
 	if c.Failure != "" {
 		facts = append(facts, []string{"Last try", prose(c.Failure)})
 	}

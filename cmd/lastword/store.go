@@ -90,33 +90,51 @@ func (a *app) withPostgres(ctx context.Context, use func(*dedupstore.Store) erro
 
 // withExistingStore makes no file for a misspelt path.
 func (a *app) withExistingStore(ctx context.Context, use func(*dedupstore.Store) error) error {
-	if path, ok := strings.CutPrefix(a.storeAddress(), "sqlite:"); ok && path != "" {
-		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
-			return fmt.Errorf("there is no store at %s; name one with --store, or make it with 'lastword replay'", path)
-		}
+	if path, missing := a.missingFile(); missing {
+		return fmt.Errorf("there is no store at %s; name one with --store, or make it with 'lastword replay'", path)
 	}
 	return a.withStore(ctx, use)
+}
+
+func (a *app) missingFile() (path string, missing bool) {
+	path, isFile := strings.CutPrefix(a.storeAddress(), "sqlite:")
+	if !isFile || path == "" {
+		return "", false
+	}
+	_, err := os.Stat(path)
+	return path, errors.Is(err, os.ErrNotExist)
 }
 
 func (a *app) withQueue(ctx context.Context, use func(*conflicts.Queue) error) error {
 	return a.withExistingStore(ctx, func(store *dedupstore.Store) error { return use(conflicts.New(store)) })
 }
 
-// readHandler is for commands about one handler. It skips use if nothing has been stored yet.
-func (a *app) readHandler(ctx context.Context, use func(*dedupstore.Store) error) error {
+var errEmptyStore = errors.New("the store is empty")
+
+// withHandler is for commands about one handler, which must exist.
+func (a *app) withHandler(ctx context.Context, use func(*dedupstore.Store) error) error {
 	return a.withExistingStore(ctx, func(store *dedupstore.Store) error {
 		names, err := conflicts.New(store).Handlers(ctx)
 		switch {
 		case err != nil:
 			return err
 		case len(names) == 0:
-			a.advise("The store is empty.")
-			return nil
+			return errEmptyStore
 		case !slices.Contains(names, a.handler):
 			return a.noSuchHandler(names)
 		}
 		return use(store)
 	})
+}
+
+// readHandler is withHandler, except that an empty store has nothing to read, which is no error.
+func (a *app) readHandler(ctx context.Context, use func(*dedupstore.Store) error) error {
+	err := a.withHandler(ctx, use)
+	if errors.Is(err, errEmptyStore) {
+		a.advise("The store is empty.")
+		return nil
+	}
+	return err
 }
 
 func (a *app) noSuchHandler(names []string) error {

@@ -14,7 +14,7 @@ import (
 var explanations = map[conflicts.Kind]string{
 	conflicts.Tie:           "These updates to one record were submitted at the same instant, and disagree. No rule can tell which is right.",
 	conflicts.Overflow:      "This update tied with a hundred others, which is all that a tie can hold. To use its content, merge that into the record's tie.",
-	conflicts.Uncertain:     "A run for this record outlasted its lock, so it may have overwritten a newer value. Reapplying gives the service the standing value again.",
+	conflicts.Uncertain:     "A run for this record outlasted its lock, or failed to reapply it, so the service may have the wrong value. Reapplying gives the service the standing value again.",
 	conflicts.Failed:        "The service's handler could not apply this message.",
 	conflicts.Invalid:       "This message could not be read, so it has not been applied.",
 	conflicts.Reused:        "This message has the transaction ID of a different one, so it has not been applied.",

@@ -1,10 +1,13 @@
 package web
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 )
 
@@ -18,7 +21,7 @@ type recordView struct {
 // moment is a line of a record's timeline.
 type moment struct {
 	conflicts.Event
-	Case *conflicts.Summary // nil for the submission of a contender
+	Case *conflicts.Summary // nil for the submission of a version
 }
 
 func (s *server) recordPage(c *call) error {
@@ -36,7 +39,7 @@ func (s *server) recordPage(c *call) error {
 	}
 	if r := v.Record; r != nil {
 		v.Grid = gridOf(r.Contenders, r.Standing, conflicts.Compare(r.Contenders))
-		v.Timeline = append(v.Timeline, submission(r))
+		v.Timeline = submissions(r)
 	}
 	for i := range v.Cases {
 		if found := &v.Cases[i]; found.Key == key { // and not only a message's ID
@@ -50,10 +53,37 @@ func (s *server) recordPage(c *call) error {
 	return render(c, http.StatusOK, "record", "Record "+clip(40, oneLine(key)), v)
 }
 
-func submission(r *conflicts.Record) moment {
+func submissions(r *conflicts.Record) (moments []moment) {
+	for i, version := range r.Versions {
+		m := moment{Event: conflicts.Event{At: version.Time, By: version.Source, Detail: "deleted the record"}}
+		if !version.Deleted {
+			m.Detail = "submitted " + differenceOf(r.Versions[max(i-1, 0):i+1])
+		}
+		moments = append(moments, m)
+	}
+	if len(moments) > 0 {
+		return moments
+	}
 	m := moment{Event: conflicts.Event{At: r.Contenders[0].Time, Detail: "the latest updates were submitted"}}
 	if len(r.Contenders) == 1 {
 		m.By, m.Detail = r.Contenders[0].Source, "submitted the latest update"
 	}
-	return m
+	return []moment{m}
+}
+
+// differenceOf says how the last of one or two versions differs from the one before.
+func differenceOf(versions []bus.Message) string {
+	const mostListed, longestValue = 6, 60
+	var changes []string
+	for _, f := range conflicts.Compare(versions) {
+		if f.Differs() || len(versions) == 1 {
+			value := f.Values[len(versions)-1]
+			text := cmp.Or(string(value[:min(len(value), 4*longestValue+4)]), "removed")
+			changes = append(changes, clip(40, oneLine(cmp.Or(strings.Join(f.Path, "."), "data")))+": "+clip(longestValue, oneLine(text)))
+		}
+	}
+	if more := len(changes) - mostListed; more > 0 {
+		changes = append(changes[:mostListed], "and "+plural(more, "other field"))
+	}
+	return cmp.Or(strings.Join(changes, ", "), "the same again")
 }

@@ -122,6 +122,15 @@ func (d *driver) Expired(_ context.Context, namespace string, limit int) (names 
 	return names[:min(len(names), limit)], err
 }
 
+func (d *driver) Drop(_ context.Context, namespace string, _ []*storage.Table) error {
+	return d.with(namespace, func(s *space) error {
+		clear(s.tables)
+		clear(s.locks)
+		clear(s.notes)
+		return nil
+	})
+}
+
 func (d *driver) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -138,6 +138,16 @@ func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, 
 	return more, err
 }
 
+func (d *driver) Drop(ctx context.Context, namespace string, _ []*storage.Table) error {
+	return d.write(ctx, func(w *writer) error {
+		_, err := w.exec(`DELETE FROM lastword_rows WHERE handler = ?`, namespace)
+		if err == nil {
+			_, err = w.exec(`DELETE FROM lastword_locks WHERE handler = ?`, namespace)
+		}
+		return err
+	})
+}
+
 func (d *driver) write(ctx context.Context, do func(*writer) error) error {
 	return d.do(ctx, func() error { return d.writer.transact(ctx, do) })
 }

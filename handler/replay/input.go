@@ -1,215 +1,196 @@
 package replay
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
-	"strings"
-	"unicode/utf8"
+	"time"
 
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/wire"
 )
 
-// input is a file that can be read more than once, with the same result even
-// if rows are appended to it meanwhile.
-type input struct {
-	name    string
-	file    *os.File
-	size    int64
-	spooled bool
-
-	isJSON      bool
-	isStream    bool // of JSON that is not an object a line
-	windows1252 bool
-	bareReturns bool // lines end in CR alone, as some spreadsheets on a Mac save them
-	note        string
+// Input is what a replay reads: [Files] or a [Stream].
+type Input struct {
+	open    func(context.Context, *run) (source, error)
+	isFiles bool
 }
 
-func openInput(ctx context.Context, path string) (*input, error) {
-	in := &input{name: path}
-	err := in.open(ctx)
-	if err == nil {
-		if err = in.examine(); err != nil {
-			err = fmt.Errorf("%s: %w", in.name, err)
-		}
+// Files is the rows of CSV and JSON files, plain or gzipped. The path "-" is standard input.
+func Files(paths ...string) Input {
+	return Input{isFiles: true, open: func(ctx context.Context, r *run) (source, error) { return openFiles(ctx, r, paths) }}
+}
+
+// Stream is the messages that a broker has kept, up to the last that is there when the replay begins.
+func Stream(archive bus.Archive) Input {
+	if archive == nil {
+		return Input{}
 	}
-	if err != nil {
-		in.close()
+	return Input{open: func(ctx context.Context, r *run) (source, error) { return openStream(ctx, r, archive) }}
+}
+
+// source is an input that has been opened, and can be read many times.
+type source interface {
+	describe() *origin
+
+	// each reads the items whose position is above after.
+	each(ctx context.Context, after uint64, use func(*item) error) error
+	close()
+}
+
+// origin is what a cursor must know of a source.
+type origin struct {
+	names    []string
+	identity rule.Digest // changes if positions come to mean other rows
+	reader   *wire.Reader
+
+	first, last uint64 // positions, of a stream
+}
+
+func (o *origin) describe() *origin { return o }
+
+type item struct {
+	engine.Arrival
+	place    Place
+	position uint64
+
+	verbatim bool // it goes onto a broker as it came from one
+}
+
+type files struct {
+	origin
+	list     []*file
+	snapshot *snapshotLoad
+}
+
+func openFiles(ctx context.Context, r *run, paths []string) (_ source, err error) {
+	f := &files{snapshot: r.snapshot}
+	defer func() {
+		if err != nil {
+			f.close()
+		}
+	}()
+	if f.reader, err = wire.NewRowReader(r.Fields, r.needs()); err != nil {
 		return nil, err
 	}
-	return in, nil
+	hash := sha256.New()
+	for _, path := range paths {
+		in, err := openFile(ctx, path)
+		if err != nil {
+			return nil, err
+		}
+		if f.list = append(f.list, in); in.note != "" {
+			r.notef("%s: %s", in.name, in.note)
+		}
+		if absolute, err := filepath.Abs(path); err == nil && !in.readOnce {
+			path = absolute
+		}
+		f.names = append(f.names, path)
+		if _, err := io.Copy(hash, io.NewSectionReader(in.file, 0, in.size)); err != nil {
+			return nil, err
+		}
+		hash.Write(fmt.Appendf(nil, "\n%d\n", in.size))
+	}
+	f.identity = rule.Digest(hash.Sum(nil))
+	return f, nil
 }
 
-func (in *input) open(ctx context.Context) (err error) {
-	if in.name == "-" {
-		in.name = "standard input"
-		return in.spool(ctx, os.Stdin)
+// row is a JSON object, or the text that failed to become one.
+type row struct {
+	line int
+	text []byte
+	err  error
+}
+
+var errRowTooLong = errors.New("a row is longer than 64 MiB, too long even to keep in a case; data has a limit of 8 MiB")
+
+func (f *files) each(ctx context.Context, after uint64, use func(*item) error) error {
+	var position uint64
+	for _, in := range f.list {
+		var useErr error
+		err := in.rows(f.reader, func(row row) bool {
+			position++
+			if useErr = context.Cause(ctx); useErr == nil && position > after {
+				useErr = use(f.read(row, Place{File: in.name, Line: row.line}, position))
+			}
+			return useErr == nil
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", in.name, err)
+		}
+		if useErr != nil {
+			return useErr
+		}
 	}
-	if in.file, err = os.Open(in.name); err != nil {
-		return err
-	}
-	info, err := in.file.Stat()
-	switch {
-	case err != nil:
-		return err
-	case info.IsDir():
-		return fmt.Errorf("%s is a directory; name the files in it", in.name)
-	case !info.Mode().IsRegular():
-		pipe := in.file
-		in.file = nil
-		return errors.Join(in.spool(ctx, pipe), pipe.Close())
-	}
-	in.size = info.Size()
 	return nil
 }
 
-// spool copies what can only be read once to a temporary file.
-func (in *input) spool(ctx context.Context, from io.Reader) (err error) {
-	if in.file, err = os.CreateTemp("", "lastword-replay-"); err != nil {
-		return err
-	}
-	// Where an open file can be removed, that leaves nothing behind a kill.
-	in.spooled = os.Remove(in.file.Name()) != nil
-
-	// Reading a terminal cannot be interrupted, so it is left behind instead.
-	copied := make(chan error, 1)
-	go func() {
-		var err error
-		in.size, err = io.Copy(in.file, from)
-		copied <- err
-	}()
-	select {
-	case err := <-copied:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// close has nothing to report: the file was only read.
-func (in *input) close() {
-	_ = in.file.Close()
-	if in.spooled {
-		_ = os.Remove(in.file.Name())
-	}
-}
-
-const lookAhead = 256 << 10
-
-// text returns the input from its start, unzipped and as UTF-8.
-func (in *input) text() (*bufio.Reader, error) {
-	text := bufio.NewReaderSize(io.NewSectionReader(in.file, 0, in.size), lookAhead)
-	if magic, _ := text.Peek(2); string(magic) == "\x1f\x8b" {
-		unzipped, err := gzip.NewReader(text)
-		if err != nil {
-			return nil, explainGzip(err)
-		}
-		text = bufio.NewReaderSize(gzipErrors{unzipped}, lookAhead)
-	}
-	var fallback transform.Transformer = transform.Nop
-	if in.windows1252 {
-		fallback = charmap.Windows1252.NewDecoder()
-	}
-	// BOMOverride would replace bytes that are not UTF-8 after a UTF-8 mark.
-	if mark, _ := text.Peek(3); string(mark) == "\xef\xbb\xbf" {
-		_, err := text.Discard(len(mark))
-		return text, err
-	}
-	return bufio.NewReaderSize(transform.NewReader(text, unicode.BOMOverride(fallback)), lookAhead), nil
-}
-
-type gzipErrors struct{ io.Reader }
-
-func (g gzipErrors) Read(p []byte) (int, error) {
-	n, err := g.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a Reader returns io.EOF itself
-		err = explainGzip(err)
-	}
-	return n, err
-}
-
-func explainGzip(err error) error {
-	return fmt.Errorf("the gzip data is cut short or damaged: %w", err)
-}
-
-// examine finds the input's format and encoding.
-func (in *input) examine() error {
-	text, err := in.text()
-	if err != nil {
-		return err
-	}
-	start, err := text.Peek(lookAhead)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	start = bytes.TrimSpace(start)
-	firstLine, _, _ := bytes.Cut(start, []byte("\n"))
-	in.bareReturns = bytes.Contains(bytes.TrimRight(firstLine, "\r"), []byte("\r"))
-	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(in.name), ".gz"))
-	if bytes.HasPrefix(start, []byte("PK\x03\x04")) {
-		return errors.New("this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
-	}
-	start = afterPreamble(start)
-	in.isStream = isJSONStream(start)
-	in.isJSON = in.isStream || bytes.HasPrefix(start, []byte("{")) || extension == ".jsonl" || extension == ".ndjson" || extension == ".json"
-	if in.isJSON {
-		return nil
-	}
-	if in.windows1252, err = neverUTF8(text); in.windows1252 {
-		in.note = "it is not UTF-8, and was read as Windows-1252"
-	}
-	return err
-}
-
-// neverUTF8 reports whether text has bytes beyond ASCII, none of which are
-// UTF-8. A UTF-8 file with a damaged row must not have the rest misread.
-func neverUTF8(text *bufio.Reader) (bool, error) {
-	beyondASCII := false
-	for {
-		r, size, err := text.ReadRune()
-		switch {
-		case errors.Is(err, io.EOF):
-			return beyondASCII, nil
-		case err != nil || size > 1:
-			return false, err
-		}
-		beyondASCII = beyondASCII || r == utf8.RuneError
-	}
-}
-
-// rows calls yield with each row until that returns false. Its error is one
-// that makes the rest of the input unreadable.
-func (in *input) rows(reader *wire.Reader, yield func(row) bool) error {
-	text, err := in.text()
-	if err != nil {
-		return err
-	}
-	if in.bareReturns {
-		text = bufio.NewReaderSize(returnsAsNewlines{text}, lookAhead)
-	}
+func (f *files) read(row row, place Place, position uint64) *item {
+	it := &item{place: place, position: position}
+	it.Raw, it.Err, it.Spec, it.Place = bus.Envelope{Body: row.text}, row.err, f.reader.Spec(), &it.place
 	switch {
-	case in.isStream:
-		return jsonStream(text, yield)
-	case in.isJSON:
-		return jsonLines(text, yield)
+	case it.Err != nil:
+	case f.snapshot != nil:
+		it.Parsed, it.Err = f.snapshot.read(f.reader, it.Raw)
+	default:
+		it.Parsed, it.Err = f.reader.Message(bus.Message{Data: row.text})
 	}
-	return csvRows(text, reader, yield)
+	return it
 }
 
-type returnsAsNewlines struct{ io.Reader }
-
-func (r returnsAsNewlines) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
-	return n, err
+func (f *files) close() {
+	for _, in := range f.list {
+		in.close()
+	}
 }
+
+type stream struct {
+	origin
+	archive  bus.Archive
+	spec     *wire.Spec // nil if messages are read as the handler reads them
+	verbatim bool
+}
+
+func openStream(ctx context.Context, r *run, archive bus.Archive) (source, error) {
+	extent, err := archive.Extent(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if r.summary.StartMissing = extent.Missing != ""; r.summary.StartMissing {
+		r.notef("%s", extent.Missing)
+	}
+	s := &stream{archive: archive, origin: origin{
+		names: []string{"", extent.Name}, identity: wire.DigestOf(extent.Created.UTC().Format(time.RFC3339Nano)), first: extent.First, last: extent.Last,
+	}}
+	unmapped := r.Fields == bus.Fields{}
+	if s.verbatim = unmapped && r.engine == nil; unmapped && r.engine != nil {
+		s.reader = r.engine.Config().Reader
+		return s, nil
+	}
+	if s.reader, err = wire.NewReader(r.Fields, r.needs()); err != nil {
+		return nil, err
+	}
+	s.spec = s.reader.Spec()
+	return s, nil
+}
+
+func (s *stream) each(ctx context.Context, after uint64, use func(*item) error) error {
+	return s.archive.Read(ctx, after, s.last, func(position uint64, e bus.Envelope) error {
+		it := &item{place: Place{Position: position}, position: position, verbatim: s.verbatim}
+		it.Raw, it.Spec, it.Place = e, s.spec, &it.place
+		if it.Parsed, it.Err = s.reader.Envelope(e); s.verbatim {
+			it.Err = nil // only its consumer knows where its stamps are
+		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		return use(it)
+	})
+}
+
+func (*stream) close() {}

@@ -2,31 +2,135 @@ package replay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/ledger"
-	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
 )
 
-// ErrNoHandler means that no handler of that name has ever started on the store.
-var ErrNoHandler = ledger.ErrNoHandler
+var (
+	// ErrNoHandler means that no handler of that name has ever started on the store.
+	ErrNoHandler = ledger.ErrNoHandler
 
-// Records yields the message that stands for each of a handler's records, in
-// byte order of key. A deleted record is its delete. It reads a page at a time,
-// so for a running handler it is not a snapshot. An error ends it.
+	// ErrNoHistory means that the handler last started without Config.History.
+	ErrNoHistory = ledger.ErrNoHistory
+
+	// ErrIncomplete means that a [Snapshot] is being loaded, or was interrupted.
+	ErrIncomplete = errors.New("a snapshot is incomplete")
+)
+
+// Records yields what stands in each of a handler's records, in byte order of key.
+// A deleted record is its delete. One with groups of fields is their merged data,
+// under the stamps of the latest.
+//
+// It reads a page at a time, so a running handler's records are not all of one
+// moment. An error ends it.
 func Records(ctx context.Context, store *dedupstore.Store, handler string) iter.Seq2[bus.Message, error] {
-	return func(yield func(bus.Message, error) bool) {
-		l, err := ledger.Find(ctx, (*storage.Handle)(store).Driver(), handler)
-		if err == nil && l.Shape.Once {
-			err = fmt.Errorf("handler %s is in mode Once, which keeps no records", handler)
+	return read(ctx, store, handler, func(l *ledger.Ledger, yield func(bus.Message) bool) error { return l.Records(ctx, yield) })
+}
+
+// RecordsAt is [Records] as they were at a time, given every message that has
+// arrived since. It needs handler.Config.History.
+func RecordsAt(ctx context.Context, store *dedupstore.Store, handler string, at time.Time) iter.Seq2[bus.Message, error] {
+	return read(ctx, store, handler, func(l *ledger.Ledger, yield func(bus.Message) bool) error {
+		var then *bus.Message
+		goOn := true
+		err := l.Moments(ctx, "", func(m ledger.Moment) bool {
+			if then != nil && then.Key != m.Key {
+				goOn, then = yield(*then), nil
+			}
+			if !m.Time.After(at) {
+				then = &m.Message
+			}
+			return goOn
+		})
+		if then != nil && goOn && err == nil {
+			yield(*then)
 		}
-		if err != nil {
-			yield(bus.Message{}, err)
-			return
+		return err
+	})
+}
+
+// Version is a record for as long as its content stayed the same.
+type Version struct {
+	// Message is the first with that content. It is valid from its Time.
+	bus.Message
+
+	// ValidTo is when the next version starts, or zero for the current one.
+	ValidTo time.Time
+}
+
+// History yields the versions of each record, deletes included, by key and then by
+// time: a type 2 slowly changing dimension. It needs handler.Config.History.
+//
+// Of the messages at a past instant, the content that a reviewer chose counts, or
+// else the greatest contender, so neither order nor repeats make a difference. At a
+// record's latest instant, what stands counts.
+func History(ctx context.Context, store *dedupstore.Store, handler string) iter.Seq2[Version, error] {
+	return read(ctx, store, handler, func(l *ledger.Ledger, yield func(Version) bool) error {
+		var open *ledger.Moment
+		goOn := true
+		err := l.Moments(ctx, "", func(m ledger.Moment) bool {
+			switch {
+			case open == nil:
+			case open.Key != m.Key:
+				goOn = yield(Version{Message: open.Message})
+			case open.Content != m.Content:
+				goOn = yield(Version{open.Message, m.Time})
+			default:
+				return true
+			}
+			open = &m
+			return goOn
+		})
+		if open != nil && goOn && err == nil {
+			yield(Version{Message: open.Message})
 		}
-		l.Records(ctx)(yield)
+		return err
+	})
+}
+
+// read looks for a snapshot afterwards too, since one may have begun meanwhile.
+func read[T any](ctx context.Context, store *dedupstore.Store, handler string, each func(*ledger.Ledger, func(T) bool) error) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		goOn := true
+		l, err := findRecords(ctx, store, handler)
+		if err == nil {
+			err = checkComplete(ctx, l)
+		}
+		if err == nil {
+			err = each(l, func(value T) bool {
+				goOn = yield(value, nil)
+				return goOn
+			})
+		}
+		if err == nil && goOn {
+			err = checkComplete(ctx, l)
+		}
+		if err != nil && goOn {
+			yield(*new(T), err)
+		}
 	}
+}
+
+func findRecords(ctx context.Context, store *dedupstore.Store, handler string) (*ledger.Ledger, error) {
+	l, err := findHandler(ctx, store, handler)
+	if err == nil && l.Shape.Once {
+		err = fmt.Errorf("handler %s is in mode Once, which keeps no records", handler)
+	}
+	return l, err
+}
+
+func checkComplete(ctx context.Context, l *ledger.Ledger) error {
+	unfinished, err := l.Unfinished(ctx)
+	if len(unfinished) > 0 {
+		return fmt.Errorf("%w: that of partition %s at %s is being loaded, or was interrupted; run it again, or a later one",
+			ErrIncomplete, wire.Quote(unfinished[0].Partition), unfinished[0].At.Format(time.RFC3339Nano))
+	}
+	return err
 }

@@ -1,18 +1,24 @@
-// Package replay feeds files of old messages to a handler, and reads back the
-// records that result. A replay is safe to repeat: rows that have been settled
-// are duplicates.
+// Package replay feeds old messages to a handler, and reads back what results.
+//
+// [Run] takes [Files] or a [Stream], and settles them [Into] a handler or sends
+// them [Onto] a broker. It is safe to repeat, and carries on where it was stopped.
+// [Records], [History] and [Export] read a handler's state. [Reapply] and [Reset]
+// are for after a mistake.
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"math"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/engine"
-	"github.com/lastword/lastword/internal/wire"
 )
 
 // Options are the settings of a replay.
@@ -20,174 +26,212 @@ type Options struct {
 	// Fields maps a row's columns or JSON paths to stamps, in place of the
 	// handler's Config.Fields. The row is then the data, unless Fields.Data is
 	// set, and a row's ID is derived from its value, unless Fields.ID is.
-	// If no field is named, rows are in line form: see [bus.Message.Line].
+	// If no field is named, rows are CloudEvents or in line form: see [bus.Message.Line].
 	// Without a TimeFormat, any usual spelling of a time will do, unless it is ambiguous.
+	//
+	// A stream's messages are read as the handler reads them, unless a field is named.
 	Fields bus.Fields
 
 	// KeepGoing makes cases of invalid rows. Otherwise they stop the replay
 	// before anything is written.
 	KeepGoing bool
+
+	// DryRun gives the verdicts that a real run would, if the handler never failed.
+	// It writes nothing, and calls only Config.Decode and Config.Current. It holds
+	// in memory what it would have stored: about 200 bytes a row, and the records.
+	DryRun bool
+
+	// Rate is the most rows a second. The default is no limit.
+	Rate float64
+
+	// Restart reads from the first row, whatever an earlier replay of the input did.
+	Restart bool
+
+	// Snapshot, if set, takes the files as the whole of a partition.
+	Snapshot *Snapshot
+
+	// Report is given the rows that have been settled, in order, some at a time. Its
+	// error stops the replay. After a crash, the last few may be given again, as duplicates.
+	Report func([]Row) error
+
+	// Progress is called a few times a second. Neither it nor Report is called twice at once.
+	Progress func(Progress)
 }
 
-// Summary says what a replay did.
-type Summary struct {
-	// Read is the number of rows settled, and the sum of Verdicts.
-	Read     int
-	Verdicts map[handler.Verdict]int
-
-	// Invalid describes the rows that became invalid cases, and is nil if there were none.
-	Invalid *InvalidRowsError
-
-	// Notes are things about the input that a person should know.
-	Notes []string
+// Progress is how far some work has come.
+type Progress struct {
+	// Total is zero while a replay checks its input.
+	Done, Total int
 }
 
-// InvalidRowsError reports the rows that cannot be read as messages.
-type InvalidRowsError struct {
-	Count int
-
-	// First holds an error for each of the first twenty, which starts with its file and line.
-	First []error
-}
-
-func (e *InvalidRowsError) Error() string {
-	var text strings.Builder
-	if e.Count == 1 {
-		text.WriteString("1 row is invalid:")
-	} else {
-		fmt.Fprintf(&text, "%d rows are invalid:", e.Count)
-	}
-	for _, err := range e.First {
-		fmt.Fprintf(&text, "\n  %v", err)
-	}
-	if more := e.Count - len(e.First); more > 0 {
-		fmt.Fprintf(&text, "\n  and %d more", more)
-	}
-	return text.String()
-}
-
-// Unwrap returns First.
-func (e *InvalidRowsError) Unwrap() []error { return e.First }
-
-// Files settles the rows of CSV and JSON files, plain or gzipped. The path
-// "-" is standard input. The rows of one key are taken in order, and a row whose
+// Run replays an input. The rows of one key are taken in order, and a row whose
 // handler fails is retried before the next.
 //
-// It reads everything once to check it before it writes anything. Beside an
-// error, the summary counts what was settled until then.
-func Files(ctx context.Context, h *handler.Handler, paths []string, options Options) (Summary, error) {
-	r := replay{engine: (*engine.Engine)(h), summary: Summary{Verdicts: map[handler.Verdict]int{}}}
-	defer r.close()
-	err := r.run(ctx, paths, options)
+// It reads everything once to check it before it writes anything. It keeps a
+// cursor in the store, behind the rows that are finished, so that if it is stopped
+// or killed the same call does the rest. One that has finished starts again from
+// the first row, and finds duplicates.
+//
+// Beside an error, the summary counts what was settled until then.
+func Run(ctx context.Context, from Input, to Target, options Options) (Summary, error) {
+	r := run{Options: options, target: to, summary: Summary{Verdicts: map[handler.Verdict]int{}}}
+	err := r.run(ctx, from)
 	return r.summary, err
 }
 
-type replay struct {
-	engine  *engine.Engine
-	reader  *wire.Reader
-	inputs  []*input
-	summary Summary
+type run struct {
+	Options
+	target   Target
+	engine   *engine.Engine // nil if the target is a broker
+	source   source
+	snapshot *snapshotLoad
+
+	rows, valid int // that the check found
+	summary     Summary
 }
 
-func (r *replay) run(ctx context.Context, paths []string, options Options) (err error) {
-	if r.reader, err = wire.NewRowReader(options.Fields, r.engine.Needs()); err != nil {
+func (r *run) run(ctx context.Context, from Input) (err error) {
+	if from.open == nil || r.target == (Target{}) {
+		return errors.New("a replay needs an input and a target")
+	}
+	if err := checkRate(r.Rate); err != nil {
 		return err
 	}
-	for _, path := range paths {
-		in, err := openInput(ctx, path)
-		if err != nil {
+	if r.engine, err = r.target.engineFor(ctx, r.DryRun); err != nil {
+		return err
+	}
+	if r.Snapshot != nil {
+		if r.snapshot, err = newSnapshotLoad(r, from); err != nil {
 			return err
 		}
-		r.inputs = append(r.inputs, in)
-		if in.note != "" {
-			r.summary.Notes = append(r.summary.Notes, in.name+": "+in.note)
-		}
 	}
-
-	invalid, err := r.check(ctx, options.Fields)
-	if err != nil {
+	if r.source, err = from.open(ctx, r); err != nil {
 		return err
 	}
-	if invalid != nil && !options.KeepGoing {
-		return invalid
-	}
-	r.summary.Invalid = invalid
+	defer r.source.close()
 
-	feed, err := r.engine.NewFeed(ctx, func(o engine.Outcome) {
-		r.summary.Read++
-		r.summary.Verdicts[handler.Verdict(o.Verdict)]++
-	})
-	if err != nil {
+	if err := r.check(ctx); err != nil {
 		return err
 	}
-	err = r.each(ctx, feed.Add)
-	if closeErr := feed.Close(); closeErr != nil {
-		return closeErr
+	if r.snapshot != nil {
+		return r.snapshot.exclusively(ctx, r.load)
 	}
-	return err
+	return r.load(ctx)
 }
 
-func (r *replay) check(ctx context.Context, fields bus.Fields) (*InvalidRowsError, error) {
+func checkRate(rate float64) error {
+	const least = 0.001
+	if rate != 0 && (rate < least || math.IsNaN(rate) || math.IsInf(rate, 0)) {
+		return fmt.Errorf("the rate is %v, and must be at least %v a second, or zero for no limit", rate, least)
+	}
+	return nil
+}
+
+func (r *run) notef(format string, args ...any) {
+	r.summary.Notes = append(r.summary.Notes, fmt.Sprintf(format, args...))
+}
+
+// progressEvery is also how often the cursor moves.
+const progressEvery = 250 * time.Millisecond
+
+func (r *run) check(ctx context.Context) error {
 	const mostListed = 20
 	var invalid InvalidRowsError
-	var anyValid, anySource, anySeq bool
-	err := r.each(ctx, func(a *engine.Arrival) error {
-		if err := r.engine.Check(a); err == nil {
-			anyValid, anySource, anySeq = true, anySource || a.Source != "", anySeq || a.Seq.Valid
+	var anySource, anySeq bool
+	progress := rate.Sometimes{Interval: progressEvery}
+	err := r.source.each(ctx, 0, func(it *item) error {
+		if r.rows++; r.Progress != nil {
+			progress.Do(func() { r.Progress(Progress{Done: r.rows}) })
+		}
+		anySource, anySeq = anySource || it.Source != "", anySeq || it.Seq.Valid
+		err := it.Err
+		if r.engine != nil {
+			err = r.engine.Check(&it.Arrival)
+		}
+		if err == nil {
+			r.valid++
+			r.snapshot.count(it)
 		} else if invalid.Count++; invalid.Count <= mostListed {
-			invalid.First = append(invalid.First, fmt.Errorf("%s: %w", a.Place(), err))
+			invalid.First = append(invalid.First, fmt.Errorf("%s: %w", it.place, err))
 		}
 		return nil
 	})
 
 	// These stamps are optional, so a misspelt name would go unnoticed.
-	if anyValid && !anySource && fields.Source != "" {
-		r.summary.Notes = append(r.summary.Notes, fmt.Sprintf("no row has a source in field %q", fields.Source))
+	if r.valid > 0 && !anySource && r.Fields.Source != "" {
+		r.notef("no row has a source in field %q", r.Fields.Source)
 	}
-	if anyValid && !anySeq && fields.Seq != "" {
-		r.summary.Notes = append(r.summary.Notes, fmt.Sprintf("no row has a sequence number in field %q", fields.Seq))
+	if r.valid > 0 && !anySeq && r.Fields.Seq != "" {
+		r.notef("no row has a sequence number in field %q", r.Fields.Seq)
 	}
-	if invalid.Count == 0 {
-		return nil, err
+	switch {
+	case err != nil || invalid.Count == 0:
+		return err
+	case !r.KeepGoing:
+		return &invalid
 	}
-	return &invalid, err
-}
-
-// row is a JSON object, or the text that failed to become one.
-type row struct {
-	line int
-	text []byte
-	err  error
-}
-
-// each reads every input from its start.
-func (r *replay) each(ctx context.Context, use func(*engine.Arrival) error) error {
-	for _, in := range r.inputs {
-		var useErr error
-		err := in.rows(r.reader, func(row row) bool {
-			a := engine.Arrival{Raw: bus.Envelope{Body: row.text}, Err: row.err, File: in.name, Line: row.line, Spec: r.reader.Spec()}
-			if a.Err == nil {
-				a.Parsed, a.Err = r.reader.Message(bus.Message{Data: row.text})
-			}
-			if useErr = context.Cause(ctx); useErr == nil {
-				useErr = use(&a)
-			}
-			return useErr == nil
-		})
-		if err != nil {
-			return fmt.Errorf("%s: %w", in.name, err)
-		}
-		if useErr != nil {
-			return useErr
-		}
-	}
+	r.summary.Invalid = &invalid
 	return nil
 }
 
-func (r *replay) close() {
-	for _, in := range r.inputs {
-		in.close()
+// load settles the rows that the cursor has yet to pass.
+func (r *run) load(ctx context.Context) error {
+	cursor, err := r.openCursor(ctx)
+	if err != nil {
+		return err
 	}
+	sink, err := r.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	t := newTracker(ctx, r, cursor)
+	err = r.feed(sink, t, cursor.Position)
+	// The sink's error is the cause, if it has ended the feeding.
+	if err = cmp.Or(sink.close(), err, t.failure()); err != nil {
+		return errors.Join(err, t.stop(ctx, false))
+	}
+	if r.snapshot != nil {
+		err = r.snapshot.finish(ctx)
+	}
+	if err = errors.Join(err, t.stop(ctx, err == nil)); err == nil && len(t.tiedKeys) > 0 {
+		r.summary.Hint, err = r.hint(ctx, t.tiedKeys)
+	}
+	return err
 }
 
-var errRowTooLong = errors.New("a row is longer than 64 MiB, too long even to keep in a case; data has a limit of 8 MiB")
+func (r *run) feed(sink sink, t *tracker, after uint64) error {
+	ctx, limiter := sink.context(), rate.NewLimiter(rate.Inf, 0)
+	if r.Rate > 0 {
+		limiter = rate.NewLimiter(rate.Limit(r.Rate), int(min(r.Rate/50, 1024))+1) // timers are too coarse for a row at a time
+	}
+	admit := func(it *item) (*ticket, error) {
+		if r.Rate > 0 {
+			if err := wait(ctx, limiter.Reserve().Delay()); err != nil {
+				return nil, err
+			}
+		}
+		return t.issue(ctx, it)
+	}
+	if r.snapshot != nil {
+		return r.snapshot.feed(ctx, sink, after, admit)
+	}
+	return r.source.each(ctx, after, func(it *item) error {
+		ticket, err := admit(it)
+		if err != nil {
+			return err
+		}
+		return sink.add(it, ticket.settled)
+	})
+}
+
+func wait(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

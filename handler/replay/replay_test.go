@@ -32,16 +32,16 @@ var (
 	mapped = replay.Options{Fields: bus.Fields{Key: "sku", Time: "at", TimeFormat: "unix"}}
 )
 
-func file(t *testing.T, text string) []string {
+func file(t *testing.T, text string) replay.Input {
 	path := filepath.Join(t.TempDir(), "input")
 	testenv.Must(t, os.WriteFile(path, []byte(text), 0o600))
-	return []string{path}
+	return replay.Files(path)
 }
 
 func load(t *testing.T, store *dedupstore.Store, text string, options replay.Options) (replay.Summary, error) {
 	h, err := handler.NewRecords("records", store, quiet)
 	testenv.Must(t, err)
-	return replay.Files(t.Context(), h, file(t, text), options)
+	return replay.Run(t.Context(), file(t, text), replay.Into(h), options)
 }
 
 func records(t *testing.T, store *dedupstore.Store) (lines []string) {
@@ -234,11 +234,11 @@ func TestHandlerWithCodeGetsRowsInOrderDespiteFailures(t *testing.T) {
 	testenv.Must(t, err)
 	const rows = `{"sku":"a","at":1,"count":1}` + "\n" + `{"sku":"a","at":2,"count":2}` + "\n" + `{"sku":"a","at":3,"count":3}` + "\n"
 
-	_, err = replay.Files(t.Context(), h, file(t, rows+`{"sku":"a","at":4,"count":"four"}`), mapped)
+	_, err = replay.Run(t.Context(), file(t, rows+`{"sku":"a","at":4,"count":"four"}`), replay.Into(h), mapped)
 	if err == nil || !strings.Contains(err.Error(), "line 4: data: json: cannot unmarshal") {
 		t.Errorf("with a row that does not decode: %v", err)
 	}
-	summary, err := replay.Files(t.Context(), h, file(t, rows), mapped)
+	summary, err := replay.Run(t.Context(), file(t, rows), replay.Into(h), mapped)
 	if err != nil || summary.Verdicts[handler.Applied] != 3 || !slices.Equal(given, []int{1, 2, 2, 2, 3}) {
 		t.Errorf("%+v, %v; the handler was given %v", summary, err, given)
 	}
@@ -258,7 +258,7 @@ func TestReplayEndsThoughItsLastRowsAllFail(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
-	summary, err := replay.Files(ctx, h, file(t, text.String()), mapped)
+	summary, err := replay.Run(ctx, file(t, text.String()), replay.Into(h), mapped)
 	if err != nil || !maps.Equal(summary.Verdicts, map[handler.Verdict]int{handler.Applied: 20, handler.Failed: 10}) {
 		t.Errorf("%+v, %v", summary, err)
 	}

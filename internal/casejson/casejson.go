@@ -30,6 +30,7 @@ type Summary struct {
 	State         conflicts.State `json:"state"`
 	Key           string          `json:"key"`
 	KeyBase64     []byte          `json:"key_base64,omitempty"` // too, if it is not UTF-8
+	FieldGroup    string          `json:"field_group,omitempty"`
 	Revision      int             `json:"revision"`
 	OpenedAt      time.Time       `json:"opened_at"`
 	UpdatedAt     time.Time       `json:"updated_at"`
@@ -52,7 +53,7 @@ type Event struct {
 // SummaryOf converts a summary.
 func SummaryOf(s conflicts.Summary) Summary {
 	out := Summary{
-		ID: s.ID, Handler: s.Handler, Kind: s.Kind, State: s.State, Key: s.Key, Revision: s.Revision,
+		ID: s.ID, Handler: s.Handler, Kind: s.Kind, State: s.State, Key: s.Key, FieldGroup: s.FieldGroup, Revision: s.Revision,
 		OpenedAt: s.OpenedAt, UpdatedAt: s.UpdatedAt, Reason: s.Reason, ClosedBecause: s.ClosedBecause, Sources: s.Sources,
 		Trail: Each(s.Trail, func(e conflicts.Event) Event { return Event(e) }),
 	}
@@ -137,8 +138,20 @@ type Fate struct {
 
 // Record is a conflicts.Record.
 type Record struct {
+	Head
+	Groups   []Head            `json:"groups,omitempty"`
+	Versions []json.RawMessage `json:"versions,omitempty"`
+}
+
+// Head is a conflicts.Head.
+type Head struct {
+	FieldGroup string            `json:"field_group,omitempty"`
 	Standing   string            `json:"standing"`
 	Contenders []json.RawMessage `json:"contenders"`
+}
+
+func headOf(h conflicts.Head) Head {
+	return Head{h.FieldGroup, h.Contenders[h.Standing].ID, Each(h.Contenders, line)}
 }
 
 // ExplanationOf converts an explanation.
@@ -151,7 +164,7 @@ func ExplanationOf(e conflicts.Explanation) Explanation {
 		}
 	}
 	if r := e.Record; r != nil {
-		out.Record = &Record{r.Contenders[r.Standing].ID, Each(r.Contenders, line)}
+		out.Record = &Record{headOf(r.Head), Each(r.Groups, headOf), Each(r.Versions, line)}
 	}
 	return out
 }

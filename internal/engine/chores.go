@@ -30,6 +30,9 @@ func (e *Engine) chores(in *intake, sender bus.Sender) []chore {
 		e.follow(ledger.Decisions, in).chore("running decisions", 500*time.Millisecond),
 		e.follow(ledger.HeldBack, in).chore("announcing ties that have lasted", time.Second),
 	}
+	if e.cfg.Bind != nil && !e.cfg.Policy.Once {
+		chores = append(chores, chore{what: "reapplying records", every: time.Second, do: func(ctx context.Context) error { return e.repair(ctx, in) }})
+	}
 	if e.cfg.CaseRetention > 0 {
 		chores = append(chores, e.follow(ledger.Closings, in).chore("sweeping closed cases", min(e.cfg.CaseRetention, time.Minute)))
 	}

@@ -40,7 +40,7 @@ func (e *Engine) decidedEntry(c *ledger.FullCase) (entry ledger.Entry, err error
 	if c.Kind == ledger.KindInvalid {
 		entry, err = e.reread(c)
 	} else {
-		entry, err = c.DecidedEntry(e.cfg.Reader)
+		entry, err = e.ledger.DecidedEntry(c, e.cfg.Reader)
 	}
 	if !entry.Order.OfRecord() {
 		entry.Time = e.cfg.Policy.Cut(entry.Time)
@@ -74,15 +74,6 @@ func (e *Engine) reread(c *ledger.FullCase) (entry ledger.Entry, err error) {
 		err = fmt.Errorf("the edit changes the ID from %s to %s, and a retry must keep it", wire.Quote(id), wire.Quote(parsed.ID))
 	}
 	return c.RereadEntry(&parsed), err
-}
-
-// decide is the rule for a decision about a record.
-func decide(entry *ledger.Entry, head rule.Head) rule.Ruling {
-	// The head has moved on only if Config.Current has found a later row.
-	if entry.Order.Action == ledger.Reapply || !head.Exists() || !head.Time.Equal(entry.Time) {
-		return rule.Ruling{Verdict: rule.Stale, Head: head}
-	}
-	return rule.Ruling{Verdict: rule.Applied, Head: head.Decided(entry.Contender), Run: entry.Content != head.Standing().Content}
 }
 
 // afterDecision moves a decided case on, once its job's result is on the sheet.

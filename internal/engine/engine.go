@@ -45,6 +45,9 @@ type Config struct {
 	// Bind decodes a message and returns its run. Without it, the handler has no code.
 	Bind func(bus.Message) (Effect, error)
 
+	// Routed says that what Bind does depends on the message's type.
+	Routed bool
+
 	// Current may be nil. It returns a message with no time for a record that
 	// does not exist, and nil Data if that is unknown.
 	Current func(ctx context.Context, key string) (bus.Message, error)
@@ -74,6 +77,7 @@ type Call struct {
 	IdempotencyKey string
 	Token          storage.Token
 	Attempt        int
+	Changed        []string
 }
 
 // Outcome is a stored verdict.
@@ -141,11 +145,22 @@ func New(cfg Config) *Engine {
 
 // Needs says which stamps a message must have under a policy.
 func Needs(p *rule.Policy) wire.Needs {
-	return wire.Needs{Key: !p.Once, Time: !p.Once || p.Retention > 0}
+	return wire.Needs{Key: !p.Once, Time: !p.Once || p.Retention > 0, Granularity: p.Granularity}
 }
 
 // Needs says which stamps the handler's messages must have.
 func (e *Engine) Needs() wire.Needs { return Needs(&e.cfg.Policy) }
+
+// Config returns the engine's settings, which must not be modified.
+func (e *Engine) Config() *Config { return &e.cfg }
+
+// Ledger opens the handler's state.
+func (e *Engine) Ledger(ctx context.Context) (*ledger.Ledger, error) {
+	if err := e.open(ctx); err != nil {
+		return nil, err
+	}
+	return e.ledger, nil
+}
 
 // open connects the engine to its state, the first time that it succeeds.
 func (e *Engine) open(ctx context.Context) error {
@@ -170,19 +185,18 @@ func (e *Engine) open(ctx context.Context) error {
 }
 
 func (e *Engine) openLedger(ctx context.Context, through storage.Driver) (*ledger.Ledger, error) {
-	l, err := ledger.Open(ctx, through, e.cfg.Name, ledger.Shape{Once: e.cfg.Policy.Once, NoCode: e.cfg.Bind == nil})
+	policy := &e.cfg.Policy
+	l, err := ledger.Open(ctx, through, e.cfg.Name, ledger.Shape{Once: policy.Once, NoCode: e.cfg.Bind == nil, Granularity: policy.Granularity})
 	if err != nil {
 		return nil, e.named(err)
 	}
 	if l.Created {
 		e.cfg.Log.Info("the store had no state for this handler, which starts empty")
 	}
-	if l.Shape.NoCode {
-		if err := l.SavePolicy(ctx, &e.cfg.Policy); err != nil {
-			return nil, e.named(err)
-		}
+	if err := l.SavePolicy(ctx, policy); err != nil {
+		return nil, e.named(err)
 	}
-	l.Driver, l.Ties = e.cfg.Driver, e.cfg.Ties
+	l.Driver, l.Ties, l.History = e.cfg.Driver, e.cfg.Ties, policy.History
 	return l, nil
 }
 

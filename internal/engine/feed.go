@@ -11,10 +11,9 @@ import (
 // Feed settles a series of messages side by side, with the result of settling
 // them one after another. One goroutine calls its methods.
 type Feed struct {
-	engine  *Engine
-	intake  *intake
-	fail    context.CancelCauseFunc
-	settled func(Outcome)
+	engine *Engine
+	intake *intake
+	fail   context.CancelCauseFunc
 
 	// inFlight is for the one order that lanes do not keep: of messages that
 	// share an ID but not a key, the first must be the one that gets it.
@@ -27,22 +26,21 @@ type idInFlight struct {
 	jobs int
 }
 
-// NewFeed opens the handler's state. settled is called for each message, one
-// call at a time. The caller must Close the feed.
-func (e *Engine) NewFeed(ctx context.Context, settled func(Outcome)) (*Feed, error) {
+// NewFeed opens the handler's state. The caller must Close the feed.
+func (e *Engine) NewFeed(ctx context.Context) (*Feed, error) {
 	if err := e.open(ctx); err != nil {
 		return nil, err
 	}
 	ctx, fail := context.WithCancelCause(ctx)
-	return &Feed{engine: e, intake: newIntake(ctx, fromFeed), fail: fail, settled: settled, inFlight: map[string]idInFlight{}}, nil
+	return &Feed{engine: e, intake: newIntake(ctx, fromFeed), fail: fail, inFlight: map[string]idInFlight{}}, nil
 }
 
-// Add waits for room and queues a message. An error is that of an earlier
-// message, or of the feed's context, and ends the feed.
-func (f *Feed) Add(a *Arrival) error {
+// Add waits for room and queues a message. Calls of settled do not overlap. An
+// error is that of an earlier message, or of the feed's context, and ends the feed.
+func (f *Feed) Add(a *Arrival, settled func(*Outcome)) error {
 	e, in := f.engine, f.intake
 	j := e.admit(a, in, e.ledger)
-	j.done = f.finish
+	j.done = func(j *job) { f.finish(j, settled) }
 	_ = e.await(in.ctx, in, func() bool { // the cause is returned below
 		jobs, bytes := e.room(in)
 		return jobs > 0 && bytes > 0 && f.reserveID(j)
@@ -68,7 +66,7 @@ func (f *Feed) reserveID(j *job) bool {
 	return true
 }
 
-func (f *Feed) finish(j *job) {
+func (f *Feed) finish(j *job, settled func(*Outcome)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if same := f.inFlight[j.entry.ID]; same.jobs > 1 {
@@ -79,9 +77,12 @@ func (f *Feed) finish(j *job) {
 	if j.err != nil {
 		f.fail(j.err)
 	} else {
-		f.settled(j.outcome)
+		settled(&j.outcome)
 	}
 }
+
+// Context ends, with its cause, when the feed has failed.
+func (f *Feed) Context() context.Context { return f.intake.ctx }
 
 // Close waits for the queued messages, and returns the first error.
 func (f *Feed) Close() error {

@@ -93,14 +93,13 @@ type Arrival struct {
 	// Raw is what an invalid case keeps, and is named after.
 	Raw bus.Envelope
 
-	// File and Line, if set, are where the message was found, and Spec how it was read.
-	File string
-	Line int
-	Spec *wire.Spec
-}
+	// Place, if set, is where the message was found, and Spec how it was read.
+	Place fmt.Stringer
+	Spec  *wire.Spec
 
-// Place names the file and line.
-func (a *Arrival) Place() string { return fmt.Sprintf("%s: line %d", a.File, a.Line) }
+	// Implied says that it is the delete of a record that a snapshot lacks.
+	Implied bool
+}
 
 // Check applies row 1 of the rule without storing anything.
 func (e *Engine) Check(a *Arrival) error {
@@ -125,13 +124,15 @@ func (e *Engine) admit(a *Arrival, in *intake, l *ledger.Ledger) *job {
 	j.outcome.Message = a.Message
 	if err == nil {
 		j.entry = ledger.NewEntry(&a.Parsed)
-		j.lock = j.entry.Lock
+		if j.lock = j.entry.Lock; a.Implied {
+			j.entry.Origin = rule.Implied
+		}
 		return j
 	}
 
 	reason := err.Error()
-	if a.File != "" {
-		reason = a.Place() + ": " + reason
+	if a.Place != nil {
+		reason = a.Place.String() + ": " + reason
 	}
 	if a.Spec == nil && e.cfg.Bind == nil { // whoever retries it will not have the handler's Config
 		a.Spec = e.cfg.Reader.Spec()

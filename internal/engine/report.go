@@ -14,6 +14,7 @@ func (e *Engine) report(j *job) {
 		}
 		e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "a commit was refused after its handler had run", attrs...)
 	case j.err != nil || outcome.Verdict == "":
+	case j.entry.Order != nil && !j.entry.Order.HasCase(): // a repair reports for itself
 	case j.entry.Order.OfRecord():
 		e.cfg.Log.LogAttrs(j.ctx, slog.LevelInfo, "a decision has been run", slog.String("case", j.entry.Order.Case), slog.String("result", resultOf(j)))
 	default:

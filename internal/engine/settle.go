@@ -10,6 +10,7 @@ import (
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 // settler applies the rule on a sheet. It is the same for leased and
@@ -36,11 +37,11 @@ type userCaller interface {
 func (s *settler) settle(j *job) error {
 	j.outcome, j.err, s.output = Outcome{Message: j.outcome.Message}, nil, Output{}
 	order := j.entry.Order
-	if order != nil && !s.sheet.IsDue(order, s.inherited || j.task == settleOrphan) {
+	if order.HasCase() && !s.sheet.IsDue(order, s.inherited || j.task == settleOrphan) {
 		return nil // another replica has run or tried it, or a message has overtaken it
 	}
 	err := s.settleEntry(j)
-	if order != nil && err == nil {
+	if order.HasCase() && err == nil {
 		s.afterDecision(j)
 	}
 	return err
@@ -51,6 +52,9 @@ func (s *settler) settleEntry(j *job) error {
 	slate, err := s.sheet.Slate(&j.entry)
 	if err != nil {
 		return err
+	}
+	if j.entry.Order.OfRecord() && !j.entry.Order.HasCase() && slate.Known.Marked {
+		return nil // an earlier holder of the repair has done it
 	}
 	j.entry.RanBefore = s.inherited || j.ranBefore || slate.RanBefore()
 	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends && !j.entry.Order.OfRecord() {
@@ -94,31 +98,52 @@ func (s *settler) setAside(j *job, slate *ledger.Slate) {
 	}
 }
 
-// judgeAndRun applies rows 5 to 9, and runs the handler if they call for it.
+// judge applies rows 5 to 9, or a decision. restoring says that the handler is to
+// be given again what it has had before.
+func (s *settler) judge(j *job, slate *ledger.Slate) (ruling rule.Ruling, restoring bool, err error) {
+	cfg, entry := &s.engine.cfg, &j.entry
+	if cfg.Policy.Once {
+		return rule.Ruling{Verdict: rule.Applied, Run: true}, false, nil
+	}
+	if err := s.adoptExisting(j, slate); err != nil {
+		return ruling, false, err
+	}
+	record, reapplying := slate.Known.Record, entry.Order != nil && entry.Order.Action == ledger.Reapply
+	switch {
+	case reapplying:
+		ruling = record.Unchanged(rule.Stale)
+		for i := range ruling.Groups {
+			ruling.Groups[i].Run = true
+		}
+	case entry.Order.OfRecord():
+		ruling = record.Decide(entry.Order.FieldGroup, entry.Time, entry.Contender)
+	default:
+		ruling = cfg.Policy.Judge(record, &entry.Message)
+	}
+	if len(ruling.Groups) > rule.MaxGroups {
+		return ruling, false, &runFailure{err: &PermanentError{fmt.Errorf("the record would have more than the limit of %d fields or groups", rule.MaxGroups)}}
+	}
+
+	// If the last run failed, the target may have its value all the same. It is
+	// then given the one that stands, unless that is the target's own.
+	hasValue := len(ruling.Groups) > 0 || ruling.Head.Exists() && !ruling.Head.Standing().IsExisting()
+	restoring = !ruling.Run && (reapplying || slate.TargetInDoubt()) && hasValue
+	ruling.Run = ruling.Run || restoring
+	return ruling, restoring, nil
+}
+
+// judgeAndRun runs the handler if the ruling calls for it.
 func (s *settler) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
 	cfg := &s.engine.cfg
-	ruling, restoring := rule.Ruling{Verdict: rule.Applied, Run: true}, false
-	if !cfg.Policy.Once {
-		head, err := s.headToContest(j, slate)
-		if err != nil {
-			return ruling, err
-		}
-		reapplying := false
-		if j.entry.Order.OfRecord() {
-			ruling, reapplying = decide(&j.entry, head), j.entry.Order.Action == ledger.Reapply
-		} else {
-			ruling = cfg.Policy.Contest(head, &j.entry.Message)
-		}
-		// If the last run failed, the target may have its value all the same. It is
-		// then given the one that stands, unless that is the target's own.
-		restoring = !ruling.Run && (reapplying || slate.TargetInDoubt()) && ruling.Head.Exists() && !ruling.Head.Standing().IsExisting()
-		ruling.Run = ruling.Run || restoring
+	ruling, restoring, err := s.judge(j, slate)
+	if err != nil {
+		return ruling, err
 	}
 	if !ruling.Run || cfg.Bind == nil {
 		return ruling, nil
 	}
 
-	effect, handed, err := s.effectOf(j, slate, &ruling.Head)
+	effect, handed, err := s.effectOf(j, slate, &ruling)
 	if err != nil {
 		return ruling, err
 	}
@@ -140,51 +165,35 @@ func (s *settler) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) 
 	return ruling, err
 }
 
-// effectOf returns the run of the standing contender, which is usually the
-// job's message, and that contender's ID.
-func (s *settler) effectOf(j *job, slate *ledger.Slate, head *rule.Head) (effect Effect, id string, err error) {
-	if head.Exists() && (head.Standing().ID != j.entry.ID || head.Standing().Origin != rule.Sent) {
-		m, err := slate.Message(head.Standing(), head.Time)
-		if err != nil {
-			return nil, "", err
-		}
-		return s.engine.rebind(m), m.ID, nil
-	}
-	if j.effect == nil {
-		return s.engine.rebind(j.entry.BusMessage()), j.entry.ID, nil
-	}
-	return j.effect, j.entry.ID, nil
-}
-
-// headToContest returns the stored head, or the service's own row if that is later.
-func (s *settler) headToContest(j *job, slate *ledger.Slate) (rule.Head, error) {
-	cfg, head := &s.engine.cfg, slate.Known.Head
+// adoptExisting has the service's own row contested in place of the stored record, if it is later.
+func (s *settler) adoptExisting(j *job, slate *ledger.Slate) error {
+	cfg := &s.engine.cfg
 	if cfg.Current == nil {
-		return head, nil
+		return nil
 	}
-	err := s.user.callUser(j, slate, func(ctx context.Context) error {
+	return s.user.callUser(j, slate, func(ctx context.Context) error {
 		row, err := cfg.Current(ctx, j.entry.Key)
 		if err == nil && !row.Time.IsZero() {
-			head, err = s.engine.adoptRow(head, row)
+			err = s.engine.adoptRow(&slate.Known.Record, row)
 		}
 		if err != nil {
 			return fmt.Errorf("Config.Current: %w", err)
 		}
 		return nil
 	})
-	return head, err
 }
 
-func (e *Engine) adoptRow(head rule.Head, row bus.Message) (rule.Head, error) {
+func (e *Engine) adoptRow(record *rule.Record, row bus.Message) error {
 	row.ID = rule.ExistingID
-	content, err := e.cfg.Reader.Content(row)
+	parsed, err := e.cfg.Reader.Stamped(row)
 	if err := errors.Join(err, row.CheckLimits()); err != nil {
-		return head, &PermanentError{err}
+		return &PermanentError{err}
 	}
-	existing := ledger.ContenderOf(&row, content)
+	existing := ledger.NewEntry(&parsed).Message
 	existing.Origin = rule.Existing
 	if row.Data == nil && !row.Deleted {
 		existing.Origin, existing.Content = rule.ExistingUnread, rule.Digest{}
 	}
-	return e.cfg.Policy.Adopt(head, row.Time, existing), nil
+	*record = e.cfg.Policy.Adopt(*record, &existing, wire.DeletedContent)
+	return nil
 }

@@ -162,7 +162,7 @@ func (e *Engine) adopt(j *job, grant storage.Grant) step {
 	if e.visiting {
 		return j.fail(ErrAbandoned)
 	}
-	entry, err := ledger.DecodeNote(grant.Note)
+	entry, err := e.ledger.DecodeNote(grant.Note)
 	if err != nil {
 		return j.fail(e.haltIfLasting(err))
 	}

@@ -32,6 +32,7 @@ func Visit(ctx context.Context, l *ledger.Ledger) (*Engine, error) {
 	if cfg.Reader, err = wire.NewReader(bus.Fields{}, Needs(&cfg.Policy)); err != nil {
 		return nil, err
 	}
+	l.History = cfg.Policy.History
 	e := New(cfg)
 	e.visiting = true
 	e.keep(l)
@@ -43,4 +44,17 @@ func Visit(ctx context.Context, l *ledger.Ledger) (*Engine, error) {
 func (e *Engine) Edit(ctx context.Context, needs ledger.Needs, edit func(*ledger.Sheet) error) error {
 	_, err := e.finish(ctx, newEdit(needs, e.direct, edit))
 	return err
+}
+
+// Exclusively waits for a lock, and calls use with a context that ends before its lease does.
+func (e *Engine) Exclusively(ctx context.Context, lock string, use func(context.Context) error) error {
+	for {
+		err := e.exclusively(ctx, lock, func(ctx context.Context, _ *ledger.Sheet) error { return use(ctx) })
+		if !errors.Is(err, errBusy) {
+			return err
+		}
+		if !sleep(ctx, jitter(100*time.Millisecond)) {
+			return context.Cause(ctx)
+		}
+	}
 }

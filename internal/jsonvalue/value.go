@@ -36,6 +36,9 @@ func (v Value) Text() string {
 // Omit leaves the value out of the canonical form of what contains it.
 func (v Value) Omit() { v.node().omitted = true }
 
+// Omitted reports whether Omit has been called.
+func (v Value) Omitted() bool { return v.node().omitted }
+
 // Members yields the names and values of an object's members.
 func (v Value) Members() iter.Seq2[Value, Value] {
 	return func(yield func(name, value Value) bool) {

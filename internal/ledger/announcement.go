@@ -17,7 +17,7 @@ const mostAnnouncedMessages = 10
 // announce puts a case's announcement in the outbox, to commit with the case.
 func (s *Sheet) announce(c *Case) {
 	l := s.ledger
-	body := bus.Announcement{Case: c.ID, Handler: l.Name, Kind: string(c.Kind), Key: c.Key, Revision: c.Revision, OpenedAt: c.OpenedAt}
+	body := bus.Announcement{Case: c.ID, Handler: l.Name, Kind: string(c.Kind), Key: c.Key, FieldGroup: c.FieldGroup, Revision: c.Revision, OpenedAt: c.OpenedAt}
 	for _, contender := range c.Contenders[:min(len(c.Contenders), mostAnnouncedMessages)] {
 		body.Messages = append(body.Messages, bus.AnnouncedMessage{ID: contender.ID, Source: contender.Source, Time: c.Time})
 	}

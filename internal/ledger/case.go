@@ -71,6 +71,9 @@ type Case struct {
 	Contenders []rule.Contender
 	Stands     int
 
+	FieldGroup string        // that a tie is about, unless that is the whole record
+	contents   []rule.Digest // of the parts of any other kind's message
+
 	// An invalid message keeps its envelope. The body is its contender's data.
 	// An undeliverable one keeps its subject.
 	Subject string
@@ -125,16 +128,15 @@ func (l *Ledger) caseID(kind Kind, about ...string) string {
 	return uuid.NewSHA1(caseNamespace, e.out).String()
 }
 
-func (l *Ledger) tieID(key string, at time.Time) string {
-	const wholeRecordGroup = ""
-	return l.caseID(KindTie, key, wholeRecordGroup, instant(at))
+func (l *Ledger) tieID(key, group string, at time.Time) string {
+	return l.caseID(KindTie, key, group, instant(at))
 }
 
 func (l *Ledger) entryCase(kind Kind, e *Entry, occasion, reason string) *Case {
 	return &Case{
 		ID:   l.caseID(kind, e.ID, string(e.Fingerprint[:]), occasion),
 		Kind: kind, Key: e.Key, Time: e.Time, Contenders: []rule.Contender{e.Contender}, Reason: reason,
-		HasID: kind != KindUncertain, Fingerprint: e.Fingerprint,
+		HasID: kind != KindUncertain, Fingerprint: e.Fingerprint, contents: e.contents(),
 	}
 }
 

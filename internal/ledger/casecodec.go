@@ -22,6 +22,8 @@ func (c *Case) encode() []byte {
 	e.string(c.Key)
 	e.time(c.Time)
 	e.contenders(c.Contenders, c.Stands)
+	e.string(c.FieldGroup)
+	e.digests(c.contents)
 	e.string(c.Subject)
 	e.header(c.Header)
 	e.strings(c.asked)
@@ -57,6 +59,7 @@ func decodeCase(id string, value []byte) (*Case, error) {
 	c.Revision, c.OpenedAt, c.UpdatedAt, c.announceAt = int(d.uint()), d.time(), d.time(), d.time()
 	c.Reason, c.Key, c.Time = d.string(), d.string(), d.time()
 	c.Contenders, c.Stands = d.contenders()
+	c.FieldGroup, c.contents = d.string(), d.digests()
 	c.Subject, c.Header, c.asked = d.string(), d.header(), d.strings()
 	for range d.count() {
 		c.Events = append(c.Events, d.event())
@@ -116,12 +119,13 @@ func (e *encoder) order(o *Order) {
 	e.string(o.Case)
 	e.count(o.Revision)
 	e.byte(byte(slices.Index(consumersActions, o.Action)))
+	e.string(o.FieldGroup)
 	e.string(o.caseLock)
 	e.flags(o.edited, o.anyTime)
 }
 
 func (d *decoder) order() *Order {
-	o := &Order{Case: d.string(), Revision: int(d.uint()), Action: decodeCode(d, consumersActions), caseLock: d.string()}
+	o := &Order{Case: d.string(), Revision: int(d.uint()), Action: decodeCode(d, consumersActions), FieldGroup: d.string(), caseLock: d.string()}
 	d.flags(&o.edited, &o.anyTime)
 	return o
 }

@@ -205,3 +205,22 @@ func (d *decoder) strings() (list []string) {
 	}
 	return list
 }
+
+func (e *encoder) digests(list []rule.Digest) {
+	e.count(len(list))
+	for _, digest := range list {
+		e.digest(digest)
+	}
+}
+
+func (d *decoder) digests() (list []rule.Digest) {
+	for range d.count() {
+		list = append(list, d.digest())
+	}
+	return list
+}
+
+// appendInstant makes a key that sorts by time, before 1970 too.
+func appendInstant(key []byte, t time.Time) []byte {
+	return binary.BigEndian.AppendUint64(key, uint64(t.UnixNano())^1<<63)
+}

@@ -18,7 +18,7 @@ var (
 	late       = time.Date(2200, 12, 31, 0, 0, 0, 0, time.UTC)
 	contenders = []rule.Contender{
 		{ID: "0199aaaa-0000-7000-8000-00000000000f", Source: "\x00", Seq: rule.Seq{N: -1, Valid: true}, Content: rule.Digest{1}, Type: "t", Data: []byte("x")},
-		{ID: "0199AAAA-0000-7000-8000-00000000000F", Origin: rule.ExistingUnread, Deleted: true, DataRow: "row"},
+		{ID: "0199AAAA-0000-7000-8000-00000000000F", Origin: rule.ExistingUnread, Whole: rule.Digest{2}, Deleted: true, DataRow: "row"},
 	}
 )
 
@@ -29,16 +29,25 @@ type sample struct {
 }
 
 func samples() map[string]sample {
-	r := record{head: rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}, runs: 300, hasTie: true, doubted: true}
+	head := rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}
+	r := record{slot: slot{head: head, hasTie: true, ranAt: late}, groups: []slot{{name: "g", head: head}}, runs: 300, doubted: true, unsure: []string{"g"}, inHistory: true}
+	l := &Ledger{Shape: Shape{Granularity: rule.Granularity{PerField: true}}}
+	split := newEntry("key", late, rule.Contender{ID: "id", Origin: rule.Implied, Data: []byte(`{"a":1}`)})
+	split.Parts = []rule.Part{{Group: "a", Content: rule.Digest{8}, Data: split.Data}}
+	v := version{time: early, Contender: contenders[0], parts: split.Parts, chosen: true}
+	cursor := &Cursor{Input: rule.Digest{9}, Spec: &wire.Spec{Rows: true}, Position: 1 << 40, End: 7, Rows: 300, Finished: true}
+	repair := &Repair{Keys: []string{"a", "b"}, From: early, To: late, Rate: 0.5, By: "ada", occasion: "o"}
+	progress := Progress{Seen: 300, Reapplied: 200, Failed: 1, Finished: true, after: "k", occasion: "o"}
+	snapshot := Snapshot{Partition: "p", At: early, Content: rule.Digest{5}, Complete: true}
 	mark := idRow{verdict: rule.Conflict, settledAt: late, fingerprint: rule.Digest{2}, hasResult: true, rivalry: &Rivalry{"k", early, contenders[0].ID, "s", late}}
 	tried := idRow{attempts: Attempts{Spent: 200, Deaths: 2, FailedAt: late, Failure: "boom", InHandUntil: early, Lethal: true, Unanswered: true, ran: true, generation: 4, runs: 5, cases: []string{"a", "b"}}}
 	entry := newEntry("key", late, contenders[0])
 	ordered := entry
-	ordered.obey(&Order{Case: "id", Revision: 2, Action: Apply, caseLock: "c", edited: true, anyTime: true})
+	ordered.obey(&Order{Case: "id", Revision: 2, Action: Apply, FieldGroup: "g", caseLock: "c", edited: true, anyTime: true})
 	ordered.Fingerprint = rule.Digest{7}
 	c := &Case{
 		ID: "id", Kind: KindInvalid, State: StateDecided, Revision: 7, OpenedAt: early, UpdatedAt: late, Reason: "why", Group: rule.Digest{3},
-		HasID: true, Fingerprint: rule.Digest{4}, announceAt: late, asked: []string{"", "a"},
+		FieldGroup: "g", contents: []rule.Digest{{6}}, HasID: true, Fingerprint: rule.Digest{4}, announceAt: late, asked: []string{"", "a"},
 		Spec:     &wire.Spec{Rows: true, Fields: bus.Fields{Key: "k", TimeFormat: "unix", Zone: time.FixedZone("CET", 3600)}},
 		Events:   []Event{{At: early, Revision: 2, Action: Retry, By: "ada", Detail: "d", Note: "n"}},
 		Decision: &Decision{Retry, "ada", "k2", late, contenders[1], true, map[string][]string{"h": {"v"}}, early, "boom"},
@@ -48,8 +57,14 @@ func samples() map[string]sample {
 		"record":   {r, r.encode(), func(b []byte) (any, error) { return decodeRecord(b) }},
 		"mark":     {mark, mark.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
 		"attempts": {tried, tried.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
-		"note":     {entry, entry.Note(), func(b []byte) (any, error) { return DecodeNote(b) }},
-		"order":    {ordered, ordered.Note(), func(b []byte) (any, error) { return DecodeNote(b) }},
+		"note":     {entry, entry.Note(), func(b []byte) (any, error) { return l.DecodeNote(b) }},
+		"order":    {ordered, ordered.Note(), func(b []byte) (any, error) { return l.DecodeNote(b) }},
+		"parts":    {split, split.Note(), func(b []byte) (any, error) { return l.DecodeNote(b) }},
+		"version":  {v, v.encode(), func(b []byte) (any, error) { return decodeVersion(b) }},
+		"cursor":   {cursor, cursor.encode(), func(b []byte) (any, error) { return decodeCursor(b) }},
+		"repair":   {repair, repair.encode(), func(b []byte) (any, error) { return decodeRepair(b) }},
+		"progress": {progress, progress.encode(), func(b []byte) (any, error) { return decodeProgress(b) }},
+		"snapshot": {snapshot, snapshot.encode(), func(b []byte) (any, error) { return decodeSnapshot(b) }},
 		"case":     {c, c.encode(), func(b []byte) (any, error) { return decodeCase("id", b) }},
 	}
 }

@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -27,7 +29,9 @@ type Entry struct {
 
 // NewEntry returns the entry of a message whose time has been cut.
 func NewEntry(p *wire.Parsed) Entry {
-	return newEntry(p.Key, p.Time, ContenderOf(&p.Message, p.Content))
+	e := newEntry(p.Key, p.Time, ContenderOf(&p.Message, p.Content))
+	e.Parts = p.Parts
+	return e
 }
 
 func newEntry(key string, at time.Time, c rule.Contender) Entry {
@@ -39,6 +43,28 @@ func newEntry(key string, at time.Time, c rule.Contender) Entry {
 
 // BusMessage returns the entry as a handler sees it.
 func (e *Entry) BusMessage() bus.Message { return messageOf(&e.Contender, e.Key, e.Time) }
+
+// contents is what must be stored of the entry's parts. Their data can be split
+// off again, but which fields are stamps was known only to the message's reader.
+func (e *Entry) contents() (contents []rule.Digest) {
+	for i := range e.Parts {
+		contents = append(contents, e.Parts[i].Content)
+	}
+	return contents
+}
+
+func (e *Entry) restoreParts(g *rule.Granularity, contents []rule.Digest) (err error) {
+	if len(contents) == 0 {
+		return nil
+	}
+	if e.Parts, err = wire.Split(e.Data, g); err != nil || len(e.Parts) != len(contents) {
+		return fmt.Errorf("%w: a message's list of fields %s", storage.ErrVersion, damaged)
+	}
+	for i := range contents {
+		e.Parts[i].Content = contents[i]
+	}
+	return nil
+}
 
 func (e *Entry) markRef() storage.Ref { return storage.Ref{Table: marksTable, Key: e.markKey} }
 
@@ -62,7 +88,7 @@ func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
 	if lock := idLockPrefix + e.markKey; !slices.Contains(n.Locks, lock) {
 		n.Locks, n.Rows = append(n.Locks, lock), append(n.Rows, e.markRef())
 	}
-	if e.Order != nil {
+	if e.Order.HasCase() {
 		n.Rows = append(n.Rows, caseRef(e.Order.Case))
 		if e.Order.caseLock != "" {
 			n.Locks = append(n.Locks, e.Order.caseLock)
@@ -78,6 +104,7 @@ func (e *Entry) Note() []byte {
 	enc.string(e.Key)
 	enc.time(e.Time)
 	enc.contender(&e.Contender)
+	enc.digests(e.contents())
 	if enc.flags(e.Order != nil); e.Order != nil {
 		enc.order(e.Order)
 		enc.digest(e.Fingerprint)
@@ -86,14 +113,16 @@ func (e *Entry) Note() []byte {
 }
 
 // DecodeNote is the inverse of Note.
-func DecodeNote(note []byte) (Entry, error) {
+func (l *Ledger) DecodeNote(note []byte) (Entry, error) {
 	d := newDecoder("a message left with a lease", note)
 	d.algorithm()
 	e := newEntry(d.string(), d.time(), d.contender())
+	contents := d.digests()
 	var hasOrder bool
 	if d.flags(&hasOrder); hasOrder {
 		e.obey(d.order())
 		e.Fingerprint = d.digest()
 	}
-	return e, d.finish()
+	err := cmp.Or(d.finish(), e.restoreParts(&l.Shape.Granularity, contents))
+	return e, err
 }

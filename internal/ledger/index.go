@@ -112,10 +112,7 @@ type Shelf struct {
 }
 
 func (s Shelf) span() storage.Span {
-	prefix := string(s.Facet) + positionPrefix(s.State, s.Kind)
-	end := []byte(prefix)
-	end[len(end)-1]++
-	return storage.Span{Table: caseIndexTable, From: prefix, To: string(end)}
+	return startingWith(caseIndexTable, string(s.Facet)+positionPrefix(s.State, s.Kind))
 }
 
 // Positions returns the first on a shelf that come after a given one, which may be empty.

@@ -18,24 +18,11 @@ var (
 	ErrNoHandler = errors.New("the store has no such handler")
 )
 
-// Shape holds the settings that give stored rows their meaning, and so cannot
-// change once a handler has state.
-type Shape struct {
-	Once bool
-
-	// NoCode says that the handler's records are its heads, and nothing else
-	// happens when a message is applied.
-	NoCode bool
-}
-
 // TieSettings say whom a tie is brought to, and when.
 type TieSettings struct {
 	AnnounceAfter time.Duration
 	AskSources    bool
 }
-
-// wholeRecord is the only granularity.
-const wholeRecord = "record"
 
 // Ledger is the state of one handler.
 type Ledger struct {
@@ -50,8 +37,9 @@ type Ledger struct {
 	// Created says that Open found no state.
 	Created bool
 
-	// Ties is for the ledger's opener to set.
-	Ties TieSettings
+	// These are for the ledger's opener to set.
+	Ties    TieSettings
+	History bool
 
 	epoch string
 }
@@ -82,11 +70,7 @@ func Find(ctx context.Context, driver storage.Driver, name string) (*Ledger, err
 
 	l := &Ledger{Name: name, Driver: driver, Guard: storage.Row{Ref: identityRef, Value: values[0]}}
 	d := newDecoder("the identity of handler "+name, values[0])
-	d.flags(&l.Shape.Once, &l.Shape.NoCode)
-	if granularity := d.string(); granularity != wholeRecord {
-		d.fail(fmt.Sprintf("has granularity %q, and this Lastword knows only %q", granularity, wholeRecord))
-	}
-	l.epoch = d.string()
+	l.Shape, l.epoch = d.shape(), d.string()
 	return l, d.finish()
 }
 
@@ -113,9 +97,7 @@ func Open(ctx context.Context, driver storage.Driver, name string, shape Shape) 
 // create writes the identity, unless another process is doing or has done so.
 func create(ctx context.Context, driver storage.Driver, name string, shape Shape) (bool, error) {
 	const lease, busyWait = 5 * time.Second, 10 * time.Millisecond
-	listed := storage.Write{Row: storage.Row{Ref: storage.Ref{Table: handlersTable, Key: name}, Value: newEncoder(0).out}}
-	listing := &storage.Batch{Namespace: directory, Session: rand.Text(), Number: 1, Commits: []storage.Commit{{Writes: []storage.Write{listed}}}}
-	if _, err := driver.Exchange(ctx, listing); err != nil {
+	if err := list(ctx, driver, name, true); err != nil {
 		return false, err
 	}
 
@@ -137,29 +119,50 @@ func create(ctx context.Context, driver storage.Driver, name string, shape Shape
 	absent := reply.Values[0] == nil
 	if absent {
 		e := newEncoder(40)
-		e.flags(shape.Once, shape.NoCode)
-		e.string(wholeRecord)
+		e.shape(&shape)
 		e.string(rand.Text())
-		commit.Writes = []storage.Write{{Row: storage.Row{Ref: identityRef, Value: e.out}}}
+		commit.Writes = []storage.Write{set(identityRef, e.out)}
 	}
 	reply, err = driver.Exchange(ctx, &storage.Batch{Namespace: name, Session: claim.Session, Number: 2, Commits: []storage.Commit{commit}})
 	return err == nil && absent && reply.Held[0], err
 }
 
-func (stored Shape) mustEqual(wanted Shape) error {
-	modes := map[bool]string{false: "Latest", true: "Once"}
-	switch {
-	case stored.NoCode && !wanted.NoCode:
-		return fmt.Errorf("%w: it was created without code, as the command line does, so its marks are of messages "+
-			"that no service has handled; give the service's handler another name", ErrMismatch)
-	case wanted.NoCode && !stored.NoCode:
-		return fmt.Errorf("%w: it belongs to a service, which would skip the messages marked here without having "+
-			"handled them; use another name, or publish the messages to the service", ErrMismatch)
-	case stored.Once != wanted.Once:
-		return fmt.Errorf("%w: Mode is stored as %s, and is now %s; change it back, or use another name",
-			ErrMismatch, modes[stored.Once], modes[wanted.Once])
+// list adds a handler to the directory, or takes it out.
+func list(ctx context.Context, driver storage.Driver, name string, listed bool) error {
+	var value []byte
+	if listed {
+		value = newEncoder(0).out
 	}
-	return nil
+	return Directory(driver).write(ctx, set(storage.Ref{Table: handlersTable, Key: name}, value))
+}
+
+// Directory returns the state that belongs to no handler.
+func Directory(driver storage.Driver) *Ledger { return &Ledger{Name: directory, Driver: driver} }
+
+// write commits rows that no lock guards.
+func (l *Ledger) write(ctx context.Context, writes ...storage.Write) error {
+	commits := []storage.Commit{{Writes: writes}}
+	_, err := l.Driver.Exchange(ctx, &storage.Batch{Namespace: l.Name, Session: rand.Text(), Number: 1, Guard: l.Guard, Commits: commits})
+	return err
+}
+
+func set(ref storage.Ref, value []byte) storage.Write {
+	return storage.Write{Row: storage.Row{Ref: ref, Value: value}}
+}
+
+// Drop deletes all of a handler's state.
+func (l *Ledger) Drop(ctx context.Context) error {
+	if err := l.Driver.Drop(ctx, l.Name, handlersTables); err != nil {
+		return err
+	}
+	if err := list(ctx, l.Driver, l.Name, false); err != nil {
+		return err
+	}
+	identity, err := l.get(ctx, identityRef)
+	if identity.Value != nil { // it has started afresh meanwhile
+		return list(ctx, l.Driver, l.Name, true)
+	}
+	return err
 }
 
 // Verify returns storage.ErrEmptied if the state that l opened is gone.

@@ -12,9 +12,10 @@ import (
 // Order ties an entry to the decision that it carries out. So a decision has
 // a message's lane, locks, attempts and recovery after a crash.
 type Order struct {
-	Case     string
-	Revision int // at which the case was decided
-	Action   Action
+	Case       string // empty for a part of a Repair
+	Revision   int    // at which the case was decided
+	Action     Action
+	FieldGroup string
 
 	caseLock string // guards the case, if the entry's own locks do not
 	edited   bool
@@ -27,6 +28,9 @@ func (o *Order) OfRecord() bool {
 	return o != nil && (o.Action == Pick || o.Action == Merge || o.Action == Reapply)
 }
 
+// HasCase reports whether the order, which may be nil, is a case's decision.
+func (o *Order) HasCase() bool { return o != nil && o.Case != "" }
+
 // Equal compares orders, which may be nil.
 func (o *Order) Equal(other *Order) bool {
 	return o == other || o != nil && other != nil && *o == *other
@@ -36,7 +40,7 @@ func (e *Entry) obey(o *Order) { e.Order, e.AnyTime = o, o.anyTime }
 
 func (c *Case) order() *Order {
 	d := c.Decision
-	o := &Order{Case: c.ID, Revision: c.Revision, Action: d.Action, edited: d.Edited()}
+	o := &Order{Case: c.ID, Revision: c.Revision, Action: d.Action, FieldGroup: c.FieldGroup, edited: d.Edited()}
 	// However old a failed command has grown, it has not run, or its case would have closed.
 	o.anyTime = c.Kind == KindFuture || c.Kind == KindExpired || c.Kind == KindFailed && d.Time.IsZero()
 	if c.Kind.hasOwnLock() {
@@ -49,43 +53,49 @@ func (c *Case) order() *Order {
 
 // DecidedEntry returns the entry that carries out the decision of a case of any
 // kind but invalid. The reader digests data that the reviewer has supplied.
-func (c *FullCase) DecidedEntry(reader *wire.Reader) (e Entry, err error) {
+func (l *Ledger) DecidedEntry(c *FullCase, reader *wire.Reader) (e Entry, err error) {
 	d, order := c.Decision, c.order()
-	m, content := c.Messages[c.Stands], c.Contenders[c.Stands].Content
-	m.ID, m.Key = cmp.Or(d.Message.ID, m.ID), cmp.Or(d.Key, m.Key)
+	p := wire.Parsed{Message: c.Messages[c.Stands], Content: c.Contenders[c.Stands].Content}
+	p.ID, p.Key = cmp.Or(d.Message.ID, p.ID), cmp.Or(d.Key, p.Key)
 	if !d.Time.IsZero() {
-		m.Time = d.Time
-	}
-	if d.HasData {
-		m.Data, m.Deleted = c.DecisionData, false
+		p.Time = d.Time
 	}
 	switch d.Action {
 	case Pick:
 		for i := range c.Contenders {
-			if c.Contenders[i].ID == m.ID {
-				content = c.Contenders[i].Content
+			if c.Contenders[i].ID == p.ID {
+				p.Content = c.Contenders[i].Content
 			}
 		}
 	case Merge:
-		m.Source, m.Seq.Valid, m.Seq.N, m.Type = d.By, false, 0, d.Message.Type
+		p.Source, p.Seq.Valid, p.Seq.N, p.Type = d.By, false, 0, d.Message.Type
 	}
 	if d.HasData {
-		content, err = reader.Content(m)
+		p.Data, p.Deleted = c.DecisionData, false
+		p, err = reader.Stamped(p.Message)
 	}
 
-	contender := ContenderOf(&m, content)
-	if order.OfRecord() {
-		contender.ID = wire.UUID(wire.DigestOf(c.ID, strconv.Itoa(c.Revision), instant(c.UpdatedAt)))
-		if d.Action == Merge {
-			contender.Origin = rule.Merged
-		} else {
-			contender.Data = nil
-		}
-	}
-	e = newEntry(m.Key, m.Time, contender)
-	if e.obey(order); !order.OfRecord() {
+	if !order.OfRecord() {
+		e = NewEntry(&p)
 		e.Fingerprint = c.Fingerprint // the producer still has the message as it was
+		if e.obey(order); !d.HasData {
+			e.Origin = c.Contenders[0].Origin
+			err = e.restoreParts(&l.Shape.Granularity, c.contents)
+		}
+		return e, err
 	}
+	if len(p.Parts) == 1 { // merged data is of the tie's group alone
+		p.Content, p.Data = p.Parts[0].Content, p.Parts[0].Data
+	}
+	contender := ContenderOf(&p.Message, p.Content)
+	contender.ID = wire.UUID(wire.DigestOf(c.ID, strconv.Itoa(c.Revision), instant(c.UpdatedAt)))
+	if d.Action == Merge {
+		contender.Origin = rule.Merged
+	} else {
+		contender.Data = nil
+	}
+	e = newEntry(p.Key, p.Time, contender)
+	e.obey(order)
 	return e, err
 }
 

@@ -14,8 +14,37 @@ import (
 // The readers here take no locks. Each record or case is whole, but a listing
 // of a running handler is not a snapshot.
 
+// startingWith is the span of the keys that have a prefix, which is not all 0xff.
+func startingWith(table *storage.Table, prefix string) storage.Span {
+	end := []byte(prefix)
+	for end[len(end)-1] == 0xff {
+		end = end[:len(end)-1]
+	}
+	end[len(end)-1]++
+	return storage.Span{Table: table, From: prefix, To: string(end)}
+}
+
+const pageRows = 256
+
+// each is pages, a row at a time. An error ends it.
+func (l *Ledger) each(ctx context.Context, span storage.Span) iter.Seq2[storage.Row, error] {
+	return func(yield func(storage.Row, error) bool) {
+		for rows, err := range pages(ctx, l.Driver, l.Name, span) {
+			if err != nil {
+				yield(storage.Row{}, err)
+				return
+			}
+			for _, row := range rows {
+				if !yield(row, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func pages(ctx context.Context, driver storage.Driver, namespace string, span storage.Span) iter.Seq2[[]storage.Row, error] {
-	span.Limit = 256
+	span.Limit = pageRows
 	return func(yield func([]storage.Row, error) bool) {
 		for {
 			rows, err := driver.Scan(ctx, namespace, span)
@@ -25,55 +54,6 @@ func pages(ctx context.Context, driver storage.Driver, namespace string, span st
 			span.From = rows[len(rows)-1].Key + "\x00"
 		}
 	}
-}
-
-// Records yields the standing message of each record, deletes included, in
-// byte order of key.
-func (l *Ledger) Records(ctx context.Context) iter.Seq2[bus.Message, error] {
-	return func(yield func(bus.Message, error) bool) {
-		for rows, err := range pages(ctx, l.Driver, l.Name, storage.Span{Table: recordsTable}) {
-			if err != nil {
-				yield(bus.Message{}, err)
-				return
-			}
-			for _, row := range rows {
-				standing, err := l.withData(ctx, row, func(value []byte) ([]rule.Contender, string, time.Time, error) {
-					r, err := decodeRecord(value)
-					if err != nil || !r.head.Exists() {
-						return nil, "", time.Time{}, err
-					}
-					return []rule.Contender{*r.head.Standing()}, row.Key, r.head.Time, nil
-				})
-				if err != nil {
-					yield(bus.Message{}, err)
-					return
-				}
-				if len(standing) > 0 && !yield(standing[0], nil) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// Head is a record's contenders, with their data.
-type Head struct {
-	Messages []bus.Message // none if the record has not been seen
-	Stands   int
-}
-
-// Head reads a record.
-func (l *Ledger) Head(ctx context.Context, key string) (head Head, err error) {
-	row, err := l.get(ctx, recordRef(key))
-	if err != nil {
-		return head, err
-	}
-	head.Messages, err = l.withData(ctx, row, func(value []byte) ([]rule.Contender, string, time.Time, error) {
-		r, err := decodeRecord(value)
-		head.Stands = r.head.Stands
-		return r.head.Contenders, key, r.head.Time, err
-	})
-	return head, err
 }
 
 // Mark is what is known of a transaction ID.
@@ -156,6 +136,22 @@ func (l *Ledger) get(ctx context.Context, ref storage.Ref) (storage.Row, error) 
 		return storage.Row{}, err
 	}
 	return storage.Row{Ref: ref, Value: values[0]}, nil
+}
+
+// getAll returns a row for each key, with no value if it is absent.
+func (l *Ledger) getAll(ctx context.Context, table *storage.Table, keys []string) ([]storage.Row, error) {
+	refs, rows := make([]storage.Ref, len(keys)), make([]storage.Row, len(keys))
+	for i, key := range keys {
+		refs[i] = storage.Ref{Table: table, Key: key}
+	}
+	values, err := l.Driver.Get(ctx, l.Name, refs)
+	if err != nil {
+		return nil, err
+	}
+	for i := range rows {
+		rows[i] = storage.Row{Ref: refs[i], Value: values[i]}
+	}
+	return rows, nil
 }
 
 // contendersDecoder returns the contenders in a row, with their key and time.

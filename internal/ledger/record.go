@@ -1,36 +1,91 @@
 package ledger
 
 import (
+	"context"
+	"iter"
+	"slices"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 // record is the row of a key.
 type record struct {
-	head rule.Head
+	slot          // of rule.Record's Head
+	groups []slot // in order of name
 
 	// runs counts the handler's runs on the key, failed ones too.
 	runs uint64
 
-	// hasTie says that a tie case, open or not, exists for the head's instant.
-	hasTie bool
-
 	// doubted says that the last run was a decision's, and may have taken effect
 	// although it did not succeed.
 	doubted bool
+
+	// unsure names the groups that runs may have set since the last that succeeded.
+	unsure []string
+
+	// inHistory says that its heads are among the versions that history keeps.
+	inHistory bool
+}
+
+// slot is where a record keeps a head.
+type slot struct {
+	name string // of its group
+	head rule.Head
+
+	// hasTie says that a tie case, open or not, exists for the head's instant.
+	hasTie bool
+
+	ranAt time.Time // when the handler was last given it, to the millisecond
+}
+
+func (r *record) slots() iter.Seq[*slot] {
+	return func(yield func(*slot) bool) {
+		goOn := !r.head.Exists() || yield(&r.slot)
+		for i := 0; i < len(r.groups) && goOn; i++ {
+			goOn = yield(&r.groups[i])
+		}
+	}
+}
+
+func (r *record) slotOf(group string) *slot {
+	for s := range r.slots() {
+		if s.name == group {
+			return s
+		}
+	}
+	return nil
+}
+
+func (r *record) heads() rule.Record {
+	heads := rule.Record{Head: r.head}
+	for i := range r.groups {
+		heads.Groups = append(heads.Groups, rule.Group{Name: r.groups[i].name, Head: r.groups[i].head})
+	}
+	return heads
 }
 
 func (r *record) encode() []byte {
-	e := newEncoder(24 + contendersSize(r.head.Contenders))
+	size := 8
+	for s := range r.slots() {
+		size += 24 + len(s.name) + contendersSize(s.head.Contenders)
+	}
+	e := newEncoder(size)
 	e.byte(digestAlgorithm)
-	e.flags(r.head.Held, r.hasTie, r.doubted)
+	hasGroups := len(r.groups)+len(r.unsure) > 0
+	e.flags(r.doubted, r.inHistory, hasGroups)
 	e.uint(r.runs)
-	e.time(r.head.Time)
-	e.contenders(r.head.Contenders, r.head.Stands)
+	if e.slot(&r.slot); hasGroups {
+		e.strings(r.unsure)
+		e.count(len(r.groups))
+		for i := range r.groups {
+			e.string(r.groups[i].name)
+			e.slot(&r.groups[i])
+		}
+	}
 	return e.out
 }
 
@@ -40,108 +95,134 @@ func decodeRecord(value []byte) (r record, err error) {
 	}
 	d := newDecoder("a record", value)
 	d.algorithm()
-	d.flags(&r.head.Held, &r.hasTie, &r.doubted)
-	r.runs = d.uint()
-	r.head.Time = d.time()
-	r.head.Contenders, r.head.Stands = d.contenders()
+	var hasGroups bool
+	d.flags(&r.doubted, &r.inHistory, &hasGroups)
+	if r.runs, r.slot = d.uint(), d.slot(""); hasGroups {
+		r.unsure = d.strings()
+		for range d.count() {
+			g := d.slot(d.string())
+			if r.groups = append(r.groups, g); !g.head.Exists() {
+				d.fail(damaged)
+				break
+			}
+		}
+	}
 	return r, d.finish()
 }
 
-func contendersSize(contenders []rule.Contender) (size int) {
-	for i := range contenders {
-		size += contenderSize(&contenders[i])
+func (e *encoder) slot(s *slot) {
+	if e.flags(s.head.Held, s.hasTie, !s.ranAt.IsZero()); !s.ranAt.IsZero() {
+		e.int(s.ranAt.UnixMilli())
 	}
-	return size
+	e.time(s.head.Time)
+	e.contenders(s.head.Contenders, s.head.Stands)
 }
 
-func contenderSize(c *rule.Contender) int {
-	return 40 + len(c.ID) + len(c.Source) + len(c.Type) + len(c.Data) + len(c.DataRow)
+func (d *decoder) slot(name string) slot {
+	s, hasRun := slot{name: name}, false
+	if d.flags(&s.head.Held, &s.hasTie, &hasRun); hasRun {
+		s.ranAt = time.UnixMilli(d.int()).UTC()
+	}
+	s.head.Time = d.time()
+	s.head.Contenders, s.head.Stands = d.contenders()
+	return s
 }
 
-func (e *encoder) contenders(contenders []rule.Contender, stands int) {
-	e.count(len(contenders))
-	e.count(stands)
-	for i := range contenders {
-		e.contender(&contenders[i])
+// messageOfRecord returns what stands in a record that exists, with its groups merged.
+func messageOfRecord(key string, r *rule.Record, data func(*rule.Contender) []byte) bus.Message {
+	at, latest := r.Latest()
+	m := messageOf(latest, key, at)
+	if m.Data = nil; len(r.Groups) == 0 {
+		m.Data = data(latest)
 	}
+	for i := range r.Groups {
+		if standing := r.Groups[i].Standing(); !standing.Deleted {
+			if part := data(standing); len(part) > 0 { // or else it could not be loaded
+				m.Data = wire.Join(m.Data, part)
+			}
+		}
+	}
+	return m
 }
 
-func (d *decoder) contenders() (contenders []rule.Contender, stands int) {
-	count, stands := d.count(), d.count()
-	if count > rule.MaxContenders+1 || stands >= max(count, 1) {
-		d.fail(damaged)
-		return nil, 0
+func loadedData(c *rule.Contender) []byte { return c.Data }
+
+// loadRecord decodes a row with the data of its standing contenders, or of all.
+func (l *Ledger) loadRecord(ctx context.Context, row storage.Row, all bool) (r record, _ error) {
+	var wanted []*rule.Contender
+	messages, err := l.withData(ctx, row, func(value []byte) (large []rule.Contender, _ string, _ time.Time, err error) {
+		r, err = decodeRecord(value)
+		wanted = nil
+		for s := range r.slots() {
+			for i := range s.head.Contenders {
+				if c := &s.head.Contenders[i]; c.DataRow != "" && (all || i == s.head.Stands) {
+					wanted, large = append(wanted, c), append(large, *c)
+				}
+			}
+		}
+		return large, "", time.Time{}, err
+	})
+	for i := range messages {
+		wanted[i].Data = messages[i].Data
 	}
-	contenders = make([]rule.Contender, count)
-	for i := range contenders {
-		contenders[i] = d.contender()
-	}
-	return contenders, stands
+	return r, err
 }
 
-var origins = []rule.Origin{rule.Sent, rule.Existing, rule.ExistingUnread, rule.Merged}
-
-func (e *encoder) contender(c *rule.Contender) {
-	e.flags(c.Seq.Valid, c.Deleted, c.DataRow != "")
-	e.byte(byte(c.Origin))
-	e.id(c.ID)
-	if c.Seq.Valid {
-		e.int(c.Seq.N)
+// eachRecord calls use with the records that exist, in byte order of key, until it returns false.
+func (l *Ledger) eachRecord(ctx context.Context, span storage.Span, use func(key string, r *record) (bool, error)) error {
+	for row, err := range l.each(ctx, span) {
+		if err != nil {
+			return err
+		}
+		r, err := l.loadRecord(ctx, row, false)
+		goOn := err == nil
+		if goOn && (r.head.Exists() || len(r.groups) > 0) {
+			goOn, err = use(row.Key, &r)
+		}
+		if !goOn || err != nil {
+			return err
+		}
 	}
-	e.string(c.Source)
-	e.string(c.Type)
-	e.digest(c.Content)
-	if c.DataRow != "" {
-		e.string(c.DataRow)
-	} else {
-		e.bytes(c.Data)
-	}
+	return nil
 }
 
-func (d *decoder) contender() (c rule.Contender) {
-	var hasDataRow bool
-	d.flags(&c.Seq.Valid, &c.Deleted, &hasDataRow)
-	c.Origin, c.ID = decodeCode(d, origins), d.id()
-	if c.Seq.Valid {
-		c.Seq.N = d.int()
-	}
-	c.Source, c.Type, c.Content = d.string(), d.string(), d.digest()
-	if hasDataRow {
-		c.DataRow = d.string()
-	} else {
-		c.Data = d.bytes()
-	}
-	return c
+// Records calls yield with what stands in each record, deletes included, in byte
+// order of key, until it returns false.
+func (l *Ledger) Records(ctx context.Context, yield func(bus.Message) bool) error {
+	return l.eachRecord(ctx, storage.Span{Table: recordsTable}, func(key string, r *record) (bool, error) {
+		return yield(messageOfRecord(key, new(r.heads()), loadedData)), nil
+	})
 }
 
-func (e *encoder) id(id string) {
-	packed, isUUID := packUUID(id)
-	if e.flags(isUUID); isUUID {
-		e.digest(rule.Digest(packed))
-	} else {
-		e.string(id)
-	}
+// Head is the contenders of a record, or of one of its groups, with their data.
+type Head struct {
+	Group    string
+	Messages []bus.Message
+	Stands   int
 }
 
-func (d *decoder) id() string {
-	var isUUID bool
-	if d.flags(&isUUID); isUUID {
-		return uuid.UUID(d.digest()).String()
+// Heads reads a record, and returns nothing if it has not been seen. If it has groups,
+// the first head is their merged message, and theirs follow.
+func (l *Ledger) Heads(ctx context.Context, key string) (heads []Head, _ error) {
+	row, err := l.get(ctx, recordRef(key))
+	if err != nil {
+		return nil, err
 	}
-	return d.string()
-}
-
-// ContenderOf returns the part of a message that a head keeps for each contender.
-func ContenderOf(m *bus.Message, content rule.Digest) rule.Contender {
-	return rule.Contender{
-		ID: m.ID, Source: m.Source, Seq: rule.Seq(m.Seq), Content: content,
-		Type: m.Type, Deleted: m.Deleted, Data: m.Data,
+	r, err := l.loadRecord(ctx, row, true)
+	if err != nil {
+		return nil, err
 	}
-}
-
-func messageOf(c *rule.Contender, key string, at time.Time) bus.Message {
-	return bus.Message{
-		ID: c.ID, Key: key, Source: c.Source, Time: at, Type: c.Type,
-		Seq: bus.Seq(c.Seq), Deleted: c.Deleted, Data: c.Data,
+	slots := slices.Collect(r.slots())
+	if len(r.groups) > 0 {
+		heads = append(heads, Head{Messages: []bus.Message{messageOfRecord(key, new(r.heads()), loadedData)}})
+		slots = slots[len(slots)-len(r.groups):]
 	}
+	for _, s := range slots {
+		head := Head{Group: s.name, Stands: s.head.Stands}
+		for i := range s.head.Contenders {
+			head.Messages = append(head.Messages, messageOf(&s.head.Contenders[i], key, s.head.Time))
+		}
+		heads = append(heads, head)
+	}
+	return heads, nil
 }

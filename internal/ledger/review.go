@@ -98,7 +98,14 @@ func (s *Sheet) AddNote(id string, event Event) error {
 func (s *Sheet) dismiss(c *Case, event Event) error {
 	var doubted bool
 	if c.Kind == KindTie {
-		s.changeRecordOf(c, func(r *record) { doubted, r.head.Held = r.doubted, r.head.Held || !r.doubted })
+		s.changeRecordOf(c, func(r *record, tied *slot) {
+			if doubted = r.doubted; doubted {
+				return
+			}
+			if tied.head.Held = true; r.inHistory {
+				s.keepChoice(c.Key, tied.name, &tied.head)
+			}
+		})
 	}
 	if doubted {
 		return ErrInDoubt
@@ -144,7 +151,7 @@ func (s *Sheet) ask(tie *Case, sources []string, event Event) {
 	}
 	l, now := s.ledger, s.clock().UTC()
 	line := func(c *rule.Contender) json.RawMessage { return s.message(c, tie.Key, tie.Time).Line() }
-	body := bus.DoubleCheck{Case: tie.ID, Handler: l.Name, Standing: line(&tie.Contenders[tie.Stands]), By: event.By, Note: event.Note}
+	body := bus.DoubleCheck{Case: tie.ID, Handler: l.Name, FieldGroup: tie.FieldGroup, Standing: line(&tie.Contenders[tie.Stands]), By: event.By, Note: event.Note}
 	var names []string
 	for _, source := range sources {
 		body.Yours = nil
@@ -171,10 +178,15 @@ func (s *Sheet) ask(tie *Case, sources []string, event Event) {
 // message returns a contender with its data.
 func (s *Sheet) message(c *rule.Contender, key string, at time.Time) bus.Message {
 	m := messageOf(c, key, at)
-	if c.DataRow != "" {
-		var err error
-		m.Data, err = decodeData(s.get(dataRef(c.DataRow)))
-		s.check(err)
-	}
+	m.Data = s.data(c)
 	return m
+}
+
+func (s *Sheet) data(c *rule.Contender) []byte {
+	if c.DataRow == "" {
+		return c.Data
+	}
+	data, err := decodeData(s.get(dataRef(c.DataRow)))
+	s.check(err)
+	return data
 }

@@ -24,6 +24,8 @@ type Sheet struct {
 	fetcher Fetcher
 	clock   func() time.Time
 	rows    []sheetRow
+	index   map[storage.Ref]int // into rows, once they are too many to search
+	indexed int
 	emitted uint32 // messages so far, since runs on one sheet share a token
 	err     error
 }
@@ -70,6 +72,21 @@ func (s *Sheet) add(ref storage.Ref, value []byte) *sheetRow {
 }
 
 func (s *Sheet) find(ref storage.Ref) *sheetRow {
+	const mostSearched = 64
+	if len(s.rows) > mostSearched {
+		if s.index == nil {
+			s.index = map[storage.Ref]int{}
+		}
+		for ; s.indexed < len(s.rows); s.indexed++ {
+			if _, seen := s.index[s.rows[s.indexed].Ref]; !seen {
+				s.index[s.rows[s.indexed].Ref] = s.indexed
+			}
+		}
+		if i, found := s.index[ref]; found {
+			return &s.rows[i]
+		}
+		return nil
+	}
 	for i := range s.rows {
 		if s.rows[i].Ref == ref {
 			return &s.rows[i]

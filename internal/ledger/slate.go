@@ -39,13 +39,13 @@ func (s *Sheet) Slate(e *Entry) (Slate, error) {
 	}
 	slate.Attempts = slate.mark.attempts
 	slate.Known.Marked, slate.Known.Fingerprint = slate.mark.verdict != "", slate.mark.fingerprint
-	slate.Known.Head = slate.record.head
+	slate.Known.Record = slate.record.heads()
 	return slate, s.err
 }
 
-// Message returns a contender of the entry's record, with its data.
-func (s *Slate) Message(c *rule.Contender, at time.Time) (bus.Message, error) {
-	m := s.sheet.message(c, s.entry.Key, at)
+// Message returns a record of the entry's key as one message, with its data.
+func (s *Slate) Message(r *rule.Record) (bus.Message, error) {
+	m := messageOfRecord(s.entry.Key, r, s.sheet.data)
 	return m, s.sheet.err
 }
 
@@ -58,6 +58,19 @@ func (s *Slate) RanLast() bool { return s.Attempts.ran && s.Attempts.runs == s.r
 // TargetInDoubt reports whether the last run on the record, this entry's or a
 // decision's, may have left a value that does not stand.
 func (s *Slate) TargetInDoubt() bool { return s.RanLast() || s.record.doubted }
+
+// Changed names the groups that the ruling's run must set: those that it changes, and
+// those that failed runs may have.
+func (s *Slate) Changed(ruling *rule.Ruling) []string {
+	changed := slices.Clone(s.record.unsure)
+	for i := range ruling.Groups {
+		if ruling.Groups[i].Run {
+			changed = append(changed, ruling.Groups[i].Name)
+		}
+	}
+	slices.Sort(changed)
+	return slices.Compact(changed)
+}
 
 // IdempotencyKey names the entry's effect, which is to hand over a contender.
 // It stays the same from one attempt to the next, unless another message has
@@ -85,8 +98,25 @@ func (s *Slate) CountDoubtfulRun() {
 	if !s.sheet.ledger.Shape.Once {
 		s.record.runs++
 		s.Attempts.runs, s.record.doubted = s.record.runs, s.record.doubted || s.entry.Order.OfRecord()
+		s.record.unsure = s.mayHaveSet()
 		s.sheet.put(recordRef(s.entry.Key), s.record.encode())
 	}
+}
+
+func (s *Slate) mayHaveSet() []string {
+	entry, groups := s.entry, slices.Clone(s.record.unsure)
+	for i := range entry.Parts {
+		groups = append(groups, entry.Parts[i].Group)
+	}
+	for i := range s.record.groups {
+		name := s.record.groups[i].name
+		if entry.Order.OfRecord() && (entry.Order.Action == Reapply || entry.Order.FieldGroup == name) || !entry.Order.OfRecord() && entry.Deleted {
+			groups = append(groups, name)
+		}
+	}
+	slices.Sort(groups)
+	groups = slices.Compact(groups)
+	return groups[:min(len(groups), 2*rule.MaxGroups)]
 }
 
 // SaveAttempts writes Attempts. The ID stays unsettled.
@@ -100,11 +130,11 @@ func (s *Slate) SaveAttempts() {
 }
 
 // Settle marks the entry, with its run's result if there is one, and outside mode
-// Once stores the ruling's head. It returns the case that the entry is part of, if any.
+// Once stores the ruling's heads. It returns the case that the entry is part of, if any.
 func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (caseID string) {
 	now := s.sheet.clock()
 	if !s.sheet.ledger.Shape.Once {
-		caseID = s.storeHead(ruling)
+		caseID = s.storeRecord(ruling, now)
 	}
 	if ruling.Overflow {
 		caseID = s.openCase(KindOverflow, fmt.Sprintf(
@@ -123,7 +153,7 @@ func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (ca
 	}
 	mark := idRow{verdict: ruling.Verdict, settledAt: now, fingerprint: s.entry.Fingerprint, hasResult: len(result) > 0}
 	if rival := ruling.Rival; rival != nil {
-		mark.rivalry = &Rivalry{Key: s.entry.Key, Time: s.entry.Time, RivalID: rival.ID, RivalSource: rival.Source, RivalTime: ruling.Head.Time}
+		mark.rivalry = &Rivalry{Key: s.entry.Key, Time: s.entry.Time, RivalID: rival.ID, RivalSource: rival.Source, RivalTime: ruling.RivalTime}
 	}
 	if mark.hasResult {
 		s.sheet.putExpiring(s.resultRef(), encodeData(result), since)

@@ -25,7 +25,19 @@ var (
 	resultsTable       = &storage.Table{ID: 10, Name: "results", Expiring: true}
 	agendaTable        = &storage.Table{ID: 11, Name: "agenda", Ordered: true}
 	activityTable      = &storage.Table{ID: 12, Name: "activity", Ordered: true, Expiring: true}
+	historyTable       = &storage.Table{ID: 13, Name: "history", Ordered: true}
+	cursorsTable       = &storage.Table{ID: 14, Name: "cursors"}
+	repairsTable       = &storage.Table{ID: 15, Name: "repairs", Ordered: true}
+	snapshotsTable     = &storage.Table{ID: 16, Name: "snapshots", Ordered: true}
+	membersTable       = &storage.Table{ID: 17, Name: "members", Ordered: true}
+	holdersTable       = &storage.Table{ID: 18, Name: "holders"}
 )
+
+// handlersTables are all those that hold a handler's state.
+var handlersTables = []*storage.Table{
+	metaTable, marksTable, recordsTable, dataTable, casesTable, caseIndexTable, announcementsTable, emittedTable, resultsTable,
+	agendaTable, activityTable, historyTable, cursorsTable, repairsTable, snapshotsTable, membersTable, holdersTable,
+}
 
 // directory is the namespace that lists the handlers. No handler can have its name.
 const directory = "_"
@@ -39,10 +51,11 @@ var (
 
 // A lock's first byte says what it guards.
 const (
-	keyLockPrefix     = "k"
-	idLockPrefix      = "i"
-	keylessLockPrefix = "u" // stands in for the key of a message that has none
-	caseLockPrefix    = "c"
+	keyLockPrefix       = "k"
+	idLockPrefix        = "i"
+	keylessLockPrefix   = "u" // stands in for the key of a message that has none
+	caseLockPrefix      = "c"
+	partitionLockPrefix = "p"
 
 	identityLock = "m"
 
@@ -54,6 +67,8 @@ const (
 	SweepLock = "s"
 	// ActivityLock is held while recording verdicts, and that a consumer is there.
 	ActivityLock = "v"
+	// RepairLock is held while reapplying a batch of records.
+	RepairLock = "y"
 	// RecoveryLock guards nothing. Claiming it shows that the store takes writes.
 	RecoveryLock = "r"
 )

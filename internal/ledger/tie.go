@@ -1,30 +1,63 @@
 package ledger
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/wire"
 )
 
-// storeHead writes the ruling's head, and keeps the tie case open exactly
-// while its contenders differ. It returns that case if the entry is in it.
-func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
-	sheet, key := s.sheet, s.entry.Key
-	old, head := s.record.head, ruling.Head
-	if !head.Exists() {
-		return "" // a reviewer has had nothing reapplied
+// storeRecord writes the ruling's heads. It returns the first tie that the entry is in.
+func (s *Slate) storeRecord(ruling *rule.Ruling, now time.Time) (caseID string) {
+	r := &s.record
+	if !ruling.Head.Exists() && len(ruling.Groups) == 0 {
+		return "" // there was nothing to reapply, or the message has no fields
 	}
-	joined := ruling.Verdict != rule.Stale && !ruling.Overflow
+	changed := s.keepVersions(ruling) || ruling.Run
+	if ruling.Run {
+		r.runs, r.doubted, r.unsure = r.runs+1, false, nil
+	}
+	if len(ruling.Groups) > 0 {
+		r.head, changed = ruling.Head, true // deletes never tie
+	} else if s.storeHead(&r.slot, ruling, now) {
+		caseID, changed = s.openTie(&r.slot), true
+	}
+	for i := range ruling.Groups {
+		g := &ruling.Groups[i]
+		if i == len(r.groups) || r.groups[i].name != g.Name {
+			r.groups = slices.Insert(r.groups, i, slot{name: g.Name})
+		}
+		if s.storeHead(&r.groups[i], &g.Ruling, now) {
+			caseID = cmp.Or(caseID, s.openTie(&r.groups[i]))
+		}
+	}
+	if changed {
+		s.sheet.put(recordRef(s.entry.Key), r.encode())
+	}
+	return caseID
+}
+
+func (s *Slate) openTie(in *slot) (caseID string) {
+	if !in.head.Tied() {
+		return ""
+	}
+	return s.sheet.ledger.tieID(s.entry.Key, in.name, in.head.Time)
+}
+
+// storeHead puts the ruling's head in a slot, unless it is there, and keeps the
+// tie case open exactly while its contenders differ.
+func (s *Slate) storeHead(into *slot, ruling *rule.Ruling, now time.Time) (stored bool) {
+	sheet, key := s.sheet, s.entry.Key
+	old, head := into.head, ruling.Head
+	joined := ruling.Verdict != "" && ruling.Verdict != rule.Stale && !ruling.Overflow
 	sameInstant := old.Exists() && old.Time.Equal(head.Time)
 	if ruling.Run {
-		s.record.runs, s.record.doubted = s.record.runs+1, false
+		into.ranAt = now
 	}
 	if sameInstant && !joined {
-		if ruling.Run {
-			sheet.put(recordRef(key), s.record.encode())
-		}
-		return ""
+		return false
 	}
 	for i := range head.Contenders {
 		sheet.putData(&head.Contenders[i], keyLockPrefix+key, head.Time)
@@ -34,8 +67,8 @@ func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
 	// them after they have left it.
 	var tie *Case
 	unused := dataRows(nil, old.Contenders)
-	if s.record.hasTie {
-		tie = sheet.loadCase(sheet.ledger.tieID(key, old.Time))
+	if into.hasTie {
+		tie = sheet.loadCase(sheet.ledger.tieID(key, into.name, old.Time))
 	}
 	if tie != nil {
 		unused = dataRows(unused, tie.Contenders)
@@ -53,14 +86,11 @@ func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
 	default:
 		sheet.supersede(tie, "message "+wire.Quote(s.entry.ID)+" left the contenders in agreement")
 	}
-	s.record.hasTie = sameInstant && tie != nil
-	if head.Tied() {
-		caseID = sheet.ledger.tieID(key, head.Time)
-	}
-	if head.Tied() && !s.record.hasTie {
-		s.record.hasTie = true
+	into.head, into.hasTie = head, sameInstant && tie != nil
+	if head.Tied() && !into.hasTie {
+		into.hasTie = true
 		sheet.create(&Case{
-			ID: caseID, Kind: KindTie, Key: key, Time: head.Time, Contenders: head.Contenders, Stands: head.Stands,
+			ID: s.openTie(into), Kind: KindTie, Key: key, FieldGroup: into.name, Time: head.Time, Contenders: head.Contenders, Stands: head.Stands,
 			Reason: "messages with the same submission time have different content",
 		})
 	}
@@ -74,10 +104,7 @@ func (s *Slate) storeHead(ruling *rule.Ruling) (caseID string) {
 			sheet.put(dataRef(row), nil)
 		}
 	}
-
-	s.record.head = head
-	sheet.put(recordRef(key), s.record.encode())
-	return caseID
+	return true
 }
 
 func dataRows(rows []string, contenders []rule.Contender) []string {

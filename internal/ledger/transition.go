@@ -181,7 +181,7 @@ func (s *Sheet) Tend(id string, closedBefore time.Time) {
 func (s *Sheet) forget(c *Case) {
 	var inHead []string
 	if c.Kind == KindTie {
-		s.changeRecordOf(c, func(r *record) { r.hasTie, inHead = false, dataRows(nil, r.head.Contenders) })
+		s.changeRecordOf(c, func(_ *record, tied *slot) { tied.hasTie, inHead = false, dataRows(nil, tied.head.Contenders) })
 	}
 	for _, row := range dataRows(nil, c.withData()) {
 		if !slices.Contains(inHead, row) {
@@ -192,11 +192,12 @@ func (s *Sheet) forget(c *Case) {
 	s.put(caseRef(c.ID), nil)
 }
 
-// changeRecordOf calls change if the record is still at the tie's instant.
-func (s *Sheet) changeRecordOf(tie *Case, change func(*record)) {
+// changeRecordOf calls change if the tie's head is still at its instant.
+func (s *Sheet) changeRecordOf(tie *Case, change func(r *record, tied *slot)) {
 	r, err := decodeRecord(s.get(recordRef(tie.Key)))
-	if s.check(err); r.head.Exists() && r.head.Time.Equal(tie.Time) {
-		change(&r)
+	s.check(err)
+	if tied := r.slotOf(tie.FieldGroup); tied != nil && tied.head.Exists() && tied.head.Time.Equal(tie.Time) {
+		change(&r, tied)
 		s.put(recordRef(tie.Key), r.encode())
 	}
 }

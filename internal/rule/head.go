@@ -19,6 +19,7 @@ const (
 	Existing       Origin = 1 // a row of the service's database, with its data
 	ExistingUnread Origin = 2 // such a row, whose data is not known
 	Merged         Origin = 3 // data that a reviewer submitted
+	Implied        Origin = 4 // a delete, for a record that a snapshot lacks
 )
 
 // ExistingID stands in for the ID of a row that did not come as a message.
@@ -37,6 +38,7 @@ type Contender struct {
 	Seq     Seq
 	Content Digest
 	Origin  Origin
+	Whole   Digest // the content of its message, if it is only a part of that
 
 	// The rule carries the remaining fields without reading them.
 	Type    string
@@ -73,6 +75,15 @@ func (h *Head) Tied() bool {
 	return false
 }
 
+func (h *Head) message(id string) *Contender {
+	for i := range h.Contenders {
+		if c := &h.Contenders[i]; c.ID == id && (c.Origin == Sent || c.Origin == Implied) {
+			return c
+		}
+	}
+	return nil
+}
+
 func (h *Head) overflows() bool {
 	return len(h.Contenders) > MaxContenders+1 || len(h.Contenders) > MaxContenders && !slices.ContainsFunc(h.Contenders, isMerged)
 }
@@ -98,6 +109,22 @@ func (h *Head) standGreatestWith(content Digest) {
 			h.Stands = i
 		}
 	}
+}
+
+// Past returns what counts at an instant of a record's history, given every
+// version there in any order: the content that a reviewer chose, if chosen is not
+// nil and a contender still has it, or else the greatest contender.
+func (p *Policy) Past(versions []Contender, chosen *Contender) Contender {
+	if chosen != nil && chosen.Origin == Merged {
+		return *chosen
+	}
+	slices.SortFunc(versions, func(a, b Contender) int { return cmp.Or(compare(b, a), slices.Compare(b.Content[:], a.Content[:])) })
+	for i := 0; chosen != nil && i < len(versions); i++ {
+		if c := &versions[i]; c.Content == chosen.Content && p.outranker(c, versions) == nil {
+			return *c
+		}
+	}
+	return versions[slices.IndexFunc(versions, func(c Contender) bool { return p.outranker(&c, versions) == nil })]
 }
 
 // join returns head with m among its contenders, less those that m displaces.
@@ -134,6 +161,9 @@ func (p *Policy) outranker(c *Contender, others []Contender) *Contender {
 func (p *Policy) outranks(a, b *Contender) bool {
 	if a.Origin == Merged || b.Origin == Merged {
 		return false
+	}
+	if (a.Origin == Implied) != (b.Origin == Implied) {
+		return b.Origin == Implied
 	}
 	if rankA, rankB := p.rank(a.Source), p.rank(b.Source); rankA != rankB {
 		return rankA < rankB

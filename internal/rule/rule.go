@@ -3,7 +3,10 @@
 // checked before a message gets here.
 package rule
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Verdict is what became of a message.
 type Verdict string
@@ -34,12 +37,14 @@ type Digest [16]byte
 // Policy holds the settings that the rule depends on.
 type Policy struct {
 	Once             bool
+	Granularity      Granularity
 	Converge         bool
 	Prefer           []string
 	SeqAcrossSources bool
 	Precision        time.Duration
 	MaxSkew          time.Duration
 	Retention        time.Duration // zero keeps marks for ever
+	History          bool          // every version is kept
 }
 
 // Message is an arriving message, its time already cut.
@@ -47,6 +52,7 @@ type Message struct {
 	Contender
 	Time        time.Time
 	Fingerprint Digest
+	Parts       []Part // under PerField, in order of group
 
 	// RanBefore says that an earlier run may have taken effect without being
 	// committed, so a row in the service's database may be its own trace.
@@ -60,7 +66,7 @@ type Message struct {
 type Known struct {
 	Marked      bool
 	Fingerprint Digest // of the mark
-	Head        Head
+	Record      Record
 
 	// SweptBefore is how far marks have been swept. It keeps mode Once safe
 	// after Retention is raised, and on a replica whose clock is behind.
@@ -70,13 +76,17 @@ type Known struct {
 // Ruling is the result of rows 5 to 9.
 type Ruling struct {
 	Verdict Verdict
-	Head    Head // after the message
+
+	// These are the record after the message.
+	Head   Head
+	Groups []GroupRuling
 
 	// Rival is the contender that the message lost to, agreed with or tied with, if any.
-	Rival *Contender
+	Rival     *Contender
+	RivalTime time.Time
 
-	// Run says that the handler must be given Head's standing contender,
-	// which need not be the arriving message.
+	// Run says that the handler must be given what now stands, which need not be
+	// the arriving message.
 	Run bool
 
 	// Overflow says that the message would have joined a full head.
@@ -94,10 +104,12 @@ func (p *Policy) Screen(m *Message, known *Known, now time.Time) (Verdict, bool)
 	if known.Marked {
 		return repeat(known.Fingerprint == m.Fingerprint), true
 	}
-	for i := range known.Head.Contenders {
-		if c := &known.Head.Contenders[i]; c.Origin == Sent && c.ID == m.ID {
-			return repeat(c.Source == m.Source && c.Content == m.Content), true
-		}
+	sent := known.Record.Head.message(m.ID)
+	for i := 0; i < len(known.Record.Groups) && sent == nil; i++ {
+		sent = known.Record.Groups[i].message(m.ID)
+	}
+	if sent != nil {
+		return repeat(sent.Source == m.Source && cmp.Or(sent.Whole, sent.Content) == m.Content), true
 	}
 	if m.AnyTime {
 		return "", false
@@ -126,17 +138,6 @@ func (p *Policy) markMayBeGone(submitted, sweptBefore, now time.Time) bool {
 	return submitted.Before(sweptBefore) || p.Retention > 0 && submitted.Before(now.Add(-p.Retention))
 }
 
-// Adopt returns the head to contest, given the record as the service's own
-// database has it.
-func (p *Policy) Adopt(head Head, at time.Time, existing Contender) Head {
-	at = p.Cut(at)
-	if head.Exists() && !at.After(p.Cut(head.Time)) {
-		return head
-	}
-	// A value that Lastword cannot read could not be put back once overwritten.
-	return Head{Time: at, Contenders: []Contender{existing}, Held: existing.Origin == ExistingUnread}
-}
-
 // Contest applies rows 5 to 9 to one head, which it does not modify.
 func (p *Policy) Contest(head Head, m *Message) Ruling {
 	// The head is cut too, because it may date from a finer Precision.
@@ -146,10 +147,10 @@ func (p *Policy) Contest(head Head, m *Message) Ruling {
 	}
 	standing := head.Standing()
 	if order < 0 {
-		return Ruling{Verdict: Stale, Head: head, Rival: standing}
+		return Ruling{Verdict: Stale, Head: head, Rival: standing, RivalTime: head.Time}
 	}
 	if outranker := p.outranker(&m.Contender, head.Contenders); outranker != nil {
-		return Ruling{Verdict: Stale, Head: head, Rival: outranker}
+		return Ruling{Verdict: Stale, Head: head, Rival: outranker, RivalTime: head.Time}
 	}
 
 	verdict, content, rival := Conflict, standing.Content, standing
@@ -162,11 +163,11 @@ func (p *Policy) Contest(head Head, m *Message) Ruling {
 
 	joined := p.join(head, m)
 	if joined.overflows() {
-		return Ruling{Verdict: verdict, Head: head, Rival: rival, Overflow: true}
+		return Ruling{Verdict: verdict, Head: head, Rival: rival, RivalTime: head.Time, Overflow: true}
 	}
 	if p.Converge && !joined.Held {
 		content = joined.Contenders[len(joined.Contenders)-1].Content
 	}
 	joined.standGreatestWith(content)
-	return Ruling{Verdict: verdict, Head: joined, Rival: rival, Run: verdict == Applied || content != standing.Content}
+	return Ruling{Verdict: verdict, Head: joined, Rival: rival, RivalTime: head.Time, Run: verdict == Applied || content != standing.Content}
 }

@@ -52,6 +52,10 @@ type Driver interface {
 	// Expired returns the names of up to about limit locks whose lease has ended.
 	Expired(ctx context.Context, namespace string, limit int) ([]string, error)
 
+	// Drop atomically deletes a namespace's locks, and its rows, which are all in
+	// the given tables. Tokens go on rising.
+	Drop(ctx context.Context, namespace string, tables []*Table) error
+
 	// Close releases what the driver itself opened.
 	Close() error
 }

@@ -19,17 +19,23 @@ const (
 	tagJSON    = 'j'
 	tagBytes   = 'b'
 	tagRow     = 'r'
+	tagPart    = 'p'
 )
 
-// Content returns the digest of a payload that did not arrive as a message,
-// such as a row of the service's database.
-func (r *Reader) Content(m bus.Message) (rule.Digest, error) {
+// DeletedContent is the content of every delete.
+var DeletedContent = contentOf(&bus.Message{Deleted: true}, nil)
+
+// Stamped works out the content of a message whose stamps need no reading, such
+// as a row of the service's database.
+func (r *Reader) Stamped(m bus.Message) (Parsed, error) {
+	p := Parsed{Message: m}
 	doc, err := jsonvalue.Parse(m.Data)
 	if errors.Is(err, jsonvalue.ErrTooDeep) {
-		return rule.Digest{}, err
+		return p, err
 	}
 	if err != nil {
-		return contentOf(&m, nil), nil
+		err = r.setContent(&p, nil)
+		return p, err
 	}
 	defer doc.Release()
 	payload := doc.Root()
@@ -40,7 +46,16 @@ func (r *Reader) Content(m bus.Message) (rule.Digest, error) {
 			}
 		}
 	}
-	return contentOf(&m, &payload), nil
+	err = r.setContent(&p, &payload)
+	return p, err
+}
+
+func (r *Reader) setContent(p *Parsed, payload *jsonvalue.Value) (err error) {
+	p.Content = contentOf(&p.Message, payload)
+	if r.needs.Granularity.PerField && !p.Deleted {
+		p.Parts, err = partsOf(payload, &r.needs.Granularity)
+	}
+	return err
 }
 
 // contentOf digests m's type and data; payload is the data, if that is JSON.

@@ -37,8 +37,8 @@ func readHeaders(header map[string][]string) (found texts, err error) {
 	if err == nil && encoding != "" {
 		err = found.decode(encoding)
 	}
-	if found[stampID].text == "" {
-		found[stampID].text = brokerID
+	if found[stampID].text == "" && !readEventHeaders(header, &found) {
+		found[stampID].text, found[stampID].brokers = brokerID, true
 	}
 	return found, err
 }
@@ -60,4 +60,25 @@ func (found *texts) decode(encoding string) error {
 		found[s].text = text
 	}
 	return nil
+}
+
+// ForResending returns an envelope without the headers by which the broker would
+// drop or refuse a message that it has had before. An ID among them becomes a stamp.
+func ForResending(e bus.Envelope) bus.Envelope {
+	const brokers = "Nats-"
+	header, encoded := make(map[string][]string, len(e.Header)), false
+	for name, values := range e.Header {
+		if !sameName(name[:min(len(name), len(brokers))], brokers) {
+			header[name], encoded = values, encoded || sameName(name, bus.HeaderEncoding)
+		}
+	}
+	found, _ := readHeaders(e.Header) // its consumer will find the fault again
+	if id := found[stampID].text; found[stampID].brokers && id != "" && !holdsEvent(e.Body) {
+		if encoded {
+			id = url.PathEscape(id)
+		}
+		header[bus.HeaderID] = []string{id}
+	}
+	e.Header = header
+	return e
 }

@@ -47,10 +47,14 @@ var stamps = [stampCount]struct {
 type Parsed struct {
 	bus.Message
 	Content rule.Digest
+	Parts   []rule.Part
 }
 
-// Needs says which stamps besides the ID a message must have.
-type Needs struct{ Key, Time bool }
+// Needs says which stamps besides the ID a message must have, and how its data is divided.
+type Needs struct {
+	Key, Time   bool
+	Granularity rule.Granularity
+}
 
 // Reader reads messages under one bus.Fields. It is safe for concurrent use.
 type Reader struct {
@@ -123,9 +127,11 @@ func (r *Reader) Message(m bus.Message) (Parsed, error) {
 
 // texts holds stamps as they were written, and where.
 type texts [stampCount]struct {
-	text  string
-	field bool
-	given bool // by a reviewer, so that what was written does not matter
+	text      string
+	field     bool
+	given     bool   // by a reviewer, so that what was written does not matter
+	brokers   bool   // it is an ID that the broker goes by, for want of another
+	attribute string // of a CloudEvent, if it is that
 }
 
 func (r *Reader) read(m bus.Message, found *texts) (Parsed, error) {
@@ -153,15 +159,13 @@ func (r *Reader) read(m bus.Message, found *texts) (Parsed, error) {
 	if err := cmp.Or(fieldErr, r.setStamps(&p.Message, found), p.CheckLimits()); err != nil {
 		return p, err
 	}
-	if err := r.checkPresent(&p, payload != nil, syntaxErr); err != nil {
+	if err := r.checkPresent(&p, found, payload != nil, syntaxErr); err != nil {
 		return p, err
 	}
-	var err error
-	if payload == nil && r.lineForm {
-		p.Content, err = r.Content(p.Message) // what was in Base64 may be JSON
-	} else {
-		p.Content = contentOf(&p.Message, payload)
+	if payload == nil && (r.lineForm || found[stampID].attribute != "") {
+		return r.Stamped(p.Message) // what was in Base64 may be JSON
 	}
+	err := r.setContent(&p, payload)
 	return p, err
 }
 
@@ -177,6 +181,9 @@ func (r *Reader) maxBody() int {
 func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalue.Value, isJSON bool, err error) {
 	if r.rows && body.Kind() != jsonvalue.Object {
 		return body, false, errors.New("the row is not a JSON object")
+	}
+	if r.takesEvents(p, found) && isEvent(body) {
+		return readEvent(body, p, found)
 	}
 	if r.DerivesIDs() && !found[stampID].given {
 		p.ID = deriveID(body)
@@ -214,7 +221,9 @@ func (r *Reader) setStamps(m *bus.Message, found *texts) error {
 		}
 		if err := r.setStamp(m, s, found[s].text, found[s].field); err != nil && first == nil {
 			place := "header " + stamps[s].header
-			if found[s].field {
+			if found[s].attribute != "" {
+				place = "attribute " + found[s].attribute
+			} else if found[s].field {
 				place = r.fields[s].String()
 			}
 			first = fmt.Errorf("%s: %s: %s %w", stamps[s].name, place, Quote(found[s].text), err)
@@ -261,25 +270,27 @@ func parseSeq(text string) (bus.Seq, error) {
 	return bus.SeqOf(n), nil
 }
 
-func (r *Reader) checkPresent(p *Parsed, hasPayload bool, syntaxErr error) error {
+func (r *Reader) checkPresent(p *Parsed, found *texts, hasPayload bool, syntaxErr error) error {
 	switch {
 	case strings.TrimSpace(p.ID) == "":
-		return r.missing(stampID, syntaxErr)
+		return r.missing(stampID, found, syntaxErr)
 	case isNilUUID(p.ID):
 		return errors.New("ID is the nil UUID, which names no transaction")
 	case r.needs.Key && strings.TrimSpace(p.Key) == "":
-		return r.missing(stampKey, syntaxErr)
+		return r.missing(stampKey, found, syntaxErr)
 	case r.needs.Time && p.Time.IsZero():
-		return r.missing(stampTime, syntaxErr)
+		return r.missing(stampTime, found, syntaxErr)
 	case r.data.isSet() && !r.lineForm && !hasPayload && !p.Deleted:
 		return withCause(fmt.Errorf("data is missing: nothing in %s", r.data), syntaxErr)
 	}
 	return nil
 }
 
-func (r *Reader) missing(s stamp, syntaxErr error) error {
+func (r *Reader) missing(s stamp, found *texts, syntaxErr error) error {
 	name, header, field := stamps[s].name, stamps[s].header, r.fields[s]
 	switch {
+	case found[s].attribute != "":
+		return fmt.Errorf("%s is missing: the CloudEvent has no %s", name, found[s].attribute)
 	case r.rows:
 		return fmt.Errorf("%s is missing: nothing in %s", name, field)
 	case field.isSet():
@@ -311,4 +322,12 @@ func Quote(text string) string {
 		return strconv.Quote(strings.ToValidUTF8(text[:most], "")) + "..."
 	}
 	return strconv.Quote(text)
+}
+
+// NoFormula keeps a spreadsheet from running a user's text in a cell of CSV.
+func NoFormula(text string) string {
+	if trimmed := strings.TrimLeft(text, " "); trimmed != "" && strings.ContainsRune("=+-@\t\r\n", rune(trimmed[0])) {
+		return "'" + text
+	}
+	return text
 }

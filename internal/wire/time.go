@@ -21,6 +21,11 @@ type timeFormat struct {
 	anySpelling bool // is recognised if there is no layout
 }
 
+// ParseTime reads any usual spelling of a time. zone, which may be nil, is for one that states none.
+func ParseTime(text string, zone *time.Location) (time.Time, error) {
+	return timeFormat{zone: zone, anySpelling: true}.parse(text)
+}
+
 // unixDigits is how many decimal digits of each Unix format are below a second.
 var unixDigits = map[string]int{"unix": 0, "unixmilli": 3, "unixmicro": 6, "unixnano": 9}
 

@@ -146,7 +146,7 @@ func TestContentLeavesOutOnlyTheStampsThatDifferBetweenSources(t *testing.T) {
 	}
 
 	r, _ := NewReader(fields, Needs{})
-	if row, err := r.Content(bus.Message{Data: []byte(`{"key":"k","v":1,"by":"C"}`)}); err != nil || row != base.Content {
+	if row, err := r.Stamped(bus.Message{Data: []byte(`{"key":"k","v":1,"by":"C"}`)}); err != nil || row.Content != base.Content {
 		t.Errorf("a row of the service's database differs from its message: %v", err)
 	}
 }

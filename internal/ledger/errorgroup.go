@@ -43,8 +43,8 @@ type Group struct {
 // Groups returns groups in no useful order. It stops early, with more set, if
 // there are so many that reading on would be slow. enough is as for Count.
 func (l *Ledger) Groups(ctx context.Context, enough int) (groups []Group, more bool, err error) {
-	const mostPages, pageRows, idBytes = 40, 64, len(rule.Digest{})
-	span := storage.Span{Table: caseIndexTable, From: groupFacets, To: groupFacets + strings.Repeat("\xff", idBytes+1), Limit: pageRows}
+	const mostPages, shortPage, idBytes = 40, 64, len(rule.Digest{})
+	span := storage.Span{Table: caseIndexTable, From: groupFacets, To: groupFacets + strings.Repeat("\xff", idBytes+1), Limit: shortPage}
 	var cut []int // groups that a page ended in
 	for page := 0; page == 0 || more && page < mostPages; page++ {
 		rows, err := l.Driver.Scan(ctx, l.Name, span)
@@ -60,7 +60,7 @@ func (l *Ledger) Groups(ctx context.Context, enough int) (groups []Group, more b
 			}
 			groups[len(groups)-1].Count++
 		}
-		if more = len(rows) == pageRows; more {
+		if more = len(rows) == shortPage; more {
 			cut, span.From = append(cut, len(groups)-1), string(InGroup(groups[len(groups)-1].ID))+"\xff"
 		}
 	}

@@ -1,0 +1,32 @@
+package bus
+
+import (
+	"context"
+	"time"
+)
+
+// Archive is a range of the old messages that a broker has kept, for package
+// replay to read. Reading takes nothing away. Services use one from natsbus; the
+// methods concern only those who connect another broker.
+type Archive interface {
+	// Extent says what is kept now.
+	Extent(ctx context.Context) (Extent, error)
+
+	// Read calls use with each message whose position is above after, up to and
+	// including through, in order, until use returns an error.
+	Read(ctx context.Context, after, through uint64, use func(position uint64, e Envelope) error) error
+}
+
+// Extent describes an [Archive].
+type Extent struct {
+	// Name is the same whenever the same range is asked for. Created is different
+	// if the messages have been removed, and their positions given out afresh.
+	Name    string
+	Created time.Time
+
+	// First and Last bound the positions that are kept.
+	First, Last uint64
+
+	// Missing says that the start of the range is no longer kept, if it is not empty.
+	Missing string
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// writeTo replaces a file only if write succeeds, so that no reader sees a part of
+// it. With no path it writes to standard. The libraries for this either lack
+// Windows, or make a new file that only its owner can read.
+func writeTo(path string, standard io.Writer, write func(io.Writer) error) (err error) {
+	if path == "" || path == "-" {
+		return write(standard)
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	old, notThere := os.Stat(path)
+	if notThere == nil && !old.Mode().IsRegular() { // such as a pipe
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(file), file.Close())
+	}
+
+	draft, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".lastword-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
+	}
+	if notThere == nil {
+		err = draft.Chmod(old.Mode().Perm())
+	}
+	if err == nil {
+		err = write(draft)
+	}
+	if err == nil {
+		err = draft.Sync()
+	}
+	if err = errors.Join(err, draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(draft.Name()) // the first error is the one to report
+	}
+	return err
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+type reapplyFlags struct {
+	replay.ReapplyOptions
+	keysFile, since, until, zone string
+	cancel, json                 bool
+}
+
+func (a *app) reapplyCommand() *cobra.Command {
+	var f reapplyFlags
+	cmd := &cobra.Command{
+		Use:   "reapply [KEY...]",
+		Short: "Have a service's handler run its records again, after a bug",
+		Long: `Have a service's handler run what stands in some of its records again, with new
+idempotency keys. The request is stored, and the service carries it out between live
+messages. It goes on if this command is stopped; the same command takes up the wait.`,
+		Example: "  lastword reapply ada bob --handler contacts\n" +
+			"  lastword reapply --handler contacts --since 2026-03-03 --until 2026-03-04 --rate 200\n" +
+			"  lastword reapply --handler search-index --all",
+		RunE: func(cmd *cobra.Command, keys []string) error {
+			if err := f.resolve(keys); err != nil {
+				return err
+			}
+			return a.withHandler(cmd.Context(), func(store *dedupstore.Store) error {
+				if !f.cancel {
+					return a.reapply(cmd.Context(), store, &f)
+				}
+				cancelled, err := replay.CancelReapply(cmd.Context(), store, a.handler)
+				if err == nil {
+					a.printCounts([]count{{"cancelled", cancelled}}, f.json)
+				}
+				return err
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.keysFile, "keys", "", "the records whose keys are the lines of `FILE`, or - for standard input")
+	flags.StringVar(&f.since, "since", "", "those last applied at or after `TIME`")
+	flags.StringVar(&f.until, "until", "", "those last applied before `TIME`")
+	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of those times, if they state none")
+	flags.BoolVar(&f.All, "all", false, "every record, to rebuild a projection")
+	flags.Float64Var(&f.Rate, "rate", 0, "at most `N` records a second")
+	flags.StringVar(&f.By, "by", "", "your `NAME`, for the service's log (default $"+userVariable+")")
+	flags.BoolVar(&f.cancel, "cancel", false, "stop all of the handler's requests to reapply")
+	flags.BoolVar(&f.json, "json", false, "print the counts as one JSON object")
+	return cmd
+}
+
+func (f *reapplyFlags) resolve(keys []string) error {
+	f.Keys, f.By = keys, cmp.Or(f.By, os.Getenv(userVariable), "the command line")
+	if f.keysFile != "" {
+		text, err := readData(f.keysFile)
+		if err != nil {
+			return err
+		}
+		if len(text) > bus.MaxDataBytes {
+			return fmt.Errorf("%s is over the limit of %d MiB", f.keysFile, bus.MaxDataBytes>>20)
+		}
+		listed := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\r' || r == '\n' })
+		if f.Keys = append(f.Keys, listed...); len(listed) == 0 {
+			return fmt.Errorf("%s has no keys", f.keysFile)
+		}
+	}
+	switch chosen := len(f.Keys) > 0 || f.since != "" || f.until != ""; {
+	case f.cancel && (chosen || f.All):
+		return usagef("--cancel stops every request, and chooses no records")
+	case !f.cancel && chosen == f.All:
+		return usagef("choose the records by key, or with --since and --until, or else give --all")
+	case f.Rate < 0:
+		return usagef("--rate must be above zero")
+	}
+	return parseTimes(f.zone, timeFlag{"since", f.since, &f.AppliedFrom}, timeFlag{"until", f.until, &f.AppliedTo})
+}
+
+var errNobodyThere = errors.New("no consumer is running")
+
+func (a *app) reapply(ctx context.Context, store *dedupstore.Store, f *reapplyFlags) error {
+	queue, bar := conflicts.New(store), a.newProgressBar("records")
+	waiting, stopWaiting := context.WithCancelCause(ctx)
+	defer stopWaiting(nil)
+	var consumer conflicts.Consumer
+	var stored bool
+	f.Progress = func(p replay.Progress) {
+		if stored = true; p.Total > 0 {
+			bar.show(p)
+		}
+		if consumers, err := queue.Consumers(ctx, a.handler); err == nil && !consumers[0].Running() {
+			consumer = consumers[0]
+			stopWaiting(errNobodyThere)
+		}
+	}
+	result, err := replay.Reapply(waiting, store, a.handler, f.ReapplyOptions)
+	bar.clear()
+	switch {
+	case errors.Is(err, errNobodyThere):
+		a.advise("The request is stored, and waits for handler %s, %s.", a.handler, lastSeen(consumer))
+	case err != nil && stored && ctx.Err() != nil:
+		return fmt.Errorf("interrupted after %d records\nThe service goes on with the rest. Run the same command to follow it, or stop it with %s",
+			result.Done, a.suggest("reapply --cancel --handler "+a.handler))
+	case err != nil:
+		return err
+	case result.Resumed:
+		a.advise("The same request was already under way, and has been carried on.")
+	}
+
+	a.printCounts([]count{{"reapplied", result.Done}, {"failed", result.Failed}}, f.json)
+	err = nil
+	if unknown := result.Unknown; len(unknown) > 0 {
+		const mostListed = 10
+		err = fmt.Errorf("%d of the keys have no record: %s", len(unknown), strings.Join(casejson.Each(unknown[:min(len(unknown), mostListed)], wire.Quote), ", "))
+	}
+	if result.Failed > 0 {
+		err = errors.Join(err, fmt.Errorf("the handler failed on %d of the records, and goes on retrying them: see %s",
+			result.Failed, a.suggest("anomalies list --kind uncertain --state all --handler "+a.handler)))
+	}
+	return err
+}

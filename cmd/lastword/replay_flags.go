@@ -1,0 +1,150 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+type replayFlags struct {
+	replay.Options
+	flags    *pflag.FlagSet
+	settings settingFlags
+	stream   natsbus.Range
+	snapshot replay.Snapshot
+
+	zone, at, since, until string
+	nats, to, report       string
+	json                   bool
+}
+
+// ownSubjects is the --to that sends each message of a stream where it went before.
+const ownSubjects = "*"
+
+func (f *replayFlags) register(flags *pflag.FlagSet) {
+	f.flags, flags.SortFlags = flags, false
+	flags.StringVar(&f.Fields.ID, "id", "", "the transaction ID's field, or several, as `F[,F]` (default: derived from the row)")
+	flags.StringVar(&f.Fields.Key, "key", "", "the record key's field, or several, as `F[,F]`")
+	flags.StringVar(&f.Fields.Source, "source", "", "the field `F` that says who made the update")
+	flags.StringVar(&f.Fields.Time, "time", "", "the field `F` that says when it was submitted")
+	flags.StringVar(&f.Fields.Type, "type", "", "the field `F` that holds the message's type")
+	flags.StringVar(&f.Fields.Seq, "seq", "", "the field `F` whose number orders updates with one time")
+	flags.StringVar(&f.Fields.Data, "data", "", "the field `F` that holds the data (default: the whole row)")
+	flags.StringVar(&f.Fields.Deleted, "deleted", "", "the field and value that mark a delete, as `F=VALUE`")
+	flags.StringVar(&f.Fields.TimeFormat, "time-format", "", "a Go `LAYOUT`, or unix, unixmilli, unixmicro or unixnano (default: any usual spelling)")
+	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of times that state none, such as UTC, Europe/Paris or +02:00")
+	f.settings.register(flags)
+
+	flags.StringVar(&f.snapshot.Partition, "snapshot", "", "take the files as the whole of the partition `NAME`, and delete its records that they lack")
+	flags.StringVar(&f.at, "at", "", "the `TIME` of the snapshot, and of all its rows")
+	flags.BoolVar(&f.snapshot.AllowEmpty, "allow-empty", false, "let a snapshot with no rows delete its whole partition")
+
+	flags.StringVar(&f.stream.Stream, "stream", "", "read the JetStream stream `NAME` in place of files")
+	flags.StringVar(&f.stream.Subject, "subject", "", "read only the stream's messages on `SUBJECT`, which may have wildcards")
+	flags.StringVar(&f.since, "since", "", "read those that the stream stored at or after `TIME`")
+	flags.StringVar(&f.until, "until", "", "read those that it stored before `TIME`")
+	flags.Uint64Var(&f.stream.FirstSeq, "first-seq", 0, "read from the stream's message number `N`")
+	flags.Uint64Var(&f.stream.LastSeq, "last-seq", 0, "read up to and including number `N`")
+	flags.StringVar(&f.to, "to", "", "publish to `SUBJECT`, for a service to consume; '*' is each message's own")
+	flags.StringVar(&f.nats, "nats", "", "the `URL` of NATS (default $"+natsVariable+", or "+defaultNATS+")")
+
+	flags.BoolVar(&f.DryRun, "dry-run", false, "give the verdicts, and write nothing")
+	flags.Float64Var(&f.Rate, "rate", 0, "at most `N` rows a second")
+	flags.StringVar(&f.report, "report", "", "write each row's verdict to `FILE`, as JSON Lines, or as CSV if it is named so")
+	flags.BoolVar(&f.Restart, "restart", false, "read from the first row, whatever an earlier run did")
+	flags.BoolVar(&f.KeepGoing, "keep-going", false, "make cases of invalid rows instead of stopping")
+	flags.BoolVar(&f.json, "json", false, "print the counts as one JSON object")
+}
+
+func (f *replayFlags) readsStream() bool { return f.stream.Stream != "" || f.stream.Subject != "" }
+func (f *replayFlags) publishes() bool   { return f.flags.Changed("to") && !f.DryRun }
+
+// firstGiven returns the first of some flags that is on the command line, or "".
+func firstGiven(flags *pflag.FlagSet, names ...string) string {
+	for _, name := range names {
+		if flags.Changed(name) {
+			return name
+		}
+	}
+	return ""
+}
+
+// resolve checks the flags before any store is opened, or made.
+func (f *replayFlags) resolve(paths []string) (err error) {
+	if err := f.checkCombination(paths); err != nil {
+		return err
+	}
+	if f.Fields.Zone, err = parseZone(f.zone); err != nil {
+		return err
+	}
+	err = parseTimes(f.zone, timeFlag{"at", f.at, &f.snapshot.At}, timeFlag{"since", f.since, &f.stream.Since}, timeFlag{"until", f.until, &f.stream.Until})
+	if err != nil {
+		return err
+	}
+	if f.flags.Changed("snapshot") {
+		f.Snapshot = &f.snapshot
+	}
+	if err := f.settings.check(); err != nil {
+		return err
+	}
+	if report, err := os.Stat(f.report); err == nil {
+		for _, path := range paths {
+			if input, err := os.Stat(path); err == nil && os.SameFile(report, input) {
+				return usagef("--report would overwrite %s, which is being replayed", path)
+			}
+		}
+	}
+
+	// What a service's rows need is not known until its store is open.
+	ownHandler := !f.readsStream() && !f.flags.Changed("to") && !f.DryRun
+	_, err = wire.NewRowReader(f.Fields, wire.Needs{Key: ownHandler, Time: ownHandler && f.Snapshot == nil})
+	return asUsage(err)
+}
+
+func asUsage(err error) error {
+	if bad, ok := errors.AsType[*wire.FieldError](err); ok {
+		return usagef("--%s: %s", strings.ToLower(strings.Replace(bad.Field, "Format", "-format", 1)), bad.Problem)
+	}
+	return err
+}
+
+func (f *replayFlags) checkCombination(paths []string) error {
+	given := func(names ...string) string { return firstGiven(f.flags, names...) }
+	isSnapshot, ofRange := given("snapshot") != "", given("since", "until", "first-seq", "last-seq")
+	switch {
+	case len(paths) == 0 && !f.readsStream():
+		return usagef("name at least one file, or - for standard input, or a stream with --stream")
+	case len(paths) > 0 && f.readsStream():
+		return usagef("give files or a stream, not both")
+	case len(paths) > 0 && ofRange != "":
+		return usagef("--%s goes with --stream", ofRange)
+	case f.Rate < 0 || given("rate") != "" && f.Rate == 0:
+		return usagef("--rate must be above zero")
+	case !isSnapshot && given("at", "allow-empty") != "":
+		return usagef("--%s goes with --snapshot", given("at", "allow-empty"))
+	case isSnapshot && (strings.TrimSpace(f.snapshot.Partition) == "" || f.at == ""):
+		return usagef("a snapshot needs its partition and its time: --snapshot NAME --at TIME")
+	case isSnapshot && given("stream", "subject", "to") != "":
+		return usagef("a snapshot is of files, and goes into a store, so it cannot have --%s", given("stream", "subject", "to"))
+	case isSnapshot && f.KeepGoing:
+		return usagef("a snapshot cannot have --keep-going: the records of invalid rows would be deleted")
+	case given("to") == "":
+		return nil
+	case f.settings.given() != "":
+		return usagef("--%s has no effect with --to: the consumer's own settings count", f.settings.given())
+	case f.to == ownSubjects && !f.readsStream():
+		return usagef("--to needs a subject, since rows of files have none of their own")
+	case f.to != ownSubjects && bus.CheckSubject(f.to) != nil:
+		return usagef("--to: %w", bus.CheckSubject(f.to))
+	case strings.Contains(f.to, "://"):
+		return usagef("--to is a subject; give the server's URL with --nats")
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// report is the file of --report. A replay that resumes adds to it, and any other starts it afresh.
+type report struct {
+	file    *os.File
+	isCSV   bool
+	started bool
+}
+
+func openReport(path string) (*report, error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("--report: %w", err)
+	}
+	return &report{file: file, isCSV: strings.EqualFold(filepath.Ext(path), ".csv")}, nil
+}
+
+type reportLine struct {
+	Row      int    `json:"row"`
+	File     string `json:"file,omitempty"`
+	Line     int    `json:"line,omitempty"`
+	Position uint64 `json:"stream_seq,omitempty"`
+	ID       string `json:"id"`
+	Key      string `json:"key"`
+	Verdict  string `json:"verdict"`
+	Case     string `json:"case,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+}
+
+func (r *report) start(afresh bool) error {
+	r.started = true
+	info, err := r.file.Stat()
+	if err == nil && afresh && info.Mode().IsRegular() {
+		err = os.Truncate(r.file.Name(), 0)
+	}
+	if err == nil && r.isCSV && (afresh || info.Size() == 0) {
+		_, err = r.file.WriteString("row,file,line,stream_seq,id,key,verdict,case,reason\n")
+	}
+	return err
+}
+
+// write makes one call of the system, so that a kill leaves whole lines.
+func (r *report) write(rows []replay.Row) error {
+	if !r.started {
+		if err := r.start(rows[0].Number == 1); err != nil {
+			return err
+		}
+	}
+	var out bytes.Buffer
+	table := csv.NewWriter(&out)
+	for _, row := range rows {
+		l := reportLine{row.Number, row.Place.File, row.Place.Line, row.Place.Position, row.ID, row.Key, string(row.Verdict), row.Case, row.Reason}
+		if l.Verdict == "" {
+			l.Verdict = "published"
+		}
+		if r.isCSV {
+			_ = table.Write(l.cells()) // a buffer takes it all
+		} else {
+			text, _ := jsonvalue.Marshal(l) // strings and numbers always can be
+			out.Write(append(text, '\n'))
+		}
+	}
+	table.Flush()
+	_, err := out.WriteTo(r.file)
+	return err
+}
+
+func (l *reportLine) cells() []string {
+	number := func(n uint64) string { return strings.TrimPrefix(strconv.FormatUint(n, 10), "0") }
+	return []string{
+		strconv.Itoa(l.Row), wire.NoFormula(l.File), number(uint64(l.Line)), number(l.Position),
+		wire.NoFormula(l.ID), wire.NoFormula(l.Key), l.Verdict, l.Case, wire.NoFormula(l.Reason),
+	}
+}
+
+// close is told whether the replay has read all of its input, which may have had no rows.
+func (r *report) close(whole bool) (err error) {
+	if whole && !r.started {
+		err = r.start(true)
+	}
+	return errors.Join(err, r.file.Close())
+}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/lastword/lastword/dedupstore/memstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// settingFlags are the Config of a handler with no code. One that is not given stays
+// as it is stored, or a replay of one more file would change what counts in history.
+type settingFlags struct {
+	flags                       *pflag.FlagSet
+	ties, seqScope, granularity string
+	prefer, groups              []string
+	nullIsAbsent, history       bool
+}
+
+func (f *settingFlags) register(flags *pflag.FlagSet) {
+	f.flags = flags
+	flags.StringVar(&f.ties, "ties", "hold", "what stands during a tie: `hold|converge`")
+	flags.StringSliceVar(&f.prefer, "prefer", nil, "sources that win ties, best first, as `S,S`")
+	flags.StringVar(&f.seqScope, "seq-scope", "source", "whose numbers compare: `source|record`")
+	flags.StringVar(&f.granularity, "granularity", "record", "what the last writer wins: `record|field`")
+	flags.StringArrayVar(&f.groups, "group", nil, "fields that are won together, as `NAME=FIELD,FIELD`; each of the others is won alone")
+	flags.BoolVar(&f.nullIsAbsent, "null-is-absent", false, "per field, let a null leave the record untouched")
+	flags.BoolVar(&f.history, "history", true, "keep every version; --history=false keeps only the latest")
+}
+
+func (f *settingFlags) given() string {
+	return firstGiven(f.flags, "ties", "prefer", "seq-scope", "granularity", "group", "null-is-absent", "history")
+}
+
+func (f *settingFlags) check() error {
+	config, err := f.config(context.Background(), nil)
+	if err != nil {
+		return err
+	}
+	if _, err := handler.NewRecords("flags", memstore.New(), config); err != nil {
+		_, problem, _ := strings.Cut(err.Error(), "Config.")
+		return usagef("%s", strings.NewReplacer("Groups", "--group", "NullIsAbsent", "--null-is-absent",
+			"Granularity PerField", "--granularity field", "Granularity WholeRecord", "--granularity record").Replace(problem))
+	}
+	return nil
+}
+
+// config is given nil for a new handler.
+func (f *settingFlags) config(ctx context.Context, stored *ledger.Ledger) (c handler.Config, err error) {
+	// A short lease, so that a replay that was killed does not hold up the next for long.
+	c = handler.Config{Lease: 10 * time.Second, MaxInFlight: 4096, MaxInFlightBytes: 16 << 20}
+	if err := f.parse(&c); err != nil || stored == nil || !stored.Shape.NoCode {
+		return c, err
+	}
+	was, err := stored.Policy(ctx)
+	if err != nil || was.MaxSkew == 0 { // it was killed before it had saved any
+		return c, err
+	}
+	c.Precision, c.MaxSkew, c.Retention = was.Precision, was.MaxSkew, cmp.Or(was.Retention, handler.Forever)
+	if !f.flags.Changed("ties") && was.Converge {
+		c.Ties = handler.Converge
+	}
+	if !f.flags.Changed("prefer") {
+		c.Prefer = was.Prefer
+	}
+	if !f.flags.Changed("seq-scope") && was.SeqAcrossSources {
+		c.SeqScope = handler.SeqPerRecord
+	}
+	if !f.flags.Changed("history") {
+		c.History = was.History
+	}
+	if g := &was.Granularity; g.PerField && firstGiven(f.flags, "granularity", "group", "null-is-absent") == "" {
+		c.Granularity, c.Groups, c.NullIsAbsent = handler.PerField, ledger.FieldGroups(g), g.NullIsAbsent
+	}
+	return c, nil
+}
+
+func (f *settingFlags) parse(c *handler.Config) error {
+	c.History, c.NullIsAbsent, c.Groups = f.history, f.nullIsAbsent, map[string][]string{}
+	for _, source := range f.prefer {
+		if source = strings.TrimSpace(source); source == "" || slices.Contains(c.Prefer, source) {
+			return usagef("--prefer has an empty or repeated source: %q", f.prefer)
+		}
+		c.Prefer = append(c.Prefer, source)
+	}
+	for _, group := range f.groups {
+		name, fields, _ := strings.Cut(group, "=")
+		for field := range strings.SplitSeq(fields, ",") {
+			if name, field = strings.TrimSpace(name), strings.TrimSpace(field); name == "" || field == "" {
+				return usagef("--group must be like address=street,city, not %q", group)
+			}
+			c.Groups[name] = append(c.Groups[name], field)
+		}
+	}
+	var ok bool
+	if c.Ties, ok = map[string]handler.TiePolicy{"hold": handler.Hold, "converge": handler.Converge}[f.ties]; !ok {
+		return usagef("--ties must be hold or converge, not %q", f.ties)
+	}
+	if c.SeqScope, ok = map[string]handler.SeqScope{"source": handler.SeqPerSource, "record": handler.SeqPerRecord}[f.seqScope]; !ok {
+		return usagef("--seq-scope must be source or record, not %q", f.seqScope)
+	}
+	if !f.flags.Changed("granularity") {
+		return nil
+	}
+	if c.Granularity, ok = map[string]handler.Granularity{"record": handler.WholeRecord, "field": handler.PerField}[f.granularity]; !ok {
+		return usagef("--granularity must be record or field, not %q", f.granularity)
+	}
+	return nil
+}

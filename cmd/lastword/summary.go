@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+func explainReplay(ctx context.Context, err error, summary replay.Summary, f *replayFlags) error {
+	_, invalidRows := errors.AsType[*replay.InvalidRowsError](err)
+	_, wrongColumn := errors.AsType[*wire.ColumnError](err)
+	_, wrongField := errors.AsType[*wire.FieldError](err)
+	switch {
+	case invalidRows && f.Snapshot != nil:
+		return withAdvice(err, "Nothing was written.")
+	case invalidRows:
+		return withAdvice(err, "Nothing was written. To load the other rows and keep these as cases, add --keep-going.")
+	case wrongField:
+		return asUsage(err)
+	case wrongColumn:
+		return usageError{withAdvice(err)}
+	case ctx.Err() != nil:
+		err = errors.New("interrupted")
+	}
+	if summary.Read == 0 || f.DryRun {
+		return withAdvice(err)
+	}
+	return withAdvice(err, fmt.Sprintf("%d rows were done. Running the same command again is safe, and finishes the rest.", summary.Read))
+}
+
+// withAdvice follows an error with the flags that would mend it, then with more.
+func withAdvice(err error, more ...string) error {
+	lines := []string{""}
+	if date, ok := errors.AsType[*wire.AmbiguousDateError](err); ok {
+		lines = append(lines, fmt.Sprintf("Give --time-format '%s' for day first, or --time-format '%s' for month first.", date.DayFirst, date.MonthFirst))
+	}
+	for _, cure := range []struct {
+		fault  error
+		advice string
+	}{
+		{wire.ErrNotLineForm, "Say which fields hold the record's key and the time, with --key and --time."},
+		{wire.ErrTimeFormat, "Give the format with --time-format, as in --time-format '2/1/2006 15:04' for day first."},
+		{wire.ErrNoZone, "Give the zone with --zone, as in --zone UTC."},
+		{replay.ErrMappingChanged, "Nothing was written. Load it afresh with another --handler, or after 'lastword reset'; or add --restart to go ahead."},
+		{replay.ErrEmptySnapshot, "Nothing was written. If that is right, add --allow-empty."},
+		{dedupstore.ErrUnsafe, "On the command line, the override is --allow-eviction."},
+	} {
+		if errors.Is(err, cure.fault) {
+			lines = append(lines, cure.advice)
+		}
+	}
+	return fmt.Errorf("%w%s", err, strings.Join(append(lines, more...), "\n"))
+}
+
+// verdicts are in the order of printing.
+var verdicts = []handler.Verdict{
+	handler.Applied, handler.Duplicate, handler.Stale, handler.Agreed, handler.Conflict,
+	handler.Reused, handler.Future, handler.Expired, handler.Invalid, handler.Failed,
+}
+
+type count struct {
+	name string
+	n    int
+}
+
+// printCounts leaves out those that are zero, except the first, and in JSON.
+func (a *app) printCounts(counts []count, asJSON bool) {
+	var members []string
+	width := 0
+	for _, c := range counts {
+		members, width = append(members, fmt.Sprintf("%q:%d", c.name, c.n)), max(width, len(fmt.Sprint(c.n)))
+	}
+	if asJSON {
+		a.results.printf("{%s}", strings.Join(members, ","))
+	}
+	for i, c := range counts {
+		if !asJSON && (i == 0 || c.n > 0) {
+			a.results.printf("%-9s  %*d", c.name, width, c.n)
+		}
+	}
+	_ = a.results.flush() // so that advice follows it; run reports a failure
+}
+
+func (a *app) printSummary(summary replay.Summary, f *replayFlags) {
+	counts := []count{{"read", summary.Read}}
+	if f.publishes() {
+		a.printCounts(append(counts, count{"published", summary.Read}), f.json)
+		return
+	}
+	for _, verdict := range verdicts {
+		counts = append(counts, count{string(verdict), summary.Verdicts[verdict]})
+	}
+	if f.Snapshot != nil && !f.json { // where the counts add up to read
+		counts = append(counts, count{"deleted", summary.Deleted})
+	}
+	a.printCounts(counts, f.json)
+	if f.Snapshot != nil && f.json {
+		a.advise("Records deleted, since the snapshot lacks them: %d.", summary.Deleted)
+	}
+
+	if tied := summary.Verdicts[handler.Conflict]; tied > 0 {
+		a.advise("The order of the rows is not determined: %d tied with another of the same key and time.%s", tied, hintFor(summary.Hint, f))
+	}
+	switch {
+	case f.DryRun:
+		a.advise("This was a dry run. Nothing was written.")
+	case summary.Verdicts[handler.Conflict]+summary.Verdicts[handler.Reused]+summary.Verdicts[handler.Future] > 0:
+		a.advise("Some rows opened cases. 'lastword anomalies list' shows those that later rows did not settle.")
+	}
+}
+
+func hintFor(hint *replay.Hint, f *replayFlags) string {
+	if hint == nil {
+		return ""
+	}
+	flags := "--seq " + shellWord(hint.Field)
+	if hint.AcrossSources {
+		flags += " --seq-scope record"
+	}
+	if !f.DryRun {
+		flags += ", with another --handler or after 'lastword reset'"
+	}
+	return fmt.Sprintf("\nThe field %s would settle them: replay with %s.", wire.Quote(hint.Field), flags)
+}
+
+// shellWord quotes a file's text, for a command that may be pasted.
+func shellWord(text string) string {
+	if strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.") == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(prose(text), "'", `'\''`) + "'"
+}

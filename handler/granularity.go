@@ -1,0 +1,47 @@
+package handler
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// Granularity says what the last writer wins.
+type Granularity int
+
+const (
+	// WholeRecord is for messages that each state all of a record.
+	WholeRecord Granularity = iota + 1
+
+	// PerField is for messages that state only some fields. Data must be a JSON
+	// object. Each of its members has a last writer and ties of its own, unless
+	// Config.Groups joins it to others. A field that a message lacks is untouched,
+	// and null is a value.
+	PerField
+)
+
+func (c Config) granularity() (g rule.Granularity, err error) {
+	g = rule.Granularity{PerField: c.Granularity == PerField || len(c.Groups) > 0, NullIsAbsent: c.NullIsAbsent, GroupOf: map[string]string{}}
+	switch {
+	case c.Granularity < 0 || c.Granularity > PerField:
+		return g, badSetting("Granularity", "is %d, and must be WholeRecord or PerField", c.Granularity)
+	case c.Granularity == WholeRecord && len(c.Groups) > 0:
+		return g, badSetting("Groups", "has no effect with Granularity WholeRecord")
+	case c.NullIsAbsent && !g.PerField:
+		return g, badSetting("NullIsAbsent", "has no effect without Granularity PerField")
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Groups)) {
+		if name == "" || len(name) > bus.MaxStampBytes || len(c.Groups[name]) == 0 {
+			return g, badSetting("Groups", "has the group %q, and each needs a name of 1 to %d bytes, and a field", name, bus.MaxStampBytes)
+		}
+		for _, field := range c.Groups[name] {
+			if other, taken := g.GroupOf[field]; taken {
+				return g, badSetting("Groups", "has the field %q in %q and again in %q", field, other, name)
+			}
+			g.GroupOf[field] = name
+		}
+	}
+	return g, nil
+}

@@ -1,0 +1,121 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// ErrMappingChanged refuses an input that the handler has had before under the
+// same IDs, and read otherwise. Its rows would each be found reused. [Reset] the
+// handler, use another, or set Options.Restart to go ahead.
+var ErrMappingChanged = errors.New("this input has been replayed here with another mapping")
+
+// cursor is a replay's, and where it is kept.
+type cursor struct {
+	ledger.Cursor
+	ledger *ledger.Ledger // nil if it is not kept
+	name   rule.Digest
+}
+
+func (r *run) openCursor(ctx context.Context) (c *cursor, err error) {
+	o := r.source.describe()
+	c = &cursor{Cursor: ledger.Cursor{Input: o.identity, Spec: o.reader.Spec(), End: o.last}}
+	names := slices.Clip(o.names)
+	switch driver := driverOf(r.target.store); {
+	case r.engine != nil:
+		c.ledger, err = r.engine.Ledger(ctx)
+	case driver != nil:
+		c.ledger, names, err = ledger.Directory(driver), append(names, "", r.target.broker.subject), driver.Check(ctx, ledger.Directory(driver).Name)
+	}
+	if r.snapshot != nil {
+		names = append(names, "", r.snapshot.Partition, r.snapshot.At.Format(time.RFC3339Nano))
+	}
+	if c.name = wire.DigestOf(names...); err != nil || c.ledger == nil {
+		return c, err
+	}
+
+	last, err := c.ledger.Cursor(ctx, c.name)
+	if err == nil && last != nil && !r.Restart {
+		err = r.resume(c, last)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if r.valid == 0 { // nothing will come of this mapping
+		c.ledger = nil
+	}
+	return c, c.save(ctx)
+}
+
+// resume moves c to where the last replay stopped, if that was of the same rows.
+func (r *run) resume(c *cursor, last *ledger.Cursor) error {
+	o := r.source.describe()
+	changes, sameIDs := changesOf(last.Spec.Fields, c.Spec.Fields), last.Spec.Fields.ID == c.Spec.Fields.ID
+	timeChanges := timeChangesOf(last.Spec.Fields, c.Spec.Fields)
+	switch {
+	case last.Input != c.Input && !last.Finished:
+		r.notef("the input has changed since its replay was interrupted, so it is read from the start")
+	case last.Input != c.Input:
+	case len(changes) > 0 && sameIDs && r.engine != nil && r.snapshot == nil:
+		return fmt.Errorf("%w, so its rows would be taken for other messages with the same IDs: %s", ErrMappingChanged, strings.Join(changes, "; "))
+	case len(changes)+len(timeChanges) > 0:
+		r.notef("the mapping has changed (%s), so the input is read from the start; rows that were settled before stay as they are",
+			strings.Join(append(changes, timeChanges...), "; "))
+	case !last.Finished && last.Rows > 0:
+		c.Cursor, o.last, r.summary.Resumed = *last, last.End, last.Rows
+		if o.first > last.Position+1 && !r.summary.StartMissing {
+			r.summary.StartMissing = true
+			r.notef("the stream has dropped messages since the replay was interrupted at number %d, and now starts at %d", last.Position, o.first)
+		}
+	}
+	return nil
+}
+
+func changesOf(old, now bus.Fields) []string {
+	return differences([][3]string{
+		{"ID", old.ID, now.ID}, {"key", old.Key, now.Key}, {"source", old.Source, now.Source}, {"time", old.Time, now.Time},
+		{"type", old.Type, now.Type}, {"seq", old.Seq, now.Seq}, {"deleted", old.Deleted, now.Deleted}, {"data", old.Data, now.Data},
+	})
+}
+
+// timeChangesOf is apart, since a message's time is no part of its fingerprint.
+func timeChangesOf(old, now bus.Fields) []string {
+	name := func(zone *time.Location) string {
+		if zone == nil || zone == time.Local { // which is not stored
+			return ""
+		}
+		return zone.String()
+	}
+	return differences([][3]string{{"time format", old.TimeFormat, now.TimeFormat}, {"zone", name(old.Zone), name(now.Zone)}})
+}
+
+func differences(settings [][3]string) (changes []string) {
+	spell := func(value string) string {
+		if value == "" {
+			return "unset"
+		}
+		return wire.Quote(value)
+	}
+	for _, s := range settings {
+		if s[1] != s[2] {
+			changes = append(changes, fmt.Sprintf("%s was %s, and is now %s", s[0], spell(s[1]), spell(s[2])))
+		}
+	}
+	return changes
+}
+
+func (c *cursor) save(ctx context.Context) error {
+	if c.ledger == nil {
+		return nil
+	}
+	return c.ledger.SaveCursor(ctx, c.name, &c.Cursor)
+}

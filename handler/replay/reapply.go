@@ -1,0 +1,142 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// ReapplyOptions choose the records for [Reapply]: All, or those that have one of
+// Keys, or were last applied within a time, or both.
+type ReapplyOptions struct {
+	All  bool
+	Keys []string // up to 100,000
+
+	// AppliedFrom is included and AppliedTo is not, and either may be zero. They are
+	// compared, to the millisecond, with when the handler last ran on the record, or
+	// on any one of its groups of fields. That is by its consumer's clock.
+	AppliedFrom, AppliedTo time.Time
+
+	// Rate is the most records a second, across all replicas. The default is no limit.
+	Rate float64
+
+	// By names who asks, for the log and for any case.
+	By string
+
+	// Progress is called once the request is stored, and then a few times a second.
+	// It counts the records that have been looked at.
+	Progress func(Progress)
+}
+
+// Reapplied says how far [Reapply] has come.
+type Reapplied struct {
+	// Done is how many records the handler has been given again.
+	Done int
+
+	// Failed is how many it returned an error for. Each has an uncertain case, through
+	// which it goes on being retried, and which opens if its attempts are used up.
+	Failed int
+
+	// Unknown lists the keys that no record has.
+	Unknown []string
+
+	// Resumed says that the same request was already under way.
+	Resumed bool
+}
+
+// ErrCancelled means that [CancelReapply] has been called.
+var ErrCancelled = errors.New("the request to reapply has been cancelled")
+
+// Reapply gives a handler what stands in some of its records again, with new
+// idempotency keys: to mend what a bug wrote, or to rebuild a projection. Deleted
+// records are given as deletes. What the runs emit is not published again.
+//
+// The request is stored, and the handler's consumers carry it out from their Run
+// or Maintain, between live messages. Reapply waits for that. If ctx ends first, the
+// work goes on, through restarts too, and the same call takes up the wait.
+func Reapply(ctx context.Context, store *dedupstore.Store, handler string, options ReapplyOptions) (result Reapplied, err error) {
+	if err := options.check(); err != nil {
+		return result, err
+	}
+	l, err := findRecords(ctx, store, handler)
+	if err != nil {
+		return result, err
+	}
+	if l.Shape.NoCode {
+		return result, fmt.Errorf("handler %s has no code to run: its records are all there is of it", handler)
+	}
+	repair := &ledger.Repair{
+		Keys: slices.Compact(slices.Sorted(slices.Values(options.Keys))), From: options.AppliedFrom, To: options.AppliedTo,
+		Rate: options.Rate, By: cmp.Or(options.By, "a program"),
+	}
+	total, err := l.CountCandidates(ctx, repair)
+	if err == nil {
+		result.Unknown, err = l.Unknown(ctx, repair.Keys)
+	}
+	if err == nil {
+		result.Resumed, err = l.Request(ctx, repair)
+	}
+	for err == nil {
+		progress, requested, err := l.Progress(ctx, repair)
+		if err != nil {
+			return result, err
+		}
+		if result.Done, result.Failed = progress.Reapplied, progress.Failed; options.Progress != nil {
+			options.Progress(Progress{Done: min(progress.Seen, total), Total: total})
+		}
+		switch {
+		case progress.Finished:
+			return result, nil
+		case !requested:
+			return result, ErrCancelled
+		}
+		if err := wait(ctx, progressEvery); err != nil {
+			return result, err
+		}
+	}
+	return result, err
+}
+
+func (o *ReapplyOptions) check() error {
+	const mostKeys, mostNameBytes = 100_000, 200
+	chosen := len(o.Keys) > 0 || !o.AppliedFrom.IsZero() || !o.AppliedTo.IsZero()
+	switch {
+	case o.All == chosen:
+		return errors.New("choose the records to reapply by key or by when they were applied, or else all of them")
+	case !o.AppliedTo.IsZero() && !o.AppliedTo.After(o.AppliedFrom):
+		return errors.New("the time within which records were applied ends before it starts")
+	case len(o.Keys) > mostKeys:
+		return fmt.Errorf("there are %d keys, over the limit of %d at a time", len(o.Keys), mostKeys)
+	case len(o.By) > mostNameBytes:
+		return fmt.Errorf("the name is %d bytes, over the limit of %d", len(o.By), mostNameBytes)
+	}
+	return cmp.Or(checkRate(o.Rate), checkTimes(o.AppliedFrom, o.AppliedTo))
+}
+
+func checkTimes(times ...time.Time) (err error) {
+	for _, t := range times {
+		err = cmp.Or(err, bus.Message{Time: t}.CheckLimits())
+	}
+	return err
+}
+
+// CancelReapply stops all of a handler's requests to reapply, after the records
+// that are in hand, and returns how many there were.
+func CancelReapply(ctx context.Context, store *dedupstore.Store, handler string) (int, error) {
+	l, err := findRecords(ctx, store, handler)
+	if err != nil {
+		return 0, err
+	}
+	repairs, err := l.Repairs(ctx)
+	for i := 0; i < len(repairs) && err == nil; i++ {
+		err = l.Withdraw(ctx, repairs[i])
+	}
+	return len(repairs), err
+}

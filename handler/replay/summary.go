@@ -1,0 +1,88 @@
+package replay
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/lastword/lastword/handler"
+)
+
+// Summary says what a replay did.
+type Summary struct {
+	// Read is the number of rows settled, and the sum of Verdicts. Onto a broker
+	// it is the number sent, and there are no verdicts.
+	Read     int
+	Verdicts map[handler.Verdict]int
+
+	// Resumed is the number of rows before those, which an interrupted replay had done.
+	Resumed int
+
+	// Deleted is the number of records that a snapshot has deleted.
+	Deleted int
+
+	// StartMissing says that a stream no longer held the start that was asked for.
+	StartMissing bool
+
+	// Hint is set if rows tied, and a field of the files would have ordered them.
+	Hint *Hint
+
+	// Invalid describes the rows that became invalid cases, and is nil if there were none.
+	Invalid *InvalidRowsError
+
+	// Notes are things about the input that a person should know.
+	Notes []string
+}
+
+// Row is what became of one row, or one message of a stream.
+type Row struct {
+	Place Place
+
+	// Number counts the rows of the whole input from 1.
+	Number int
+
+	// The rest are as in a handler.Outcome. There is no verdict onto a broker.
+	ID, Key      string
+	Verdict      handler.Verdict
+	Case, Reason string
+}
+
+// Place is where a row was found: on a line of a file, or at a position in a stream.
+type Place struct {
+	File     string
+	Line     int
+	Position uint64
+}
+
+func (p Place) String() string {
+	if p.File == "" {
+		return fmt.Sprintf("message %d", p.Position)
+	}
+	return fmt.Sprintf("%s: line %d", p.File, p.Line)
+}
+
+// InvalidRowsError reports the rows that cannot be read as messages.
+type InvalidRowsError struct {
+	Count int
+
+	// First holds an error for each of the first twenty, which starts with its [Place].
+	First []error
+}
+
+func (e *InvalidRowsError) Error() string {
+	var text strings.Builder
+	if e.Count == 1 {
+		text.WriteString("1 row is invalid:")
+	} else {
+		fmt.Fprintf(&text, "%d rows are invalid:", e.Count)
+	}
+	for _, err := range e.First {
+		fmt.Fprintf(&text, "\n  %v", err)
+	}
+	if more := e.Count - len(e.First); more > 0 {
+		fmt.Fprintf(&text, "\n  and %d more", more)
+	}
+	return text.String()
+}
+
+// Unwrap returns First.
+func (e *InvalidRowsError) Unwrap() []error { return e.First }

@@ -1,0 +1,123 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Target is where a replay's messages go: [Into], [Onto] or [Against].
+type Target struct {
+	handler *handler.Handler
+	broker  *broker
+	store   *dedupstore.Store
+	name    string
+}
+
+type broker struct {
+	sender  bus.Sender
+	subject string
+}
+
+// Into settles messages with a handler in this process. One from
+// handler.NewRecords only keeps them in its store.
+func Into(h *handler.Handler) Target { return Target{handler: h} }
+
+// Onto sends messages to a broker, with their own IDs and times, and with nothing
+// by which it would drop those that it has had before. With no subject, each
+// message of a stream goes to its own. The cursor is kept in the store, which may
+// be nil for a replay that always starts from the first row.
+func Onto(sender bus.Sender, subject string, store *dedupstore.Store) Target {
+	if sender == nil {
+		return Target{}
+	}
+	return Target{broker: &broker{sender, subject}, store: store}
+}
+
+// Against is for a dry run against a handler whose code is elsewhere. It goes by
+// the settings that the handler last started with. It cannot know what the handler's
+// decoder would refuse, or what its Config.Current would find.
+func Against(store *dedupstore.Store, handler string) Target {
+	return Target{store: store, name: handler}
+}
+
+func driverOf(store *dedupstore.Store) storage.Driver { return (*storage.Handle)(store).Driver() }
+
+func findHandler(ctx context.Context, store *dedupstore.Store, handler string) (*ledger.Ledger, error) {
+	if driverOf(store) == nil {
+		return nil, errors.New("the store is nil")
+	}
+	return ledger.Find(ctx, driverOf(store), handler)
+}
+
+func (t Target) engineFor(ctx context.Context, dryRun bool) (*engine.Engine, error) {
+	e := (*engine.Engine)(t.handler)
+	switch {
+	case t.broker != nil && dryRun:
+		return nil, errors.New("a broker gives no verdicts; make the dry run against the handler that consumes it")
+	case t.broker != nil && t.broker.subject != "":
+		return nil, bus.CheckSubject(t.broker.subject)
+	case t.broker != nil:
+		return nil, nil
+	case e == nil && !dryRun:
+		return nil, fmt.Errorf("without the code of handler %s, only a dry run can be made", t.name)
+	case e == nil:
+		l, err := findHandler(ctx, t.store, t.name)
+		if err == nil {
+			e, err = engine.StandIn(ctx, l)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if dryRun {
+		return e.Preview(newOverlay(e.Config().Driver)), nil
+	}
+	return e, nil
+}
+
+// needs is what a valid row has. A broker's consumers are not known, so there it goes by the mapping.
+func (r *run) needs() wire.Needs {
+	if r.engine == nil {
+		return wire.Needs{Key: r.Fields.Key != "", Time: r.Fields.Time != ""}
+	}
+	needs := r.engine.Needs()
+	needs.Time = needs.Time && r.snapshot == nil
+	return needs
+}
+
+// sink settles items side by side, and those of one key in order.
+type sink interface {
+	// add waits for room. Its error may be that of an earlier item.
+	add(it *item, settled func(*engine.Outcome)) error
+
+	// context ends when the sink has failed.
+	context() context.Context
+
+	// close waits for all that has been added.
+	close() error
+}
+
+func (r *run) openSink(ctx context.Context) (sink, error) {
+	if r.engine == nil {
+		return newPublisher(ctx, r.target.broker), nil
+	}
+	feed, err := r.engine.NewFeed(ctx)
+	return feedSink{feed}, err
+}
+
+type feedSink struct{ feed *engine.Feed }
+
+func (s feedSink) add(it *item, settled func(*engine.Outcome)) error {
+	return s.feed.Add(&it.Arrival, settled)
+}
+func (s feedSink) context() context.Context { return s.feed.Context() }
+func (s feedSink) close() error             { return s.feed.Close() }

@@ -1,0 +1,98 @@
+package wire
+
+import (
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/jsonvalue"
+)
+
+// eventAttributes are the attributes of a CloudEvent that hold stamps.
+var eventAttributes = [stampCount]string{
+	stampID: "id", stampKey: "subject", stampSource: "source", stampTime: "time", stampType: "type", stampSeq: "sequence", stampDeleted: "deleted",
+}
+
+// takesEvents is false if the message has an ID of its own, or fields are named:
+// a body that looks like a CloudEvent is then data like any other.
+func (r *Reader) takesEvents(p *Parsed, found *texts) bool {
+	f, id := r.spec.Fields, found[stampID]
+	return f == bus.Fields{TimeFormat: f.TimeFormat, Zone: f.Zone} && (p.ID == "" || id.given) && (id.text == "" || id.brokers)
+}
+
+func isEvent(body jsonvalue.Value) bool {
+	version, ok := body.Find("specversion")
+	return ok && version.Kind() == jsonvalue.String
+}
+
+func holdsEvent(body []byte) bool {
+	doc, err := jsonvalue.Parse(body)
+	if err != nil {
+		return false
+	}
+	defer doc.Release()
+	return isEvent(doc.Root())
+}
+
+// readEvent reads a CloudEvent in structured mode.
+func readEvent(event jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalue.Value, isJSON bool, err error) {
+	found[stampID].text = ""
+	found.setAttributes(func(name string) string {
+		if value, ok := event.Find(name); ok && value.Kind() != jsonvalue.Null {
+			return value.Text()
+		}
+		return ""
+	})
+	if payload, isJSON = event.Find("data"); isJSON {
+		p.Data = payload.Raw()
+		return payload, true, nil
+	}
+	p.Data, err = readBase64(event, "data")
+	return payload, false, err
+}
+
+// readEventHeaders reads a CloudEvent in binary mode, if the headers are one's.
+func readEventHeaders(header map[string][]string, found *texts) bool {
+	attribute := func(wanted string) string {
+		for name, values := range header {
+			if len(name) == len("ce-")+len(wanted) && len(values) > 0 && strings.EqualFold(name, "ce-"+wanted) {
+				return decodeAttribute(values[0])
+			}
+		}
+		return ""
+	}
+	if attribute("specversion") == "" {
+		return false
+	}
+	found.setAttributes(attribute)
+	return true
+}
+
+// decodeAttribute undoes the quoting and percent-encoding that the binding calls
+// for. Some producers do neither, so a value that does not decode is taken as it stands.
+func decodeAttribute(value string) string {
+	if unquoted, err := strconv.Unquote(value); err == nil && value[0] == '"' {
+		value = unquoted
+	}
+	if decoded, err := url.PathUnescape(value); err == nil {
+		return decoded
+	}
+	return value
+}
+
+func (found *texts) setAttributes(attribute func(name string) string) {
+	for s := range stampCount {
+		text := attribute(eventAttributes[s])
+		if _, notNumber := parseSeq(text); s == stampSeq && notNumber != nil {
+			text = "" // the extension allows any text, and only numbers order
+		}
+		if found[s].attribute = eventAttributes[s]; text != "" {
+			found[s].text = text
+		}
+	}
+	// An event's ID is unique only within its source.
+	if id := &found[stampID].text; *id != "" {
+		*id = partEscaper.Replace(found[stampSource].text) + "," + partEscaper.Replace(*id)
+	}
+}
