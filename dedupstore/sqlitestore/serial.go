@@ -1,7 +1,10 @@
 package sqlitestore
 
 import (
+	"cmp"
 	"database/sql"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -42,6 +45,8 @@ func (s *serial) Write(writes []storage.Write) error {
 			return err
 		}
 	}
+	// Neighbours in the B-tree share pages, which are then still at hand.
+	slices.SortFunc(puts, func(a, b *storage.Write) int { return cmp.Or(cmp.Compare(a.Table.ID, b.Table.ID), strings.Compare(a.Key, b.Key)) })
 	return putRows.each(len(puts), []any{s.namespace}, func(args []any, i int) []any {
 		var since any
 		if puts[i].Since != 0 {

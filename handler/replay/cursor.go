@@ -59,8 +59,9 @@ func (r *run) openCursor(ctx context.Context) (c *cursor, err error) {
 // resume moves c to where the last replay stopped, if that was of the same rows.
 func (r *run) resume(c *cursor, last *ledger.Cursor) error {
 	o := r.source.describe()
-	changes, sameIDs := changesOf(last.Spec.Fields, c.Spec.Fields), last.Spec.Fields.ID == c.Spec.Fields.ID
-	timeChanges := timeChangesOf(last.Spec.Fields, c.Spec.Fields)
+	old, now := last.Spec.Fields, c.Spec.Fields
+	changes, timeChanges := changesOf(old, now), timeChangesOf(old, now)
+	sameIDs := old.ID == now.ID && (old.Key == now.Key || !o.reader.DerivesIDs())
 	switch {
 	case last.Input != c.Input && !last.Finished:
 		r.notef("the input has changed since its replay was interrupted, so it is read from the start")

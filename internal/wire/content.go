@@ -71,9 +71,18 @@ func contentOf(m *bus.Message, payload *jsonvalue.Value) rule.Digest {
 	})
 }
 
-// deriveID names a row by its whole value, as a version 8 UUID.
-func deriveID(row jsonvalue.Value) string {
-	return UUID(digest(func(b []byte) []byte { return row.AppendCanonical(append(b, tagRow)) }))
+func digestOfRow(row jsonvalue.Value) rule.Digest {
+	return digest(func(b []byte) []byte { return row.AppendCanonical(append(b, tagRow)) })
+}
+
+// deriveID names a row by its whole value, as a version 8 UUID. It starts with a
+// digest of the key, so that a record's marks share a page of a store's B-tree.
+// With scattered marks, each row of a large replay would rewrite a page.
+func deriveID(row rule.Digest, key string) string {
+	const keyBytes = 3
+	prefix := DigestOf(key)
+	copy(row[:keyBytes], prefix[:])
+	return UUID(row)
 }
 
 // DigestOf hashes a list of strings. No two lists are run together alike.

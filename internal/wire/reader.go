@@ -185,8 +185,10 @@ func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payloa
 	if r.takesEvents(p, found) && isEvent(body) {
 		return readEvent(body, p, found)
 	}
-	if r.DerivesIDs() && !found[stampID].given {
-		p.ID = deriveID(body)
+	var whole rule.Digest
+	derives := r.DerivesIDs() && !found[stampID].given
+	if derives {
+		whole = digestOfRow(body) // before any stamp is omitted
 	}
 	for s := range stampCount {
 		text, fieldErr := r.fields[s].read(body, stamps[s].notContent)
@@ -196,6 +198,9 @@ func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payloa
 		if text != "" {
 			found[s].text, found[s].field = text, true
 		}
+	}
+	if derives {
+		p.ID = deriveID(whole, found[stampKey].text)
 	}
 	if !r.data.isSet() {
 		return body, true, err
