@@ -50,6 +50,7 @@ func conform(t *testing.T, backend testenv.Backend) {
 		"OvertakenBatchChangesNothing":      overtakenBatchChangesNothing,
 		"GuardStopsTheWholeBatch":           guardStopsTheWholeBatch,
 		"NamespacesShareNothing":            namespacesShareNothing,
+		"DropTakesOneNamespaceWholly":       dropTakesOneNamespaceWholly,
 		"AnyBytesInByteOrder":               anyBytesInByteOrder,
 		"LargeBatchesAndValues":             largeBatchesAndValues,
 		"SweepTakesOnlyWhatIsDue":           sweepTakesOnlyWhatIsDue,
@@ -334,6 +335,28 @@ func namespacesShareNothing(a, b *session) {
 	b.has(ordered, "k", "")
 	a.has(plain, "k", "")
 	b.equal("keys", b.keys(storage.Span{Table: ordered, Limit: 9}), []string(nil))
+}
+
+func dropTakesOneNamespaceWholly(a, b *session) {
+	b.space = a.space + "2"
+	due := put(expiring, "k", "1")
+	due.Since = 1
+	for _, s := range []*session{a, b} {
+		s.write(put(plain, "k", "1"), put(ordered, "k", "1"), due)
+		s.claim(storage.Granted, brief, storage.Claim{Locks: locks("abandoned"), Note: []byte("note")})
+	}
+	before := a.take(long, "x")
+	testenv.Must(a.T, a.Drop(a.Context(), a.space, []*storage.Table{plain, ordered, expiring}))
+	for _, table := range []*storage.Table{plain, ordered, expiring} {
+		a.has(table, "k", "")
+		b.has(table, "k", "1")
+	}
+	a.equal("keys", a.keys(storage.Span{Table: ordered, Limit: 9}), []string(nil))
+	a.commit(false, storage.Commit{Locks: locks("x"), Token: before})
+	a.equal("the token has risen", a.take(long, "x", "abandoned") > before, true)
+	ended, err := b.Expired(b.Context(), b.space, 9)
+	testenv.Must(b.T, err)
+	b.equal("the other's ended leases", ended, []string{"abandoned"})
 }
 
 func anyBytesInByteOrder(a, _ *session) {

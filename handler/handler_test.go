@@ -429,7 +429,9 @@ func TestRouterSharesHeadsAmongTypes(t *testing.T) {
 		did = append(did, "deleted "+m.Key)
 		return nil
 	})
-	s := newService(t, testenv.Memory(t), handler.Config{})
+	s := newService(t, testenv.Memory(t), handler.Config{Granularity: handler.WholeRecord})
+	_, err := handler.NewRouter(name, s.backend.Open(), []handler.Route{moved, scored}, handler.Config{})
+	wantError(t, err, "Config.Granularity must be stated")
 	h, err := handler.NewRouter(name, s.backend.Open(), []handler.Route{moved, scored, deleted}, quiet(s.config))
 	testenv.Must(t, err)
 	typed := func(id, messageType string, second int, data string) bus.Message {

@@ -45,17 +45,21 @@ func contentOf(m bus.Message) string {
 	return "unknown: " + string(m.Data)
 }
 
-func drawMessages(t *rapid.T) []bus.Message {
+func drawSpelling(t *rapid.T) (data []byte, deleted bool) {
+	content := rapid.SampledFrom(slices.Sorted(maps.Keys(spellings))).Draw(t, "content")
+	return []byte(rapid.SampledFrom(spellings[content]).Draw(t, "spelling")), content == "delete"
+}
+
+func drawMessages(t *rapid.T, seconds []int, drawData func(*rapid.T) ([]byte, bool)) []bus.Message {
 	messages := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) bus.Message {
-		content := rapid.SampledFrom(slices.Sorted(maps.Keys(spellings))).Draw(t, "content")
-		return bus.Message{
-			Key:     rapid.SampledFrom([]string{"k1", "k2"}).Draw(t, "key"),
-			Source:  rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "source"),
-			Time:    at(rapid.SampledFrom([]int{2, 2, 2, 1}).Draw(t, "time")),
-			Seq:     rapid.SampledFrom([]bus.Seq{{}, bus.SeqOf(0), bus.SeqOf(2), bus.SeqOf(10)}).Draw(t, "seq"),
-			Deleted: content == "delete",
-			Data:    []byte(rapid.SampledFrom(spellings[content]).Draw(t, "spelling")),
+		m := bus.Message{
+			Key:    rapid.SampledFrom([]string{"k", "k\x00"}).Draw(t, "key"),
+			Source: rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "source"),
+			Time:   at(rapid.SampledFrom(seconds).Draw(t, "time")),
+			Seq:    rapid.SampledFrom([]bus.Seq{{}, bus.SeqOf(0), bus.SeqOf(2), bus.SeqOf(10)}).Draw(t, "seq"),
 		}
+		m.Data, m.Deleted = drawData(t)
+		return m
 	}), 1, 14).Draw(t, "messages")
 	for i := range messages {
 		messages[i].ID = fmt.Sprint("m", i)
@@ -99,51 +103,65 @@ func ids(messages []bus.Message) (list []string) {
 // Every order, repetition and batch size of a set of messages leaves the same
 // open ties and the same records.
 func TestOrderAndRepetitionMakeNoDifference(t *testing.T) {
+	checkProperty(t, 20, func(r round) {
+		messages, config, table := drawMessages(r.T, []int{2, 2, 2, 1}, drawSpelling), drawConfig(r.T), new(sync.Map)
+		hasCode := r.deliver(config, messages, func(_ context.Context, m *handler.Message[[]byte]) error {
+			table.Store(m.Key, contentOf(m.Message))
+			return nil
+		})
+		if !hasCode {
+			table = nil
+		}
+		checkAgainstOracle(r.T, t, r.name, r.stores[0], config, messages, table)
+	})
+}
+
+// round is one try of a property, under a handler name of its own.
+type round struct {
+	*rapid.T
+	name    string
+	stores  []*dedupstore.Store
+	txStore *dedupstore.TxStore[*sql.Tx]
+}
+
+func checkProperty(t *testing.T, roundsInMemory int, property func(round)) {
 	t.Parallel()
 	testenv.EachGuarantee(t, func(t *testing.T, backend testenv.Backend) {
-		stores, round := []*dedupstore.Store{backend.Open(), backend.Open()}, 0
-		var txStore *dedupstore.TxStore[*sql.Tx]
+		r, count := round{stores: []*dedupstore.Store{backend.Open(), backend.Open()}}, 0
 		if backend.Transactional {
-			txStore = backend.OpenTx()
-		}
-		property := func(rt *rapid.T) {
-			round++
-			name, messages := fmt.Sprint("round", round), drawMessages(rt)
-			config := quiet(handler.Config{
-				Ties:     rapid.SampledFrom([]handler.TiePolicy{handler.Hold, handler.Converge}).Draw(rt, "ties"),
-				SeqScope: rapid.SampledFrom([]handler.SeqScope{handler.SeqPerSource, handler.SeqPerRecord}).Draw(rt, "scope"),
-				Prefer:   rapid.SampledFrom([][]string{nil, nil, {"B"}, {"C", "A"}}).Draw(rt, "prefer"),
-			})
-			repeats := rapid.SliceOfN(rapid.SampledFrom(messages), 0, 6).Draw(rt, "repeats")
-			deliveries := rapid.Permutation(slices.Concat(messages, repeats)).Draw(rt, "order")
-			table := deliver(rt, name, stores, txStore, config, deliveries)
-			checkAgainstOracle(rt, t, name, stores[0], config, messages, table)
+			r.txStore = backend.OpenTx()
 		}
 		// The rule is the same on every store, so its rare corners are sought on the quickest.
 		rounds := 1
 		if backend.Address == "" {
-			rounds = 20
+			rounds = roundsInMemory
 		}
 		rapid.Check(t, func(rt *rapid.T) {
 			for range rounds {
-				property(rt)
+				count++
+				r.T, r.name = rt, fmt.Sprint("round", count)
+				property(r)
 			}
 		})
 	})
 }
 
-// deliver returns the content that the handler's own table ends with, if it has code.
-// With a txStore the first replica is transactional, and the second may be.
-func deliver(t *rapid.T, name string, stores []*dedupstore.Store, txStore *dedupstore.TxStore[*sql.Tx], config handler.Config, deliveries []bus.Message) *sync.Map {
-	var table *sync.Map
-	if txStore != nil || rapid.Bool().Draw(t, "has code") {
-		table = new(sync.Map)
-	}
+func drawConfig(t *rapid.T) handler.Config {
+	return quiet(handler.Config{
+		Ties:     rapid.SampledFrom([]handler.TiePolicy{handler.Hold, handler.Converge}).Draw(t, "ties"),
+		SeqScope: rapid.SampledFrom([]handler.SeqScope{handler.SeqPerSource, handler.SeqPerRecord}).Draw(t, "scope"),
+		Prefer:   rapid.SampledFrom([][]string{nil, nil, {"B"}, {"C", "A"}}).Draw(t, "prefer"),
+	})
+}
+
+// deliver shuffles and repeats messages over two replicas, which may have no code.
+// With a txStore the first is transactional, and the second may be.
+func (r round) deliver(config handler.Config, messages []bus.Message, save handler.Func[[]byte]) (hasCode bool) {
+	t, name, stores, txStore := r.T, r.name, r.stores, r.txStore
+	repeats := rapid.SliceOfN(rapid.SampledFrom(messages), 0, 6).Draw(t, "repeats")
+	deliveries := rapid.Permutation(slices.Concat(messages, repeats)).Draw(t, "order")
+	hasCode = txStore != nil || rapid.Bool().Draw(t, "has code")
 	var replicas []*handler.Handler
-	var save handler.Func[[]byte] = func(_ context.Context, m *handler.Message[[]byte]) error {
-		table.Store(m.Key, contentOf(m.Message))
-		return nil
-	}
 	for i, store := range stores {
 		if txStore != nil && (i == 0 || rapid.Bool().Draw(t, "both transactional")) {
 			config := config
@@ -156,7 +174,7 @@ func deliver(t *rapid.T, name string, stores []*dedupstore.Store, txStore *dedup
 			continue
 		}
 		h, err := handler.NewRecords(name, store, config)
-		if table != nil {
+		if hasCode {
 			h, err = handler.New(name, store, save, config)
 		}
 		if err != nil {
@@ -174,7 +192,7 @@ func deliver(t *rapid.T, name string, stores []*dedupstore.Store, txStore *dedup
 	if err := group.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	return table
+	return hasCode
 }
 
 func checkAgainstOracle(t *rapid.T, outer *testing.T, name string, store *dedupstore.Store, config handler.Config, messages []bus.Message, table *sync.Map) {

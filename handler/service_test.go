@@ -3,7 +3,6 @@ package handler_test
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"log/slog"
 	"os"
@@ -129,12 +128,7 @@ func (s *service) handle(ctx context.Context, m *message) error {
 
 func (s *service) replica() *handler.Handler {
 	s.t.Helper()
-	if !s.backend.Transactional {
-		return s.replicaOn(s.backend.Open())
-	}
-	h, err := handler.NewTx(name, s.backend.OpenTx(), func(ctx context.Context, _ *sql.Tx, m *message) error { return s.handle(ctx, m) }, s.observed())
-	testenv.Must(s.t, err)
-	return h.Handler
+	return testenv.NewHandler(s.t, name, s.backend, s.handle, s.observed())
 }
 
 func (s *service) observed() handler.Config {

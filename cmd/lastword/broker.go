@@ -19,7 +19,7 @@ const (
 )
 
 // withBroker gives use nil if no broker is needed. No error repeats the URL, which may hold a password.
-func (a *app) withBroker(address string, needed bool, use func(*natsbus.Broker) error) error {
+func withBroker(address string, needed bool, use func(*natsbus.Broker) error) error {
 	if !needed {
 		return use(nil)
 	}

@@ -33,9 +33,10 @@ var quiet = handler.Config{Logger: slog.New(slog.DiscardHandler)}
 
 func nothing(context.Context, *handler.Message[[]byte]) error { return nil }
 
+const incidentMapping = " --key number --source sys_updated_by --time sys_updated_at --time-format 2/1/2006~15:04 --zone UTC "
+
 func incidentArgs(t *testing.T) string {
-	return strings.ReplaceAll(testenv.Incidents(t), " ", "~") +
-		" --key number --source sys_updated_by --time sys_updated_at --time-format 2/1/2006~15:04 --zone UTC "
+	return strings.ReplaceAll(testenv.Incidents(t), " ", "~") + incidentMapping
 }
 
 type incident struct {
@@ -89,8 +90,8 @@ func TestIncidentLog(t *testing.T) {
 	})
 }
 
-// incidentMessages has the stamps in the bodies, and a header only for the ID.
-func incidentMessages(t *testing.T) []bus.Message {
+// incidentLog returns the header and then the rows.
+func incidentLog(t testing.TB) [][]string {
 	file, err := os.Open(testenv.Incidents(t))
 	testenv.Must(t, err)
 	defer func() { testenv.Must(t, file.Close()) }()
@@ -98,7 +99,30 @@ func incidentMessages(t *testing.T) []bus.Message {
 	testenv.Must(t, err)
 	rows, err := csv.NewReader(text).ReadAll()
 	testenv.Must(t, err)
+	return rows
+}
 
+func TestIncidentLogShuffledHasTheSameHistory(t *testing.T) {
+	t.Parallel()
+	s, log := newShell(t, ""), incidentLog(t)
+	s.says(exitDone, "replay --dry-run "+incidentArgs(t), "not determined: 11913 tied", `"sys_mod_count" would settle them: replay with --seq sys_mod_count`)
+
+	rows := log[1:]
+	rand.New(rand.NewPCG(2016, 3)).Shuffle(len(rows), func(i, j int) { rows[i], rows[j] = rows[j], rows[i] })
+	var shuffled strings.Builder
+	testenv.Must(t, csv.NewWriter(&shuffled).WriteAll(log))
+	s.write("shuffled.csv", shuffled.String())
+	s.run(exitDone, "replay --seq sys_mod_count "+incidentArgs(t))
+	s.run(exitDone, "replay --seq sys_mod_count --store sqlite:shuffled.db shuffled.csv"+incidentMapping)
+	want, _ := s.run(exitDone, "export --history")
+	if got, _ := s.run(exitDone, "export --history --store sqlite:shuffled.db"); got != want || strings.Count(got, `"is_current":true`) != incidentRecords {
+		t.Errorf("the histories have %d and %d versions, and differ", strings.Count(got, "\n"), strings.Count(want, "\n"))
+	}
+}
+
+// incidentMessages has the stamps in the bodies, and a header only for the ID.
+func incidentMessages(t *testing.T) []bus.Message {
+	rows := incidentLog(t)
 	var messages []bus.Message
 	for _, row := range rows[1:] {
 		data := map[string]string{}

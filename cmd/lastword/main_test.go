@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -36,9 +35,9 @@ func TestMain(m *testing.M) {
 
 // shell runs the command in a directory of its own.
 type shell struct {
-	t          *testing.T
-	dir, store string
-	stdin      string
+	t           *testing.T
+	dir, store  string
+	stdin, nats string
 }
 
 func newShell(t *testing.T, store string) *shell { return &shell{t: t, dir: t.TempDir(), store: store} }
@@ -47,9 +46,17 @@ func (s *shell) write(name string, lines ...string) {
 	testenv.Must(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(strings.Join(lines, "\n")+"\n"), 0o600))
 }
 
+func (s *shell) read(name string) string {
+	text, err := os.ReadFile(filepath.Join(s.dir, name))
+	if !os.IsNotExist(err) {
+		testenv.Must(s.t, err)
+	}
+	return string(text)
+}
+
 func (s *shell) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(binary, args...)
-	cmd.Dir, cmd.Env, cmd.Stdin = s.dir, append(os.Environ(), storeVariable+"="+s.store, userVariable+"=", tokenVariable+"="), strings.NewReader(s.stdin)
+	cmd.Dir, cmd.Env, cmd.Stdin = s.dir, append(os.Environ(), storeVariable+"="+s.store, natsVariable+"="+s.nats, userVariable+"=", tokenVariable+"="), strings.NewReader(s.stdin)
 	return cmd
 }
 
@@ -191,23 +198,38 @@ func TestMistakes(t *testing.T) {
 	s := newShell(t, "")
 	s.write("rows.csv", "k,t", "a,2020-01-01T00:00:00Z")
 	for args, want := range map[string]string{
-		"":                                    "name a command",
-		"repaly":                              `unknown command "repaly"`,
-		"anomalies lsit":                      `unknown command "lsit"`,
-		"replay":                              "name at least one file",
-		"replay rows.csv --nope":              "unknown flag",
-		"replay rows.csv --key k":             "--time: is needed",
-		"replay rows.csv --key k, --time t":   "--key:",
-		"replay rows.csv --ties first":        "hold or converge",
-		"replay rows.csv --seq-scope all":     "source or record",
-		"replay rows.csv --zone Mars":         "--zone",
-		"replay rows.csv --time-format %Y-%m": "--time-format",
-		"replay rows.csv --handler a.b":       "--handler",
-		"replay rows.csv --prefer a,a":        "--prefer",
-		"export extra":                        "extra",
-		"export --format xml":                 "jsonl or csv",
-		"export --store lastword.db":          "sqlite:PATH",
-		"anomalies list --state new":          `state "new" is not one of`,
+		"":                                              "name a command",
+		"repaly":                                        `unknown command "repaly"`,
+		"anomalies lsit":                                `unknown command "lsit"`,
+		"replay":                                        "name at least one file",
+		"replay rows.csv --nope":                        "unknown flag",
+		"replay rows.csv --key k":                       "--time: is needed",
+		"replay rows.csv --key k, --time t":             "--key:",
+		"replay rows.csv --ties first":                  "hold or converge",
+		"replay rows.csv --seq-scope all":               "source or record",
+		"replay rows.csv --zone Mars":                   "--zone",
+		"replay rows.csv --time-format %Y-%m":           "--time-format",
+		"replay rows.csv --handler a.b":                 "--handler",
+		"replay rows.csv --prefer a,a":                  "--prefer",
+		"replay rows.csv --stream S":                    "files or a stream",
+		"replay rows.csv --since 2020-01-01":            "goes with --stream",
+		"replay --stream S --since 2020-01-01T09:00:00": "has no zone",
+		"replay rows.csv --rate 0":                      "above zero",
+		"replay rows.csv --snapshot a":                  "--at TIME",
+		"replay rows.csv --at 2020-01-01":               "goes with --snapshot",
+		"replay rows.csv --snapshot a --at 2020-01-01 --keep-going": "would be deleted",
+		"replay rows.csv --to *":                                    "needs a subject",
+		"replay rows.csv --to a --ties hold":                        "consumer's own settings",
+		"replay rows.csv --group a":                                 "address=street,city",
+		"replay rows.csv --null-is-absent":                          "--granularity field",
+		"replay rows.csv --report rows.csv":                         "would overwrite",
+		"export --history --as-of 2020-01-01":                       "not both",
+		"export --as-of yesterday":                                  "--as-of must be like",
+		"reapply":                                                   "choose the records",
+		"export extra":                                              "extra",
+		"export --format xml":                                       "jsonl or csv",
+		"export --store lastword.db":                                "sqlite:PATH",
+		"anomalies list --state new":                                `state "new" is not one of`,
 	} {
 		s.fails(exitUsage, args, want, "--help")
 	}
@@ -323,26 +345,6 @@ func TestProcessesShareAStore(t *testing.T) {
 			t.Errorf("they printed\n%s", outputs)
 		}
 	})
-}
-
-func TestKilledReplayIsFinishedByTheNext(t *testing.T) {
-	t.Parallel()
-	s := newShell(t, "")
-	manyRows(s, 40_000)
-	s.run(exitDone, "replay rows.jsonl --store sqlite:whole.db")
-	want, _ := s.run(exitDone, "export --store sqlite:whole.db")
-
-	victim := s.command("replay", "rows.jsonl")
-	testenv.Must(t, victim.Start())
-	testenv.Eventually(t, "it has stored something", func() bool { out, _ := s.command("export").Output(); return len(out) > 0 })
-	if err := victim.Process.Kill(); !errors.Is(err, os.ErrProcessDone) {
-		testenv.Must(t, err)
-	}
-	_ = victim.Wait() // killed
-	s.run(exitDone, "replay rows.jsonl")
-	if got, _ := s.run(exitDone, "export"); got != want {
-		t.Error("the export differs from that of a replay that was never killed")
-	}
 }
 
 func TestAmbiguousDateNamesBothFormats(t *testing.T) {

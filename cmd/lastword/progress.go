@@ -40,7 +40,7 @@ func (p *progressBar) show(progress replay.Progress) {
 	} else {
 		p.bar = progressbar.NewOptions(max(p.total-p.start, 1), options...)
 	}
-	_ = p.bar.RenderBlank()
+	_ = p.bar.Set(0) // which starts its clock
 }
 
 func (p *progressBar) clear() {

@@ -42,7 +42,7 @@ A handler keeps its settings, --ties to --history, until they are given again.`,
 			if err := f.resolve(paths); err != nil {
 				return err
 			}
-			return a.withBroker(f.nats, f.readsStream() || f.publishes(), func(broker *natsbus.Broker) error {
+			return withBroker(f.nats, f.readsStream() || f.publishes(), func(broker *natsbus.Broker) error {
 				return a.replay(cmd.Context(), paths, broker, &f)
 			})
 		},

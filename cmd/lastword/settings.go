@@ -54,7 +54,7 @@ func (f *settingFlags) check() error {
 // config is given nil for a new handler.
 func (f *settingFlags) config(ctx context.Context, stored *ledger.Ledger) (c handler.Config, err error) {
 	// A short lease, so that a replay that was killed does not hold up the next for long.
-	c = handler.Config{Lease: 10 * time.Second, MaxInFlight: 4096, MaxInFlightBytes: 16 << 20}
+	c = handler.Config{Lease: 3 * time.Second, MaxInFlight: 4096, MaxInFlightBytes: 16 << 20}
 	if err := f.parse(&c); err != nil || stored == nil || !stored.Shape.NoCode {
 		return c, err
 	}

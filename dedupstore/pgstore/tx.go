@@ -47,6 +47,10 @@ func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage
 
 func (t *tx) claimAndRead(ctx context.Context, o *storage.Opening) (*storage.Opened, error) {
 	p, names := &t.p, slices.Concat(o.Claims...)
+	if o.Bare {
+		t.begin(o)
+		return nil, p.send(ctx)
+	}
 	opened := &storage.Opened{Obstacles: make([]storage.Obstacle, len(o.Claims))}
 	if t.joined {
 		awaitLocks(p, o.Namespace, names)

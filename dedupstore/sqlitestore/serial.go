@@ -46,7 +46,9 @@ func (s *serial) Write(writes []storage.Write) error {
 		}
 	}
 	// Neighbours in the B-tree share pages, which are then still at hand.
-	slices.SortFunc(puts, func(a, b *storage.Write) int { return cmp.Or(cmp.Compare(a.Table.ID, b.Table.ID), strings.Compare(a.Key, b.Key)) })
+	slices.SortFunc(puts, func(a, b *storage.Write) int {
+		return cmp.Or(cmp.Compare(a.Table.ID, b.Table.ID), strings.Compare(a.Key, b.Key))
+	})
 	return putRows.each(len(puts), []any{s.namespace}, func(args []any, i int) []any {
 		var since any
 		if puts[i].Since != 0 {

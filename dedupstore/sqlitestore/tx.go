@@ -32,6 +32,9 @@ type tx struct {
 }
 
 func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
+	if o.Bare {
+		return t, nil, nil
+	}
 	opened, err := t.claimAndRead(o)
 	if err != nil {
 		t.Rollback(ctx)

@@ -33,15 +33,48 @@ var (
 )
 
 func file(t *testing.T, text string) replay.Input {
-	path := filepath.Join(t.TempDir(), "input")
+	return fileAt(t, filepath.Join(t.TempDir(), "input"), text)
+}
+
+func fileAt(t *testing.T, path, text string) replay.Input {
 	testenv.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return replay.Files(path)
 }
 
-func load(t *testing.T, store *dedupstore.Store, text string, options replay.Options) (replay.Summary, error) {
-	h, err := handler.NewRecords("records", store, quiet)
+type verdicts = map[handler.Verdict]int
+
+func into(t *testing.T, store *dedupstore.Store, config handler.Config) replay.Target {
+	config.Logger = quiet.Logger
+	h, err := handler.NewRecords("records", store, config)
 	testenv.Must(t, err)
-	return replay.Run(t.Context(), file(t, text), replay.Into(h), options)
+	return replay.Into(h)
+}
+
+func wantRun(t *testing.T, from replay.Input, to replay.Target, options replay.Options, want verdicts) replay.Summary {
+	t.Helper()
+	summary, err := replay.Run(t.Context(), from, to, options)
+	if err != nil || !maps.Equal(summary.Verdicts, want) {
+		t.Fatalf("got %+v, %v; want %v", summary, err, want)
+	}
+	return summary
+}
+
+func wantNote(t *testing.T, summary replay.Summary, want string) {
+	t.Helper()
+	if notes := strings.Join(summary.Notes, "\n"); !strings.Contains(notes, want) || want == "" && notes != "" {
+		t.Errorf("the notes are %q, want %q", notes, want)
+	}
+}
+
+func export(t *testing.T, store *dedupstore.Store, options replay.ExportOptions) string {
+	t.Helper()
+	var out strings.Builder
+	testenv.Must(t, replay.Export(t.Context(), &out, store, "records", options))
+	return out.String()
+}
+
+func load(t *testing.T, store *dedupstore.Store, text string, options replay.Options) (replay.Summary, error) {
+	return replay.Run(t.Context(), file(t, text), into(t, store, quiet), options)
 }
 
 func records(t *testing.T, store *dedupstore.Store) (lines []string) {

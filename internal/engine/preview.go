@@ -33,7 +33,7 @@ func (e *Engine) Preview(scratch storage.Driver) *Engine {
 
 // currentRolledBack gives Config.Current the transaction that it reads through.
 func (e *Engine) currentRolledBack(ctx context.Context, key string) (row bus.Message, err error) {
-	tx, _, err := e.cfg.Transactor.Begin(ctx, &storage.Opening{Namespace: e.cfg.Name, Lends: true, Idle: e.cfg.Timeout})
+	tx, _, err := e.cfg.Transactor.Begin(ctx, &storage.Opening{Lends: true, Bare: true, Idle: e.cfg.Timeout})
 	if err != nil {
 		return row, err
 	}

@@ -64,6 +64,10 @@ type Opening struct {
 	// Lends says that the transaction may be lent, and needs a token.
 	Lends bool
 
+	// Bare asks only for a transaction to lend and roll back. It touches none of
+	// the store's tables, which need not exist.
+	Bare bool
+
 	// Idle is the longest that it may be left waiting for its client.
 	Idle time.Duration
 }
