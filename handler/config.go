@@ -25,6 +25,7 @@ type Config struct {
 	Groups map[string][]string
 
 	// NullIsAbsent has a field that is null leave its record untouched, under PerField.
+	// So does an empty cell of a CSV file that is replayed.
 	NullIsAbsent bool
 
 	// History keeps every version of each record, stale ones too, for ever, from

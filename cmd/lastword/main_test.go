@@ -60,15 +60,19 @@ func (s *shell) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// run splits args at spaces, and takes ~ for a space within one.
-func (s *shell) run(wantStatus int, args string) (stdout, stderr string) {
-	s.t.Helper()
+// splitArgs splits at spaces, and takes ~ for a space within an argument.
+func splitArgs(args string) []string {
 	list := strings.Fields(args)
 	for i := range list {
 		list[i] = strings.ReplaceAll(list[i], "~", " ")
 	}
+	return list
+}
+
+func (s *shell) run(wantStatus int, args string) (stdout, stderr string) {
+	s.t.Helper()
 	var out, advice strings.Builder
-	cmd := s.command(list...)
+	cmd := s.command(splitArgs(args)...)
 	cmd.Stdout, cmd.Stderr = &out, &advice
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != wantStatus {
 		s.t.Errorf("lastword %s: %v, want exit status %d\n%s", args, err, wantStatus, advice.String())

@@ -30,7 +30,7 @@ func (f *settingFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.seqScope, "seq-scope", "source", "whose numbers compare: `source|record`")
 	flags.StringVar(&f.granularity, "granularity", "record", "what the last writer wins: `record|field`")
 	flags.StringArrayVar(&f.groups, "group", nil, "fields that are won together, as `NAME=FIELD,FIELD`; each of the others is won alone")
-	flags.BoolVar(&f.nullIsAbsent, "null-is-absent", false, "per field, let a null leave the record untouched")
+	flags.BoolVar(&f.nullIsAbsent, "null-is-absent", false, "per field, let a null or an empty cell leave the record untouched")
 	flags.BoolVar(&f.history, "history", true, "keep every version; --history=false keeps only the latest")
 }
 

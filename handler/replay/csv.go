@@ -42,7 +42,7 @@ func csvRows(text *bufio.Reader, reader *wire.Reader, yield func(row) bool) erro
 		default:
 			line, _ = records.FieldPos(0)
 		}
-		if err == nil && isBlank(cells) {
+		if err == nil && (isBlank(cells) || string(raw) == fence) {
 			continue
 		}
 
@@ -85,7 +85,7 @@ func (h *header) object(cells []string) ([]byte, error) {
 		if !utf8.ValidString(cell) {
 			return nil, fmt.Errorf("column %s is not UTF-8, although other text in the file is", wire.Quote(h.names[i]))
 		}
-		if cell == "" && (h.unnamed[i] || h.lineForm) {
+		if cell == "" && (h.unnamed[i] || h.omitsEmpty) {
 			continue
 		}
 		if len(out) > 1 {

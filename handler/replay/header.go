@@ -15,10 +15,11 @@ import (
 
 // header is the row of a CSV file that names its columns.
 type header struct {
-	separator rune
-	lines     int // of the file, up to and including this row
-	lineForm  bool
-	spaced    bool // a space follows each separator, and is not part of the cell
+	separator  rune
+	lines      int // of the file, up to and including this row
+	lineForm   bool
+	omitsEmpty bool
+	spaced     bool // a space follows each separator, and is not part of the cell
 
 	names   []string
 	unnamed []bool // the name is made up
@@ -44,7 +45,7 @@ func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
 	offset, line := 0, 0
 	for above := range bytes.Lines(start) {
 		for _, separator := range ",;\t|" {
-			layout := header{separator: separator, spaced: isSpaced(above, separator), lineForm: reader.LineForm()}
+			layout := header{separator: separator, spaced: isSpaced(above, separator), lineForm: reader.LineForm(), omitsEmpty: reader.OmitsEmptyCells()}
 			records := layout.reader(bytes.NewReader(start[offset:]))
 			records.LazyQuotes = true
 			cells, err := records.Read()

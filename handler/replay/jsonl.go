@@ -33,11 +33,15 @@ func jsonLines(text *bufio.Reader, yield func(row) bool) error {
 const byteOrderMark = "\ufeff"
 
 // objectsIn allows for files that were joined together. They have a byte order
-// mark at each seam, and no line break if the first lacked its last.
+// mark at each seam, and no line break if the first lacked its last. Lines that
+// were copied from an array end in a comma.
 func objectsIn(line []byte) (objects [][]byte) {
 	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark)))
 	if len(line) == 0 || isComment(line) {
 		return nil
+	}
+	if bytes.HasSuffix(line, []byte("},")) {
+		line = line[:len(line)-1]
 	}
 	if !bytes.Contains(line, []byte("}{")) && !bytes.Contains(line, []byte("}"+byteOrderMark)) {
 		return [][]byte{line}
@@ -52,8 +56,11 @@ func objectsIn(line []byte) (objects [][]byte) {
 	return objects
 }
 
+// fence surrounds text that was copied from Markdown.
+const fence = "```"
+
 func isComment(line []byte) bool {
-	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//"))
+	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//")) || bytes.HasPrefix(line, []byte(fence))
 }
 
 // afterPreamble returns text from its first line that is neither blank nor a comment.

@@ -40,6 +40,9 @@ func jsonStream(text *bufio.Reader, yield func(row) bool) error {
 	for inArray := false; ; {
 		more := values.More()
 		next, _ := bytes.CutPrefix(bytes.TrimSpace(recent.kept.Bytes()), []byte(","))
+		if !inArray && bytes.HasPrefix(next, []byte(fence)) && isLastFence(values.Buffered(), text) {
+			return nil
+		}
 		var object json.RawMessage
 		var err error
 		if !more || !inArray && bytes.HasPrefix(next, []byte("[")) {
@@ -61,6 +64,12 @@ func jsonStream(text *bufio.Reader, yield func(row) bool) error {
 			return nil
 		}
 	}
+}
+
+func isLastFence(rest ...io.Reader) bool {
+	const most = 1024
+	text, err := io.ReadAll(io.LimitReader(io.MultiReader(rest...), most))
+	return err == nil && len(text) < most && string(bytes.TrimSpace(text)) == fence
 }
 
 func streamError(line int, err error) error {

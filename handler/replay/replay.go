@@ -134,46 +134,6 @@ func (r *run) notef(format string, args ...any) {
 // progressEvery is also how often the cursor moves.
 const progressEvery = 250 * time.Millisecond
 
-func (r *run) check(ctx context.Context) error {
-	const mostListed = 20
-	var invalid InvalidRowsError
-	var anySource, anySeq bool
-	progress := rate.Sometimes{Interval: progressEvery}
-	err := r.source.each(ctx, 0, func(it *item) error {
-		if r.rows++; r.Progress != nil {
-			progress.Do(func() { r.Progress(Progress{Done: r.rows}) })
-		}
-		anySource, anySeq = anySource || it.Source != "", anySeq || it.Seq.Valid
-		err := it.Err
-		if r.engine != nil {
-			err = r.engine.Check(&it.Arrival)
-		}
-		if err == nil {
-			r.valid++
-			r.snapshot.count(it)
-		} else if invalid.Count++; invalid.Count <= mostListed {
-			invalid.First = append(invalid.First, fmt.Errorf("%s: %w", it.place, err))
-		}
-		return nil
-	})
-
-	// These stamps are optional, so a misspelt name would go unnoticed.
-	if r.valid > 0 && !anySource && r.Fields.Source != "" {
-		r.notef("no row has a source in field %q", r.Fields.Source)
-	}
-	if r.valid > 0 && !anySeq && r.Fields.Seq != "" {
-		r.notef("no row has a sequence number in field %q", r.Fields.Seq)
-	}
-	switch {
-	case err != nil || invalid.Count == 0:
-		return err
-	case !r.KeepGoing:
-		return &invalid
-	}
-	r.summary.Invalid = &invalid
-	return nil
-}
-
 // load settles the rows that the cursor has yet to pass.
 func (r *run) load(ctx context.Context) error {
 	cursor, err := r.openCursor(ctx)

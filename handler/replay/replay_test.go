@@ -108,6 +108,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"pretty objects":  strings.NewReplacer(`,"`, ",\r\n \"").Replace(jsonl),
 		"concatenated":    strings.ReplaceAll(jsonl, "}\n", "} "),
 		"joined files":    "# exported today\n\n" + strings.Replace(jsonl, `"old"}`+"\n", `"old"}`+"\ufeff", 1),
+		"fenced csv":      "```csv\n" + csv + "```\n",
+		"fenced json":     "```json\n" + jsonl + "\n```",
+		"fenced array":    "```\n[" + strings.ReplaceAll(jsonl, "}\n", "},") + "]\n```\n",
+		"out of an array": strings.ReplaceAll(jsonl, "}\n", "},\n"),
 		"crlf":            strings.ReplaceAll(csv, "\n", "\r\n"),
 		"cr":              strings.ReplaceAll(csv, "\n", "\r"),
 		"json with cr":    strings.ReplaceAll(jsonl, "\n", "\r"),
@@ -234,6 +238,26 @@ func TestEmptyFilesAndMisspeltFields(t *testing.T) {
 	summary, err := load(t, memstore.New(), `{"sku":"a","at":1,"version":1}`, options)
 	if err != nil || !slices.Equal(summary.Notes, []string{`no row has a sequence number in field "revision"`}) {
 		t.Errorf("%+v, %v", summary, err)
+	}
+}
+
+func TestEmptyCellIsAValueUnlessNullIsAbsent(t *testing.T) {
+	for nullIsAbsent, want := range map[bool]string{false: `"name":""`, true: `"name":"pen"`} {
+		store := memstore.New()
+		to := into(t, store, handler.Config{Granularity: handler.PerField, NullIsAbsent: nullIsAbsent})
+		wantRun(t, file(t, "sku,at,name,price\na,1,pen,1\na,2,,2\n"), to, mapped, verdicts{handler.Applied: 2})
+		if got := records(t, store)[0]; got != `a {"at":"2",`+want+`,"price":"2","sku":"a"}` {
+			t.Errorf("with NullIsAbsent %v: %s", nullIsAbsent, got)
+		}
+	}
+}
+
+func TestLikelySlipsAreNoted(t *testing.T) {
+	to := into(t, memstore.New(), handler.Config{Groups: map[string][]string{"address": {"street", "city"}, "name": {"first", "last"}}})
+	summary := wantRun(t, file(t, "sku,at,Street,first\na,1,x,y\na ,1,x,y\n"), to, mapped, verdicts{handler.Applied: 2})
+	wantNote(t, summary, `line 3: the key "a " starts or ends with a space`)
+	if wantNote(t, summary, `no row has a field of the group "address"`); len(summary.Notes) != 2 {
+		t.Errorf("the notes are %q", summary.Notes)
 	}
 }
 

@@ -152,3 +152,6 @@ func readBase64(row jsonvalue.Value, name string) ([]byte, error) {
 	}
 	return decoded, nil
 }
+
+// OmitsEmptyCells reports whether a CSV file's empty cell, which is its only null, is left out of the row.
+func (r *Reader) OmitsEmptyCells() bool { return r.LineForm() || r.needs.Granularity.NullIsAbsent }

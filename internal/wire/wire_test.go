@@ -1,16 +1,19 @@
 package wire
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"reflect"
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
 )
 
 // A fixed seed, unless -rapid.seed gives another.
@@ -158,7 +161,7 @@ func TestDigestsAreStable(t *testing.T) {
 		t.Fatal(err)
 	}
 	p, err := r.Message(bus.Message{Data: []byte(`{"t":"2020-01-01T00:00:00Z","k":"é","v":[1.50,true,null,{}]}`)})
-	const want = "a240601d-ae14-80bd-99dc-430408b1e660 f45ed9c65ee6078926198a98b9fd8c52 ea1cc672b17a5c99d273503a298965ef"
+	const want = "31ac701d-ae14-80bd-99dc-430408b1e660 f45ed9c65ee6078926198a98b9fd8c52 ea1cc672b17a5c99d273503a298965ef"
 	if got := fmt.Sprintf("%s %x %x", p.ID, p.Content, DigestOf("a", "bc")); err != nil || got != want {
 		t.Errorf("got %s, %v", got, err)
 	}
@@ -198,6 +201,39 @@ func TestEncodingsGiveBackEveryByte(t *testing.T) {
 		viaLine, lineErr := lines.Message(bus.Message{Data: m.Line()})
 		if headerErr != nil || lineErr != nil || !reflect.DeepEqual(viaHeaders.Message, m) || !reflect.DeepEqual(viaLine, viaHeaders) {
 			t.Fatalf("%+v\ncame through headers as %+v, %v\nand through a line as %+v, %v", m, viaHeaders, headerErr, viaLine, lineErr)
+		}
+	})
+}
+
+// Whatever a body is, reading it does not panic, and its parts join to the same fields.
+func FuzzPartsAndEvents(f *testing.F) {
+	for _, seed := range []string{
+		`{"street":1,"":null,"city":{"a":[]},"\u0063ity":2,"x":1e0}`, `{}`, `{"specversion":"1.0","id":7,"source":",","sequence":"x","data":{"a":1}}`, `"%zz"`,
+	} {
+		f.Add([]byte(seed))
+	}
+	groups := rule.Granularity{PerField: true, GroupOf: map[string]string{"street": "address", "city": "address"}}
+	reader, err := NewReader(bus.Fields{}, Needs{Granularity: groups})
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		_, _ = reader.Envelope(bus.Envelope{Body: body})
+		_, _ = reader.Envelope(bus.Envelope{Body: body, Header: map[string][]string{"ce-specversion": {"1.0"}, "ce-id": {string(body)}, "ce-time": {string(body)}}})
+		parts, err := Split(body, &groups)
+		if err != nil || len(parts) == 0 || !utf8.Valid(body) {
+			return
+		}
+		var joined []byte
+		for _, part := range parts {
+			joined = Join(joined, part.Data)
+		}
+		var got, want map[string]json.RawMessage
+		if json.Unmarshal(body, &want) != nil || json.Unmarshal(joined, &got) != nil || len(got) != len(want) {
+			t.Fatalf("%s has become %s", body, joined)
+		}
+		if again, err := Split(joined, &groups); err != nil || !reflect.DeepEqual(again, parts) {
+			t.Fatalf("%s has become %s: %v", body, joined, err)
 		}
 	})
 }

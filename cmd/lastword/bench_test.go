@@ -1,0 +1,80 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/csv"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+// BenchmarkTenTimesTheLog replays the incident log into an empty SQLite store, and
+// then ten copies of it with keys of their own. The short run is made before and
+// after the long one, since a shared machine's speed drifts.
+func BenchmarkTenTimesTheLog(b *testing.B) {
+	dir, log := b.TempDir(), incidentLog(b)
+	once, tenTimes := copiesOf(b, log, dir, 1), copiesOf(b, log, dir, 10)
+	for b.Loop() {
+		replayAfresh := func(path string) (took time.Duration, megabytes float64, store string) {
+			store = "sqlite:" + filepath.Join(b.TempDir(), "lastword.db")
+			took, megabytes = measure(b, "replay "+path+" --store "+store+incidentMapping)
+			return took, megabytes, store
+		}
+		before, small, _ := replayAfresh(once)
+		long, large, store := replayAfresh(tenTimes)
+		after, _, _ := replayAfresh(once)
+		_, exporting := measure(b, "export --history --store "+store)
+		b.ReportMetric((before+after).Seconds()/2, "s/once")
+		b.ReportMetric(2*float64(long)/float64(before+after), "times-as-long")
+		b.ReportMetric(small, "MB/once")
+		b.ReportMetric(large, "MB/ten-times")
+		b.ReportMetric(exporting, "MB/export")
+	}
+}
+
+func copiesOf(b *testing.B, log [][]string, dir string, copies int) string {
+	file, err := os.Create(filepath.Join(dir, strconv.Itoa(copies)+".csv"))
+	testenv.Must(b, err)
+	out, key := csv.NewWriter(file), slices.Index(log[0], "number")
+	testenv.Must(b, out.Write(log[0]))
+	for n := range copies {
+		for _, row := range log[1:] {
+			row = slices.Clone(row)
+			row[key] = strconv.Itoa(n) + row[key]
+			testenv.Must(b, out.Write(row))
+		}
+	}
+	out.Flush()
+	testenv.Must(b, errors.Join(out.Error(), file.Close()))
+	return file.Name()
+}
+
+// measure reads the peak from the child's own status. Its rusage would start from this process's.
+func measure(b *testing.B, args string) (took time.Duration, megabytes float64) {
+	cmd, began, done := exec.Command(binary, splitArgs(args)...), time.Now(), make(chan error, 1)
+	testenv.Must(b, cmd.Start())
+	go func() { done <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-done:
+			testenv.Must(b, err)
+			return time.Since(began), megabytes
+		case <-time.After(20 * time.Millisecond):
+			status, _ := os.ReadFile("/proc/" + strconv.Itoa(cmd.Process.Pid) + "/status") // it may just have ended
+			if _, peak, found := strings.Cut(string(status), "VmHWM:"); found {
+				kibibytes, err := strconv.Atoi(strings.Fields(peak)[0])
+				testenv.Must(b, err)
+				megabytes = float64(kibibytes) * 1024 / 1e6
+			}
+		}
+	}
+}
