@@ -11,6 +11,8 @@ import (
 // The version is kept in a table, because PRAGMA user_version may be the service's.
 const schemaVersion = 1
 
+// The rows have a rowid, so that values are appended and only a small index takes
+// scattered writes. Without one, the B-tree's inner pages would hold values too.
 const schema = `
 CREATE TABLE lastword_store (
 	version INTEGER NOT NULL,
@@ -26,7 +28,7 @@ CREATE TABLE lastword_rows (
 	since   INTEGER,
 	value   BLOB    NOT NULL,
 	PRIMARY KEY (handler, tbl, key)
-) STRICT, WITHOUT ROWID;
+) STRICT;
 
 CREATE INDEX lastword_rows_since ON lastword_rows (handler, tbl, since) WHERE since IS NOT NULL;
 

@@ -111,7 +111,12 @@ func (r *run) openSink(ctx context.Context) (sink, error) {
 		return newPublisher(ctx, r.target.broker), nil
 	}
 	feed, err := r.engine.NewFeed(ctx)
-	return feedSink{feed}, err
+	if err != nil {
+		return nil, err
+	}
+	_, isFiles := r.source.(*files)
+	feed.Eager = isFiles && r.Rate == 0
+	return feedSink{feed}, nil
 }
 
 type feedSink struct{ feed *engine.Feed }

@@ -15,6 +15,12 @@ type Feed struct {
 	intake *intake
 	fail   context.CancelCauseFunc
 
+	// With Eager, the caller promises that each message soon follows the last. The newest
+	// lane then starts when the next key comes, so that a run of one key takes one turn.
+	Eager     bool
+	unstarted *lane
+	gathered  int
+
 	// inFlight is for the one order that lanes do not keep: of messages that
 	// share an ID but not a key, the first must be the one that gets it.
 	mu       sync.Mutex
@@ -41,15 +47,34 @@ func (f *Feed) Add(a *Arrival, settled func(*Outcome)) error {
 	e, in := f.engine, f.intake
 	j := e.admit(a, in, e.ledger)
 	j.done = func(j *job) { f.finish(j, settled) }
-	_ = e.await(in.ctx, in, func() bool { // the cause is returned below
+	hasRoom := func() bool {
 		jobs, bytes := e.room(in)
 		return jobs > 0 && bytes > 0 && f.reserveID(j)
-	})
+	}
+	if e.await(expired, in, hasRoom) != nil {
+		f.start()
+		_ = e.await(in.ctx, in, hasRoom) // the cause is returned below
+	}
 	if err := context.Cause(in.ctx); err != nil {
 		return err
 	}
-	e.enqueue(j)
+	l, jobs := e.addToLane(j)
+	if f.gathered++; f.unstarted != nil && (f.unstarted.lock != j.lock || f.gathered == mostJobsPerTurn) {
+		f.start()
+	}
+	if !f.Eager {
+		e.begin(l, jobs)
+	} else if l != nil {
+		f.unstarted, f.gathered = l, 1
+	}
 	return nil
+}
+
+func (f *Feed) start() {
+	if l := f.unstarted; l != nil {
+		f.unstarted = nil
+		f.engine.begin(l, f.engine.advance(l, step{}))
+	}
 }
 
 func (f *Feed) reserveID(j *job) bool {
@@ -87,6 +112,7 @@ func (f *Feed) Context() context.Context { return f.intake.ctx }
 // Close waits for the queued messages, and returns the first error.
 func (f *Feed) Close() error {
 	defer f.fail(nil)
+	f.start()
 	in := f.intake
 	in.exhausted.Store(true)
 	_ = f.engine.await(context.WithoutCancel(in.ctx), in, func() bool { return in.jobs == 0 }) // cannot fail

@@ -22,13 +22,19 @@ type Facet string
 const AllCases Facet = "a"
 
 // Mentioning returns the facet of the cases that have text as their key, or as the ID of a message.
+//
+// A UUID's starts as it does. So in a B-tree those of version 7 are near others of
+// their time, and those derived from rows are beside their key's.
 func Mentioning(text string) Facet {
-	digest := wire.DigestOf(text)
-	return "m" + Facet(digest[:mentionBytes])
+	start, digest := wire.Locality(text), wire.DigestOf(text)
+	if packed, ok := packUUID(text); ok {
+		copy(start[:], packed[:])
+	}
+	return "m" + Facet(start[:]) + Facet(digest[:mentionBytes])
 }
 
 // mentionBytes is enough, since only a search would be misled by a collision.
-const mentionBytes = 10
+const mentionBytes = 8
 
 // InGroup returns the facet of the open cases whose reasons are alike.
 func InGroup(group rule.Digest) Facet { return groupFacets + Facet(group[:]) }

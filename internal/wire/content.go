@@ -75,14 +75,24 @@ func digestOfRow(row jsonvalue.Value) rule.Digest {
 	return digest(func(b []byte) []byte { return row.AppendCanonical(append(b, tagRow)) })
 }
 
-// deriveID names a row by its whole value, as a version 8 UUID. It starts with a
-// digest of the key, so that a record's marks share a page of a store's B-tree.
-// With scattered marks, each row of a large replay would rewrite a page.
+// deriveID names a row by its whole value, as a version 8 UUID that starts with its key's Locality.
 func deriveID(row rule.Digest, key string) string {
-	const keyBytes = 3
-	prefix := DigestOf(key)
-	copy(row[:keyBytes], prefix[:])
+	copy(row[:], new(Locality(key))[:])
 	return UUID(row)
+}
+
+// Locality is a prefix for digests that keeps those of one key together in a store's
+// B-tree, and those of keys that count upwards in order. With scattered ones, each row
+// of a large replay would rewrite a page. It is a digest of all but the key's last six
+// bytes, and then the low half of each of those, which is a digit's value.
+func Locality(key string) (prefix [5]byte) {
+	const tail = 6
+	stem := max(len(key)-tail, 0)
+	digest, digits := DigestOf(key[:stem]), 0
+	for _, b := range []byte(key[stem:]) {
+		digits = digits<<4 | int(b&0x0f)
+	}
+	return [...]byte{digest[0], digest[1], byte(digits >> 16), byte(digits >> 8), byte(digits)}
 }
 
 // DigestOf hashes a list of strings. No two lists are run together alike.
