@@ -17,6 +17,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/conflicts/web"
+	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -41,6 +42,9 @@ func TestInChromium(t *testing.T) {
 	testenv.Must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)))
 
 	t.Run("a tie is merged", func(t *testing.T) { mergeTie(browser{t, ctx}, newOffice(t)) })
+	t.Run("a group's tie is merged", func(t *testing.T) {
+		mergeGroup(browser{t, ctx}, newOfficeWith(t, handler.Config{History: true, Groups: map[string][]string{"address": {"street", "city"}}}))
+	})
 	t.Run("markup stays text", func(t *testing.T) { showMarkup(browser{t, ctx}, newOffice(t)) })
 	t.Run("every page fits", func(t *testing.T) { fitPages(browser{t, ctx}, newOffice(t)) })
 }
@@ -118,6 +122,24 @@ func mergeTie(b browser, o *office) {
 	o.awaitValue("contact-the-0", "{\n\"name\":\"mended\"}")
 }
 
+func mergeGroup(b browser, o *office) {
+	o.send(update("m1", "contact-4711", "shop", `{"name":"Grace Example","street":"1 Park Row","city":"Leeds"}`))
+	tie := o.send(update("m2", "contact-4711", "support", `{"street":"2 Park Row","city":"York"}`))
+	o.send(bus.Message{ID: "m0", Key: "contact-4711", Source: "sales", Time: noon.Add(-240 * time.Hour), Data: []byte(`{"name":"G. Example","phone":"555-0100"}`)})
+	b.load(200, chromedp.Navigate(o.url+"?token="+token))
+	wantText(b.t, b.text(), "address")
+	b.fits("group", 200, o.url+"case?id="+tie)
+	if text := b.text(); strings.Contains(text, "Grace") {
+		b.t.Errorf("the tie shows a field of another group:\n%s", text)
+	}
+	b.do(click(`[name=field0][value="1"]`))
+	b.load(200, click(`[value="merge:fields"]`))
+	o.maintain()
+	o.awaitValue("contact-4711", `{"city":"York","street":"1 Park Row","name":"Grace Example","phone":"555-0100"}`)
+	b.fits("fields", 200, o.url+"record?handler=contacts&key=contact-4711")
+	wantText(b.t, b.text(), "Where each field comes from", "sales", "G. Example")
+}
+
 func showMarkup(b browser, o *office) {
 	t := b.t
 	markup := func(place string) string {
@@ -172,32 +194,35 @@ func showMarkup(b browser, o *office) {
 	inert("draft", "data")
 }
 
-// fitPages checks that awkward cases make no page scroll sideways, on a desk or on a phone.
+// fits checks that a page does not scroll sideways, on a desk or on a phone.
+func (b browser) fits(name string, status int64, url string) {
+	t := b.t
+	t.Helper()
+	b.load(status, chromedp.Navigate(url))
+	for _, screen := range []struct {
+		width  int64
+		scheme string
+	}{{390, "dark"}, {1280, "light"}} {
+		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}},
+		})
+		testenv.Must(t, err)
+		b.do(chromedp.EmulateViewport(screen.width, 720))
+		if width := evaluate[int64](b, "document.documentElement.scrollWidth"); width > screen.width {
+			t.Errorf("%s is %d wide on a screen of %d", name, width, screen.width)
+		}
+		if *screenshots != "" {
+			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+			testenv.Must(t, err)
+			testenv.Must(t, os.WriteFile(filepath.Join(*screenshots, name+"-"+screen.scheme+".png"), picture, 0o600))
+		}
+	}
+}
+
 func fitPages(b browser, o *office) {
 	t := b.t
 	b.load(200, chromedp.Navigate(o.url+"?token="+token))
-	fits := func(name string, status int64, page string) {
-		t.Helper()
-		b.load(status, chromedp.Navigate(o.url+page))
-		for _, screen := range []struct {
-			width  int64
-			scheme string
-		}{{390, "dark"}, {1280, "light"}} {
-			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
-				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}},
-			})
-			testenv.Must(t, err)
-			b.do(chromedp.EmulateViewport(screen.width, 720))
-			if width := evaluate[int64](b, "document.documentElement.scrollWidth"); width > screen.width {
-				t.Errorf("%s is %d wide on a screen of %d", name, width, screen.width)
-			}
-			if *screenshots != "" {
-				picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-				testenv.Must(t, err)
-				testenv.Must(t, os.WriteFile(filepath.Join(*screenshots, name+"-"+screen.scheme+".png"), picture, 0o600))
-			}
-		}
-	}
+	fits := func(name string, status int64, page string) { t.Helper(); b.fits(name, status, o.url+page) }
 	fits("empty", 200, "")
 
 	tie, long := o.tie(), strings.Repeat("Wide", 250)

@@ -41,7 +41,10 @@ type office struct {
 	mended atomic.Bool
 }
 
-func newOffice(t *testing.T) *office {
+func newOffice(t *testing.T) *office { return newOfficeWith(t, handler.Config{}) }
+
+func newOfficeWith(t *testing.T, config handler.Config) *office {
+	config.Logger = slog.New(slog.DiscardHandler)
 	backend := testenv.SQLite(t)
 	store := backend.OpenTx()
 	db, err := sql.Open("sqlite", strings.TrimPrefix(backend.Address, "sqlite:")+"?_pragma=busy_timeout(60000)")
@@ -52,7 +55,7 @@ func newOffice(t *testing.T) *office {
 
 	o := &office{t: t, db: db, queue: conflicts.New(backend.Open())}
 	o.user.Store(&web.User{Name: "ada", Access: web.Decide})
-	h, err := handler.NewTx("contacts", store, o.save, handler.Config{Logger: slog.New(slog.DiscardHandler)})
+	h, err := handler.NewTx("contacts", store, o.save, config)
 	testenv.Must(t, err)
 	o.contacts = h.Handler
 
