@@ -140,7 +140,7 @@ func TestEachGroupHasItsOwnTie(t *testing.T) {
 }
 
 func TestFailedRunIsMadeGoodForItsOwnFields(t *testing.T) {
-	onLeasingStore(t, perField, func(t *testing.T, s *service, h *handler.Handler) {
+	onLeasingStore(t, perField, func(_ *testing.T, s *service, h *handler.Handler) {
 		s.process(h, patch("m1", "A", 10, `{"name":"Ada","phone":1}`), handler.Applied)
 		s.before = func(_ context.Context, m *message) error {
 			if m.ID == "m2" {

@@ -51,7 +51,7 @@ func (r *run) hint(ctx context.Context, tiedKeys map[string]bool) (*Hint, error)
 	policy, samples := &r.engine.Config().Policy, map[string][]sample{}
 	e := evidence{settles: map[string]int{}, rises: map[string]int{}, falls: map[string]int{}}
 	err := r.source.each(ctx, 0, func(it *item) error {
-		if it.Err != nil || !tiedKeys[it.Key] {
+		if valid := it.Err == nil; !valid || !tiedKeys[it.Key] {
 			return nil
 		}
 		s, others := sample{policy.Cut(it.Time), it.Source, it.Seq, it.Content, countersOf(it.Raw.Body)}, samples[it.Key]
