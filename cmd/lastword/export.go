@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -29,7 +29,7 @@ func (a *app) exportCommand() *cobra.Command {
 			"  lastword export --as-of 2026-03-01T09:30:00Z\n  lastword export --history --out history.csv",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.resolve(cmd, a.storeAddress()); err != nil {
+			if err := cmp.Or(f.resolve(cmd), a.checkOutput("out", f.out)); err != nil {
 				return err
 			}
 			err := writeTo(f.out, a.results, func(w io.Writer) error {
@@ -55,10 +55,8 @@ func (a *app) exportCommand() *cobra.Command {
 	return cmd
 }
 
-func (f *exportFlags) resolve(cmd *cobra.Command, store string) error {
+func (f *exportFlags) resolve(cmd *cobra.Command) error {
 	f.CSV = f.format == "csv" || f.format == "" && strings.EqualFold(filepath.Ext(f.out), ".csv")
-	out, noOut := os.Stat(f.out)
-	database, noDatabase := os.Stat(strings.TrimPrefix(store, "sqlite:"))
 	switch {
 	case cmd.Flags().Changed("format") && f.format != "jsonl" && f.format != "csv":
 		return usagef("--format must be jsonl or csv, not %q", f.format)
@@ -66,8 +64,6 @@ func (f *exportFlags) resolve(cmd *cobra.Command, store string) error {
 		return usagef("--as-of is empty; leave it out for the records as they are")
 	case f.History && f.asOf != "":
 		return usagef("give --history or --as-of, not both")
-	case noOut == nil && noDatabase == nil && os.SameFile(out, database):
-		return usagef("--out would overwrite the store")
 	}
 	return parseTimes(f.zone, timeFlag{"as-of", f.asOf, &f.AsOf})
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // writeTo replaces a file only if write succeeds, so that no reader sees a part of
@@ -48,4 +49,22 @@ func writeTo(path string, standard io.Writer, write func(io.Writer) error) (err 
 		_ = os.Remove(draft.Name()) // the first error is the one to report
 	}
 	return err
+}
+
+// checkOutput refuses a flag's file if it is the store, or one of the inputs.
+func (a *app) checkOutput(flag, path string, inputs ...string) error {
+	out, notThere := os.Stat(path)
+	isOut := func(other os.FileInfo, err error) bool {
+		return notThere == nil && err == nil && out.Mode().IsRegular() && os.SameFile(out, other)
+	}
+	store, isFile := strings.CutPrefix(a.storeAddress(), "sqlite:")
+	if isFile && (filepath.Clean(path) == filepath.Clean(store) || isOut(os.Stat(store)) || isOut(os.Stat(store+"-wal"))) {
+		return usagef("--%s would overwrite the store", flag)
+	}
+	for _, input := range inputs {
+		if input == "-" && isOut(os.Stdin.Stat()) || isOut(os.Stat(input)) {
+			return usagef("--%s would overwrite %s, which is being replayed", flag, path)
+		}
+	}
+	return nil
 }

@@ -39,7 +39,7 @@ A handler keeps its settings, --ties to --history, until they are given again.`,
   lastword replay --stream CONTACTS --since 2026-03-01 --handler contacts --dry-run
   lastword replay --stream CONTACTS --since 2026-03-01 --to contacts.updated --rate 500`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			if err := f.resolve(paths); err != nil {
+			if err := cmp.Or(f.resolve(paths), a.checkOutput("report", f.report, paths...)); err != nil {
 				return err
 			}
 			return withBroker(f.nats, f.readsStream() || f.publishes(), func(broker *natsbus.Broker) error {
@@ -98,7 +98,7 @@ func (a *app) targetOf(ctx context.Context, store *dedupstore.Store, broker *nat
 func (a *app) runReplay(ctx context.Context, from replay.Input, to replay.Target, f *replayFlags) (err error) {
 	var report *report
 	if f.report != "" {
-		if report, err = openReport(f.report); err != nil {
+		if report, err = openReport(f.report, f.DryRun); err != nil {
 			return err
 		}
 		f.Report = report.write

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -93,13 +92,6 @@ func (f *replayFlags) resolve(paths []string) (err error) {
 	}
 	if err := f.settings.check(); err != nil {
 		return err
-	}
-	if report, err := os.Stat(f.report); err == nil {
-		for _, path := range paths {
-			if input, err := os.Stat(path); err == nil && os.SameFile(report, input) {
-				return usagef("--report would overwrite %s, which is being replayed", path)
-			}
-		}
 	}
 
 	// What a service's rows need is not known until its store is open.

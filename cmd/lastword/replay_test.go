@@ -33,21 +33,21 @@ func TestReplayKilledAtRandomPointsEndsWithTheSameBytes(t *testing.T) {
 
 		for stop := range stops {
 			var advice strings.Builder
-			victim, reported := s.command(strings.Fields(command+" --rate 3000")...), len(s.read("report.jsonl"))
+			victim, reported := s.command(strings.Fields(command+" --rate 1500")...), len(s.read("report.jsonl"))
 			victim.Stderr = &advice
 			testenv.Must(t, victim.Start())
 			testenv.Eventually(t, "it has got further", func() bool { return len(s.read("report.jsonl")) > reported })
 			time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
 			signal := []os.Signal{os.Kill, os.Kill, os.Interrupt}[stop%3]
 			testenv.Must(t, victim.Process.Signal(signal))
-			err := victim.Wait()
-			if err == nil { // a slow test has let it finish
-				break
+			if victim.Wait() == nil {
+				t.Fatal("it finished before it could be stopped")
 			}
 			if signal == os.Interrupt && !strings.Contains(advice.String(), "Running the same command again is safe") {
 				t.Errorf("at Ctrl-C it said %s", advice.String())
 			}
 		}
+		s.fails(exitFailed, command+" --dry-run", "give --report another file")
 		s.says(exitDone, command, "Resumed after row")
 		for _, export := range []string{"export --tombstones", "export --tombstones --history"} {
 			want, _ := s.run(exitDone, export+" --store sqlite:whole.db")
@@ -110,6 +110,7 @@ func TestHistoryAndExport(t *testing.T) {
 		t.Errorf("it left %q and\n%s", drafts, s.read("history.csv"))
 	}
 	s.fails(exitUsage, "export --out lastword.db", "would overwrite the store")
+	s.fails(exitUsage, "replay a.csv --dry-run --report ./lastword.db"+mapping, "would overwrite the store")
 }
 
 func TestSnapshotsAndReset(t *testing.T) {

@@ -19,15 +19,16 @@ import (
 type report struct {
 	file    *os.File
 	isCSV   bool
+	dryRun  bool
 	started bool
 }
 
-func openReport(path string) (*report, error) {
+func openReport(path string, dryRun bool) (*report, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	if err != nil {
 		return nil, fmt.Errorf("--report: %w", err)
 	}
-	return &report{file: file, isCSV: strings.EqualFold(filepath.Ext(path), ".csv")}, nil
+	return &report{file: file, dryRun: dryRun, isCSV: strings.EqualFold(filepath.Ext(path), ".csv")}, nil
 }
 
 type reportLine struct {
@@ -45,6 +46,9 @@ type reportLine struct {
 func (r *report) start(afresh bool) error {
 	r.started = true
 	info, err := r.file.Stat()
+	if err == nil && r.dryRun && !afresh && info.Size() > 0 {
+		return errors.New("it may be that of the replay that was interrupted, which a dry run must not add to; give --report another file")
+	}
 	if err == nil && afresh && info.Mode().IsRegular() {
 		err = os.Truncate(r.file.Name(), 0)
 	}

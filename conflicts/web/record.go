@@ -56,8 +56,12 @@ func (s *server) recordPage(c *call) error {
 func submissions(r *conflicts.Record) (moments []moment) {
 	for i, version := range r.Versions {
 		m := moment{Event: conflicts.Event{At: version.Time, By: version.Source, Detail: "deleted the record"}}
-		if !version.Deleted {
-			m.Detail = "submitted " + differenceOf(r.Versions[max(i-1, 0):i+1])
+		switch pair := r.Versions[max(i-1, 0) : i+1]; {
+		case version.Deleted:
+		case len(r.Groups) > 0: // several sources may have had a part in it
+			m.By, m.Detail = "", "the record came to have "+differenceOf(pair)
+		default:
+			m.Detail = "submitted " + differenceOf(pair)
 		}
 		moments = append(moments, m)
 	}

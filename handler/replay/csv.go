@@ -36,13 +36,15 @@ func csvRows(text *bufio.Reader, reader *wire.Reader, yield func(row) bool) erro
 			line = malformed.StartLine
 			if cells, err = nil, fmt.Errorf("not CSV: %w", malformed.Err); errors.Is(err, csv.ErrBareQuote) {
 				cells, err = h.splitLeniently(raw) // as in: 5" disk
+			} else if more := bytes.Count(raw, []byte("\n")); more > 0 {
+				err = fmt.Errorf("%w; the quote runs on to line %d, so all up to there is taken for this one row", err, h.lines+line+more)
 			}
 		case err != nil:
 			return err
 		default:
 			line, _ = records.FieldPos(0)
 		}
-		if err == nil && (isBlank(cells) || string(raw) == fence) {
+		if err == nil && (isBlank(cells) || string(raw) == fence || h.isRepeatedBy(cells)) {
 			continue
 		}
 

@@ -61,12 +61,11 @@ func (r *run) resume(c *cursor, last *ledger.Cursor) error {
 	o := r.source.describe()
 	old, now := last.Spec.Fields, c.Spec.Fields
 	changes, timeChanges := changesOf(old, now), timeChangesOf(old, now)
-	sameIDs := old.ID == now.ID && (old.Key == now.Key || !o.reader.DerivesIDs())
 	switch {
 	case last.Input != c.Input && !last.Finished:
 		r.notef("the input has changed since its replay was interrupted, so it is read from the start")
 	case last.Input != c.Input:
-	case len(changes) > 0 && sameIDs && r.engine != nil && r.snapshot == nil:
+	case len(changes) > 0 && old.ID == now.ID && r.engine != nil && r.snapshot == nil:
 		return fmt.Errorf("%w, so its rows would be taken for other messages with the same IDs: %s", ErrMappingChanged, strings.Join(changes, "; "))
 	case len(changes)+len(timeChanges) > 0:
 		r.notef("the mapping has changed (%s), so the input is read from the start; rows that were settled before stay as they are",

@@ -21,14 +21,16 @@ type header struct {
 	omitsEmpty bool
 	spaced     bool // a space follows each separator, and is not part of the cell
 
+	cells   []string
+	respelt int // names that are wanted in another spelling
 	names   []string
 	unnamed []bool // the name is made up
 	named   int    // columns up to the last that has a name of its own
 }
 
-// readHeader consumes a file up to the first row that has the wanted columns,
-// under any usual separator. That skips a title above it, too. It returns nil
-// for an empty file.
+// readHeader consumes a file up to the row that has the wanted columns, under any
+// usual separator. That skips a title above it, too, even one that has a column's
+// name: the widest row counts. It returns nil for an empty file.
 func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
 	const mostLinesAbove = 30
 	start, err := text.Peek(lookAhead)
@@ -41,7 +43,8 @@ func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
 
 	wanted := reader.Names()
 	var likeliest, missing []string
-	var mostFound int
+	var mostFound, end int
+	var best *header
 	offset, line := 0, 0
 	for above := range bytes.Lines(start) {
 		for _, separator := range ",;\t|" {
@@ -54,11 +57,8 @@ func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
 			}
 			h := layout.withNames(cells, wanted)
 			lacks := h.lacking(reader.RequiredNames())
-			if len(lacks) == 0 {
-				end := offset + int(records.InputOffset())
-				h.lines = bytes.Count(start[:end], []byte("\n"))
-				_, err := text.Discard(end)
-				return h, err
+			if len(lacks) == 0 && (best == nil || h.beats(best)) {
+				best, end = h, offset+int(records.InputOffset())
 			}
 			if found := len(wanted) - len(h.lacking(wanted)); likeliest == nil || found > mostFound || found == mostFound && len(cells) > len(likeliest) {
 				likeliest, missing, mostFound = h.names, lacks, found
@@ -68,7 +68,21 @@ func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
 			break
 		}
 	}
-	return nil, &wire.ColumnError{Missing: missing, Columns: likeliest, LineForm: reader.LineForm()}
+	if best == nil {
+		return nil, &wire.ColumnError{Missing: missing, Columns: likeliest, LineForm: reader.LineForm()}
+	}
+	best.lines = bytes.Count(start[:end], []byte("\n"))
+	_, err = text.Discard(end)
+	return best, err
+}
+
+func (h *header) beats(above *header) bool {
+	return h.named > above.named || h.named == above.named && h.respelt < above.respelt
+}
+
+// isRepeatedBy is true at the seam of files that were joined together.
+func (h *header) isRepeatedBy(cells []string) bool {
+	return slices.EqualFunc(h.cells, cells, func(a, b string) bool { return a == strings.TrimPrefix(b, byteOrderMark) })
 }
 
 func isSpaced(line []byte, separator rune) bool {
@@ -85,14 +99,14 @@ func (h *header) reader(text io.Reader) *csv.Reader {
 // withNames gives every column a name of its own, so that no cell is lost. A
 // wanted column in another letter case, or spaced otherwise, takes the spelling that is wanted.
 func (h *header) withNames(cells []string, wanted [][]string) *header {
-	h.names, h.unnamed = make([]string, len(cells)), make([]bool, len(cells))
+	h.cells, h.names, h.unnamed = cells, make([]string, len(cells)), make([]bool, len(cells))
 	for i, cell := range cells {
 		h.names[i] = strings.TrimSpace(cell)
 	}
 	for _, name := range slices.Concat(wanted...) {
 		i := slices.IndexFunc(h.names, func(has string) bool { return strings.EqualFold(unspaced(has), unspaced(name)) })
 		if i >= 0 && !slices.Contains(h.names, name) {
-			h.names[i] = name
+			h.names[i], h.respelt = name, h.respelt+1
 		}
 	}
 

@@ -143,6 +143,16 @@ func TestHeaderInWords(t *testing.T) {
 	}
 }
 
+func TestTitleWithAColumnsNameIsNoHeader(t *testing.T) {
+	for _, text := range []string{"Sku\nsku;n\na;1\nb;2", "Stock by,SKU\nsku,n\na,1\nb,2", "sku,n\na,1\n\ufeffsku,n\nb,2"} {
+		store := memstore.New()
+		_, err := load(t, store, text, snapshotOf("leeds", 1))
+		if got := records(t, store); err != nil || !slices.Equal(got, []string{`a {"sku":"a","n":"1"}`, `b {"sku":"b","n":"2"}`}) {
+			t.Errorf("%q gave %q: %v", text, got, err)
+		}
+	}
+}
+
 func TestNoColumnIsLost(t *testing.T) {
 	store := memstore.New()
 	_, err := load(t, store, ",sku,at,v,v\n0,a,1,x,y\n", mapped)
@@ -163,7 +173,7 @@ func TestInvalidRowsStopEverythingOrBecomeCases(t *testing.T) {
 			`line 8: the row has 4 cells`:        "d,1,x,y",
 			`line 9: column "name" is not UTF-8`: "e,1,\xff",
 			`line 10: not CSV`:                   `f,1,"x"y`,
-			`line 12: not CSV`:                   "h,1,\"open\ni,1,x",
+			`line 12: not CSV: extraneous or missing " in quoted-field; the quote runs on to line 13`: "h,1,\"open\ni,1,x",
 		}},
 		"array": {"[\n" + `{"sku":"a",` + "\n" + `"at":1},` + "\n7,\n" + `{"at":` + "\n1}," + `{"sku":"g","at":1}]`, map[string]string{
 			`line 4: the row is not a JSON object`:           `7`,

@@ -20,8 +20,9 @@ import (
 //
 // Every row is written at that time, and the records that the partition held and
 // the files lack are deleted. A record belongs to the partition of the latest
-// snapshot that has it. The same snapshot again changes nothing, and one older
-// than the partition's latest changes no record, but takes its place in history.
+// snapshot that has it; if records move, load partitions' snapshots in order of time.
+// The same snapshot again changes nothing, and one older than the partition's
+// latest changes no record, but takes its place in history.
 // Until one that has been begun is finished, or a later one is, reading the
 // handler's records fails with [ErrIncomplete].
 type Snapshot struct {
@@ -46,6 +47,7 @@ type snapshotLoad struct {
 	ledger *ledger.Ledger
 
 	earlier, later []ledger.Snapshot
+	stranded       int // records that have moved here, and that their old partition has deleted since
 }
 
 func newSnapshotLoad(r *run, from Input) (*snapshotLoad, error) {
@@ -107,7 +109,7 @@ func (s *snapshotLoad) count(it *item) {
 	}
 }
 
-// exclusively begins the snapshot, and loads it, while no other of its partition can be.
+// exclusively begins the snapshot, and loads it, while no other can be.
 func (s *snapshotLoad) exclusively(ctx context.Context, load func(context.Context) error) (err error) {
 	if s.run.rows == 0 && !s.run.Snapshot.AllowEmpty {
 		return ErrEmptySnapshot
@@ -115,7 +117,7 @@ func (s *snapshotLoad) exclusively(ctx context.Context, load func(context.Contex
 	if s.ledger, err = s.run.engine.Ledger(ctx); err != nil {
 		return err
 	}
-	return s.run.engine.Exclusively(ctx, s.Lock(), func(ctx context.Context) error {
+	return s.run.engine.Exclusively(ctx, ledger.SnapshotLock, func(ctx context.Context) error {
 		siblings, err := s.ledger.Siblings(ctx, &s.Snapshot)
 		if err != nil {
 			return err
@@ -154,11 +156,18 @@ func (s *snapshotLoad) feed(ctx context.Context, sink sink, after uint64, admit 
 	if err == nil {
 		err = s.feedRows(ctx, sink, rows, admit)
 	}
+	if s.Complete {
+		return err
+	}
 	// One that was not finished may have left records of its own, and those of the one before.
 	for i := len(s.earlier) - 1; i >= 0 && err == nil; i-- {
 		if err = s.deleteLacking(ctx, sink, &s.earlier[i]); s.earlier[i].Complete {
 			break
 		}
+	}
+	// A record outlives a delete if it has a newer update, or if a later snapshot was under way.
+	if err == nil && len(s.earlier) > 0 && len(s.later) == 0 {
+		err = s.deleteLacking(ctx, sink, s.EverHeld())
 	}
 	return err
 }
@@ -171,7 +180,7 @@ func (s *snapshotLoad) feedRows(ctx context.Context, sink sink, rows []*item, ad
 			return fmt.Errorf("%s: the file has changed since it was checked: %w", it.place, it.Err)
 		}
 	}
-	if err := s.ledger.Enrol(ctx, &s.Snapshot, slices.Compact(slices.Sorted(slices.Values(keys)))); err != nil {
+	if err := s.enrol(ctx, slices.Compact(slices.Sorted(slices.Values(keys)))); err != nil {
 		return err
 	}
 	standings := make([]ledger.Standing, len(rows))
@@ -187,11 +196,25 @@ func (s *snapshotLoad) feedRows(ctx context.Context, sink sink, rows []*item, ad
 	return err
 }
 
+func (s *snapshotLoad) enrol(ctx context.Context, keys []string) error {
+	moved, err := s.ledger.Enrol(ctx, &s.Snapshot, keys)
+	if err != nil || len(moved) == 0 || len(s.later) > 0 {
+		return err
+	}
+	standings, err := s.ledger.Standings(ctx, moved)
+	for _, standing := range standings {
+		if !standing.Live && standing.Floor.After(s.At) {
+			s.stranded++
+		}
+	}
+	return err
+}
+
 func (s *snapshotLoad) feedRow(sink sink, it *item, k *ticket, standing ledger.Standing) error {
 	if len(s.later) > 0 {
 		// The row ends with the next snapshot, and must not be written unless something later already stands.
 		next := s.later[0].At
-		if s.mayDelete(standing, next) {
+		if !s.Complete && s.mayDelete(standing, next) {
 			if err := sink.add(s.deleteOf(it.Key, next), k.another()); err != nil {
 				return err
 			}
@@ -222,10 +245,10 @@ func (s *snapshotLoad) deleteLacking(ctx context.Context, sink sink, earlier *le
 			standings, err = s.ledger.Standings(ctx, keys)
 		}
 		for i := 0; i < len(standings) && err == nil; i++ {
-			if !s.mayDelete(standings[i], s.At) {
+			wasLive := standings[i].Live
+			if !s.mayDelete(standings[i], s.At) || earlier.At.IsZero() && !wasLive {
 				continue
 			}
-			wasLive := standings[i].Live
 			err = sink.add(s.deleteOf(keys[i], s.At), func(o *engine.Outcome) {
 				if wasLive && o.Verdict == rule.Applied {
 					s.run.summary.Deleted++
@@ -240,6 +263,10 @@ func (s *snapshotLoad) deleteLacking(ctx context.Context, sink sink, earlier *le
 }
 
 func (s *snapshotLoad) finish(ctx context.Context) error {
+	if s.stranded > 0 {
+		s.run.notef("%d records have moved here from a partition whose later snapshot has deleted them, and stay deleted; "+
+			"to bring them back, load this one again at a time after that", s.stranded)
+	}
 	if s.run.DryRun {
 		return nil
 	}

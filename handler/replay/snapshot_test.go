@@ -7,9 +7,11 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
 	"github.com/lastword/lastword/bus"
@@ -202,4 +204,56 @@ func TestSnapshotSparesANewerUpdate(t *testing.T) {
 		replay.Options{Fields: bus.Fields{Key: "sku", Time: "at"}}, verdicts{handler.Applied: 2})
 	w.load("leeds", 2, "a2 c2")
 	w.has(0, "a9 b9 c2")
+}
+
+func TestNoRecordEscapesLaterSnapshots(t *testing.T) {
+	eachWarehouse(t, func(w warehouse) {
+		w.load("leeds", 1, "a1 old1 z1")
+		interrupt(w.T, stockFile(w.T, strings.Repeat("x1 ", 300)), into(w.T, w.store, w.config), snapshotOf("leeds", 5))
+		w.load("leeds", 3, "a1 x1")
+		wantRun(w.T, file(w.T, `{"sku":"a","at":"2020-01-08T00:00:00Z","n8":8}`), into(w.T, w.store, w.config),
+			replay.Options{Fields: bus.Fields{Key: "sku", Time: "at"}}, verdicts{handler.Applied: 1})
+		w.load("leeds", 7, "x1")
+		w.has(0, "a8 x1")
+		w.load("leeds", 9, "x1")
+		w.has(0, "x1")
+	})
+}
+
+func TestRecordsThatMove(t *testing.T) {
+	t.Parallel()
+	w := warehouse{t, memstore.New(), handler.Config{History: true}}
+	steps := []func(){func() { w.load("leeds", 1, "k1") }, func() { w.load("york", 2, "k2") }, func() { w.load("leeds", 3, "z1") }, func() { w.load("leeds", 5, "k5") }}
+	for _, step := range slices.Concat(steps, steps) {
+		step()
+	}
+	w.has(4, "k2 z1")
+
+	w.load("leeds", 7, "z1")
+	wantNote(t, w.load("york", 6, "k6"), "1 records have moved here")
+	wantNote(t, w.load("york", 8, "k6"), "")
+	w.has(0, "k6 z1")
+}
+
+func TestPartitionsAreLoadedOneAtATime(t *testing.T) {
+	t.Parallel()
+	w := warehouse{t, memstore.New(), handler.Config{}}
+	var loading atomic.Int32
+	var group errgroup.Group
+	for n, partition := range []string{"leeds", "york"} {
+		input, to, options := stockFile(t, "a1 b1 c1"), into(t, w.store, w.config), snapshotOf(partition, n+1)
+		options.Rate, options.Report = 5, func(rows []replay.Row) error {
+			if rows[0].Number == 1 && loading.Add(1) > 1 {
+				return errors.New("two are being loaded at once, and could each take a record for its own")
+			}
+			if rows[len(rows)-1].Number == 3 {
+				loading.Add(-1)
+			}
+			return nil
+		}
+		group.Go(func() error { _, err := replay.Run(t.Context(), input, to, options); return err })
+	}
+	testenv.Must(t, group.Wait())
+	w.load("leeds", 3, "")
+	w.has(0, "a1 b1 c1")
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/lastword/lastword/internal/wire"
 )
 
-// Snapshot is the whole of a partition at one time. Its rows are written under its Lock.
+// Snapshot is the whole of a partition at one time. Its rows are written under SnapshotLock.
 type Snapshot struct {
 	Partition string
 	At        time.Time
@@ -28,10 +28,15 @@ func (s *Snapshot) partition() string {
 	return string(digest[:])
 }
 
-// Lock guards the snapshots of a partition.
-func (s *Snapshot) Lock() string { return partitionLockPrefix + s.partition() }
+// EverHeld stands for all of the partition's snapshots: its members are those that any has had.
+func (s *Snapshot) EverHeld() *Snapshot { return &Snapshot{Partition: s.Partition} }
 
-func (s *Snapshot) key() string { return string(appendInstant([]byte(s.partition()), s.At)) }
+func (s *Snapshot) key() string {
+	if s.At.IsZero() {
+		return s.partition() + string(make([]byte, 8)) // before any time
+	}
+	return string(appendInstant([]byte(s.partition()), s.At))
+}
 
 func (s *Snapshot) ref(prefix string) storage.Ref {
 	return storage.Ref{Table: snapshotsTable, Key: prefix + s.key()}
@@ -114,28 +119,33 @@ func (l *Ledger) Forget(ctx context.Context, s *Snapshot) error {
 }
 
 // Enrol lists keys, all different, as a snapshot's members. Each record then belongs to its
-// partition, unless a later snapshot has it.
-func (l *Ledger) Enrol(ctx context.Context, s *Snapshot, keys []string) error {
+// partition, unless a later snapshot has it. It returns those that it has taken from another.
+func (l *Ledger) Enrol(ctx context.Context, s *Snapshot, keys []string) (moved []string, _ error) {
 	holders, err := l.getAll(ctx, holdersTable, keys)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	prefix, listed := s.key(), newEncoder(0).out
+	prefix, everHeld, listed := s.key(), s.EverHeld().key(), newEncoder(0).out
 	writes := make([]storage.Write, 0, 2*len(keys))
 	for _, row := range holders {
 		writes = append(writes, set(storage.Ref{Table: membersTable, Key: prefix + row.Key}, listed))
 		holder, err := decodeHolder(row.Value)
 		if err != nil {
-			return err
+			return nil, err
+		}
+		if holder.Partition != s.Partition {
+			writes = append(writes, set(storage.Ref{Table: membersTable, Key: everHeld + row.Key}, listed))
 		}
 		if row.Value == nil || holder.At.Before(s.At) || holder.At.Equal(s.At) && holder.Partition < s.Partition {
 			e := newEncoder(16 + len(s.Partition))
 			e.string(s.Partition)
 			e.time(s.At)
-			writes = append(writes, set(row.Ref, e.out))
+			if writes = append(writes, set(row.Ref, e.out)); row.Value != nil && holder.Partition != s.Partition {
+				moved = append(moved, row.Key)
+			}
 		}
 	}
-	return l.write(ctx, writes...)
+	return moved, l.write(ctx, writes...)
 }
 
 func decodeHolder(value []byte) (holder Snapshot, err error) {

@@ -51,11 +51,10 @@ var (
 
 // A lock's first byte says what it guards.
 const (
-	keyLockPrefix       = "k"
-	idLockPrefix        = "i"
-	keylessLockPrefix   = "u" // stands in for the key of a message that has none
-	caseLockPrefix      = "c"
-	partitionLockPrefix = "p"
+	keyLockPrefix     = "k"
+	idLockPrefix      = "i"
+	keylessLockPrefix = "u" // stands in for the key of a message that has none
+	caseLockPrefix    = "c"
 
 	identityLock = "m"
 
@@ -67,6 +66,8 @@ const (
 	SweepLock = "s"
 	// ActivityLock is held while recording verdicts, and that a consumer is there.
 	ActivityLock = "v"
+	// SnapshotLock is held while loading a snapshot. Partitions share it, since a record can move between them.
+	SnapshotLock = "p"
 	// RepairLock is held while reapplying a batch of records.
 	RepairLock = "y"
 	// RecoveryLock guards nothing. Claiming it shows that the store takes writes.
