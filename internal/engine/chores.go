@@ -153,3 +153,16 @@ func (e *Engine) lockRecovery(in *intake) func(context.Context) error {
 		return nil
 	}
 }
+
+// Upkeep does once, at the time of the engine's clock, the chores that depend on it,
+// and publishes the outbox. It is for tests, in which nothing else maintains the handler.
+func (e *Engine) Upkeep(ctx context.Context, sender bus.Sender) error {
+	if err := e.open(ctx); err != nil {
+		return err
+	}
+	err := errors.Join(e.CatchUp(ctx, ledger.Decisions), e.CatchUp(ctx, ledger.HeldBack), e.CatchUp(ctx, ledger.Closings))
+	if e.cfg.Policy.Retention > 0 {
+		err = errors.Join(err, e.sweep(ctx))
+	}
+	return errors.Join(err, e.publishEmitted(ctx, sender), e.announce(ctx, sender))
+}

@@ -1,0 +1,221 @@
+// Package handlertest tests your handlers, with no server.
+//
+// A [Harness] delivers one message at a time, on a clock that the test sets.
+// [Acid] delivers some messages twice, shuffled, late and across crashes, and
+// says if the result differs, and why.
+//
+// Both run the handler under its own Config. Its state is kept in memory, whatever
+// store it was made with, so a test cannot touch a real one. The exception is a
+// transactional handler, which keeps its own: give it a new SQLite file or database.
+package handlertest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/memstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Harness runs a handler for a test. Except for Now, its methods are for the test's own goroutine.
+type Harness struct {
+	t       testing.TB
+	handler *handler.Handler
+
+	mu       sync.Mutex
+	now      time.Time
+	crashing bool // the next run that succeeds is not committed
+	did      Effects
+}
+
+// Effects are what a handler has done.
+type Effects struct {
+	// Runs are the calls of the handler, failed ones too.
+	Runs []Run
+
+	// Emitted are the messages of the runs that were committed, as a consumer would read them.
+	Emitted []Emitted
+}
+
+// Run is a call of the handler. The fields are those of a handler.Message.
+type Run struct {
+	bus.Message
+	Changed        []string
+	IdempotencyKey string
+	Attempt        int
+
+	// Err is what it returned.
+	Err error
+}
+
+// Emitted is a message that has been published.
+type Emitted struct {
+	Subject string
+	bus.Message
+}
+
+// Result is what came of a delivery.
+type Result struct {
+	handler.Outcome
+	Effects
+
+	// Err says why there is no verdict yet, as when the handler has failed and would be retried.
+	Err error
+}
+
+// New returns a harness whose clock stands at the present time.
+func New(t testing.TB, h *handler.Handler) *Harness {
+	t.Helper()
+	return newHarness(t, h, func(*engine.Config) {})
+}
+
+var errCrash = errors.New("the process crashed between the effect and its commit")
+
+func newHarness(t testing.TB, h *handler.Handler, adjust func(*engine.Config)) *Harness {
+	t.Helper()
+	if h == nil {
+		t.Fatal("handlertest: the handler is nil")
+	}
+	harness, cfg := &Harness{t: t, now: time.Now().UTC()}, *(*engine.Engine)(h).Config()
+	if cfg.Clock, cfg.Log = harness.Now, slog.New(slog.DiscardHandler); cfg.Transactor == nil {
+		cfg.Driver = (*storage.Handle)(memstore.New()).Driver()
+	}
+	if bind := cfg.Bind; bind != nil {
+		cfg.Bind = func(m bus.Message) (engine.Effect, error) {
+			effect, err := bind(m)
+			return harness.watch(m, effect), err
+		}
+	}
+	adjust(&cfg)
+	harness.handler = (*handler.Handler)(engine.New(cfg))
+	return harness
+}
+
+func (h *Harness) watch(m bus.Message, effect engine.Effect) engine.Effect {
+	return func(ctx context.Context, call engine.Call) (output engine.Output, err error) {
+		run := Run{m, call.Changed, call.IdempotencyKey, call.Attempt, errors.New("it panicked")}
+		defer func() {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			if h.did.Runs = append(h.did.Runs, run); run.Err == nil && h.crashing {
+				h.crashing, err = false, errCrash
+			}
+		}()
+		output, run.Err = effect(ctx, call)
+		return output, run.Err
+	}
+}
+
+// Now returns the time by which messages are judged to be from the future, or expired.
+func (h *Harness) Now() time.Time {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.now
+}
+
+// SetNow moves the clock, and does the upkeep that is then due, as [Harness.Maintain] does.
+func (h *Harness) SetNow(now time.Time) Effects {
+	h.t.Helper()
+	h.mu.Lock()
+	h.now = now
+	h.mu.Unlock()
+	return h.Maintain()
+}
+
+// Advance is SetNow for a time that much later.
+func (h *Harness) Advance(by time.Duration) Effects {
+	h.t.Helper()
+	return h.SetNow(h.Now().Add(by))
+}
+
+// Store returns the handler's state, for conflicts.New or replay.Records.
+func (h *Harness) Store() *dedupstore.Store {
+	return (*dedupstore.Store)(storage.NewHandle((*engine.Engine)(h.handler).Config().Driver))
+}
+
+// Maintain runs the decisions that have been made, and forgets the marks that have expired.
+func (h *Harness) Maintain() Effects {
+	h.t.Helper()
+	if err := (*engine.Engine)(h.handler).Upkeep(context.Background(), outbox{h}); err != nil {
+		h.t.Fatalf("handlertest: %v", err)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	did := h.did
+	h.did = Effects{}
+	return did
+}
+
+// Deliver gives the handler one attempt at a message.
+func (h *Harness) Deliver(m bus.Message) Result {
+	h.t.Helper()
+	outcome, err := h.handler.Process(context.Background(), m)
+	if _, isRetry := handler.RetryDelay(err); err != nil && !isRetry {
+		h.t.Fatalf("handlertest: %v", err)
+	}
+	return Result{outcome, h.Maintain(), err}
+}
+
+// Want is Deliver, and fails the test unless the message gets that verdict.
+func (h *Harness) Want(verdict handler.Verdict, m bus.Message) Result {
+	h.t.Helper()
+	result := h.Deliver(m)
+	if result.Verdict != verdict {
+		h.t.Fatalf("message %s is %s, want %s", wire.Quote(cmp.Or(m.ID, result.Message.ID)), result.describe(), verdict)
+	}
+	return result
+}
+
+// Crash is Deliver, but if the handler succeeds nothing is committed, as when the process
+// dies just then. That costs an attempt. Deliver the message again, as its broker would.
+func (h *Harness) Crash(m bus.Message) Result {
+	h.t.Helper()
+	arm := func(crashing bool) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.crashing = crashing
+	}
+	arm(true)
+	defer arm(false)
+	return h.Deliver(m)
+}
+
+func (r *Result) describe() string {
+	switch {
+	case r.Err != nil:
+		return fmt.Sprintf("not settled (%v)", r.Err)
+	case r.Reason != "":
+		return fmt.Sprintf("%s (%s)", r.Verdict, r.Reason)
+	}
+	return string(r.Verdict)
+}
+
+// outbox takes the place of a broker.
+type outbox struct{ *Harness }
+
+func (o outbox) Send(_ context.Context, e bus.Envelope) error {
+	if strings.HasPrefix(e.Subject, bus.AnomaliesSubject+".") || strings.HasPrefix(e.Subject, bus.DoubleChecksSubject+".") {
+		return nil
+	}
+	reader, err := wire.NewReader(bus.Fields{}, wire.Needs{})
+	if err != nil {
+		return err
+	}
+	parsed, err := reader.Envelope(e)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.did.Emitted = append(o.did.Emitted, Emitted{e.Subject, parsed.Message})
+	return err
+}

@@ -1,0 +1,106 @@
+package handlertest
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/engine"
+)
+
+// rig plays sequences of deliveries, each on a fresh handler.
+type rig struct {
+	t     testing.TB
+	start time.Time
+	fresh func(testing.TB, func() time.Time) (*handler.Handler, func() state)
+}
+
+type sequence []Delivery
+
+// plain returns the sequence's messages, once each and in the order that they were given.
+func (s sequence) plain() (plain sequence) {
+	for _, d := range s {
+		plain = append(plain, Delivery{Message: d.Message, index: d.index})
+	}
+	slices.SortFunc(plain, func(a, b Delivery) int { return cmp.Compare(a.index, b.index) })
+	return slices.CompactFunc(plain, func(a, b Delivery) bool { return a.index == b.index })
+}
+
+// played is the result of a sequence.
+type played struct {
+	sequence       sequence // with verdicts
+	state, emitted state
+	unsettled      error // of the first message that became a case, or never got a verdict
+}
+
+// play has the handler's own clock that far ahead of the rule's.
+func (r *rig) play(s sequence, ahead time.Duration) (p played) {
+	r.t.Helper()
+	const mostRetries = 20
+	scope := &scope{TB: r.t}
+	defer scope.end()
+	var harness *Harness
+	h, read := r.fresh(scope, func() time.Time {
+		if harness == nil {
+			return r.start.Add(ahead)
+		}
+		return harness.Now().Add(ahead)
+	})
+	harness = newHarness(r.t, h, func(cfg *engine.Config) {
+		cfg.MaxAttempts, cfg.Policy.Converge = 2*mostRetries, true
+		if cfg.Policy.Once {
+			cfg.Policy.Retention = 0
+		}
+	})
+	harness.SetNow(r.start)
+
+	var emitted []Emitted
+	p.sequence = slices.Clone(s)
+	results := make([]Result, len(s))
+	// A message that asks to be retried comes again after the others, as from a broker.
+	for round := range mostRetries {
+		for i, d := range s {
+			if round > 0 && results[i].Err == nil {
+				continue
+			}
+			results[i] = r.deliver(harness, d, round == 0)
+			p.sequence[i].Verdict, emitted = results[i].Verdict, append(emitted, results[i].Emitted...)
+		}
+	}
+	for i, result := range results {
+		if p.unsettled == nil && (result.Err != nil || result.Reason != "") {
+			p.unsettled = fmt.Errorf("message %d is %s", s[i].index+1, result.describe())
+		}
+	}
+	p.state, p.emitted = read(), stateOfEmitted(emitted)
+	return p
+}
+
+func (r *rig) deliver(harness *Harness, d Delivery, first bool) Result {
+	if late := r.start.AddDate(0, 0, 10); d.Late && harness.Now().Before(late) {
+		harness.SetNow(late)
+	}
+	if d.Crashed && first {
+		if result := harness.Crash(d.Message); result.Err == nil {
+			return result // nothing ran
+		}
+	}
+	return harness.Deliver(d.Message)
+}
+
+// scope runs a test's cleanups early, or it would hold hundreds of databases open.
+type scope struct {
+	testing.TB
+	cleanups []func()
+}
+
+func (s *scope) Cleanup(cleanup func()) { s.cleanups = append(s.cleanups, cleanup) }
+
+func (s *scope) end() {
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+}

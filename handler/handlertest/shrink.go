@@ -1,0 +1,71 @@
+package handlertest
+
+import (
+	"iter"
+	"slices"
+)
+
+// shrink returns the failure of a sequence from which no step, crash or delay can be taken away.
+func shrink(whole sequence, failure *Failure, try func(sequence) *Failure) *Failure {
+	s := whole
+	adopt := func(candidates iter.Seq[sequence]) bool {
+		for candidate := range candidates {
+			if found := try(candidate); found != nil {
+				s, failure = candidate, found
+				return true
+			}
+		}
+		return false
+	}
+	adopt(selections(s, 1, len(s))) // which most often is enough
+
+	// Taking away one step at a time can miss a shorter sequence elsewhere.
+	for goOn := true; goOn; {
+		goOn = adopt(simplifications(s)) || adopt(selections(whole, len(s)-1, mostSelections))
+	}
+	return failure
+}
+
+const mostSelections = 300
+
+// simplifications yields s without its last step, and then each other one; and then without each crash or delay.
+func simplifications(s sequence) iter.Seq[sequence] {
+	return func(yield func(sequence) bool) {
+		var all []sequence
+		for i := len(s) - 1; i >= 0 && len(s) > 1; i-- {
+			all = append(all, slices.Concat(s[:i], s[i+1:]))
+		}
+		for i, d := range s {
+			calm, prompt := slices.Clone(s), slices.Clone(s)
+			if calm[i].Crashed = false; d.Crashed {
+				all = append(all, calm)
+			}
+			if prompt[i].Late = false; d.Late {
+				all = append(all, prompt)
+			}
+		}
+		slices.Values(all)(yield)
+	}
+}
+
+// selections yields up to most ways of choosing from one to longest steps of s, the shortest first.
+func selections(s sequence, longest, most int) iter.Seq[sequence] {
+	return func(yield func(sequence) bool) {
+		var choose func(chosen, rest sequence, more int) bool
+		choose = func(chosen, rest sequence, more int) bool {
+			if more == 0 {
+				most--
+				return most >= 0 && yield(chosen)
+			}
+			for i := range rest {
+				if !choose(append(slices.Clip(chosen), rest[i]), rest[i+1:], more-1) {
+					return false
+				}
+			}
+			return true
+		}
+		for length := 1; length <= longest && choose(nil, s, length); {
+			length++
+		}
+	}
+}
