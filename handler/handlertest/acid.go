@@ -184,7 +184,10 @@ func (r *rig) checkReproducible(s sequence) *Failure {
 		return nil
 	}
 	// Each wait for the clock is up to a second, so shrink without if that will do.
-	waits := r.vary(s, shrinkingTries, false) == nil || r.vary(s, shrinkingTries, false) == nil
+	// One try that varies may only have run into the next second.
+	variesAtOnce := func() bool { return r.vary(s, shrinkingTries, false) != nil }
+	waits := !variesAtOnce()
+	waits = waits || !variesAtOnce()
 	return shrink(s, failure, func(s sequence) *Failure { return r.vary(s, shrinkingTries, waits) })
 }
 

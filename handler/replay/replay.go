@@ -38,7 +38,7 @@ type Options struct {
 
 	// DryRun gives the verdicts that a real run would, if the handler never failed.
 	// It writes nothing, and calls only Config.Decode and Config.Current. It holds
-	// in memory what it would have stored: about 200 bytes a row, and the records.
+	// in memory what it would have stored: a mark for each row, and the records.
 	DryRun bool
 
 	// Rate is the most rows a second. The default is no limit.
