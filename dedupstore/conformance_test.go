@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastword/lastword/dedupstore/redisstore"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testenv"
 )
@@ -28,10 +29,20 @@ const (
 // TestConformance holds every store to the contract in internal/storage.
 func TestConformance(t *testing.T) {
 	testenv.EachStore(t, conform)
-	t.Run("pgbouncer", func(t *testing.T) {
-		t.Parallel()
-		conform(t, testenv.NewDatabase(t).BehindPgBouncer().Backend())
-	})
+	for name, start := range map[string]func(*testing.T) testenv.Backend{
+		"pgbouncer":     func(t *testing.T) testenv.Backend { return testenv.NewDatabase(t).BehindPgBouncer().Backend() },
+		"valkey":        func(t *testing.T) testenv.Backend { return testenv.RedisSetup{Valkey: true}.Start(t).Backend() },
+		"redis cluster": func(t *testing.T) testenv.Backend { return testenv.RedisSetup{}.StartCluster(t, 0).Backend() },
+		"valkey cluster, waiting for files": func(t *testing.T) testenv.Backend {
+			cluster := testenv.RedisSetup{Valkey: true, Args: []string{"--appendfsync", "always"}}.StartCluster(t, 0)
+			return cluster.Backend(redisstore.WaitForAppendOnlyFile())
+		},
+		"sentinel, waiting for the replica": func(t *testing.T) testenv.Backend {
+			return testenv.RedisSetup{}.StartSentinel(t, testenv.Patience).Backend(redisstore.WaitForReplicas(1))
+		},
+	} {
+		t.Run(name, func(t *testing.T) { t.Parallel(); conform(t, start(t)) })
+	}
 }
 
 func conform(t *testing.T, backend testenv.Backend) {

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/spf13/pflag"
 
 	"github.com/lastword/lastword/bus/natsbus"
 )
@@ -18,14 +21,55 @@ const (
 	defaultNATS  = nats.DefaultURL
 )
 
+// natsFlags default to the variables that the nats command reads.
+type natsFlags struct{ url, creds, nkey, ca, cert, key string }
+
+func (f *natsFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.url, "nats", "", "the `URL` of NATS, or several with commas between (default $"+natsVariable+", or "+defaultNATS+")")
+	flags.StringVar(&f.creds, "nats-creds", os.Getenv("NATS_CREDS"), "the `FILE` of a NATS user's credentials ($NATS_CREDS)")
+	flags.StringVar(&f.nkey, "nats-nkey", os.Getenv("NATS_NKEY"), "the `FILE` of an NKey's seed ($NATS_NKEY)")
+	flags.StringVar(&f.ca, "nats-ca", os.Getenv("NATS_CA"), "the `FILE` of the authority that signed the servers' certificates ($NATS_CA)")
+	flags.StringVar(&f.cert, "nats-cert", os.Getenv("NATS_CERT"), "the `FILE` of the client's certificate ($NATS_CERT)")
+	flags.StringVar(&f.key, "nats-key", os.Getenv("NATS_KEY"), "the `FILE` of its private key ($NATS_KEY)")
+}
+
+func (f *natsFlags) options() ([]nats.Option, error) {
+	options := []nats.Option{nats.Name("lastword")}
+	if f.creds != "" {
+		options = append(options, nats.UserCredentials(f.creds))
+	}
+	if f.ca != "" {
+		options = append(options, nats.RootCAs(f.ca))
+	}
+	if f.cert+f.key != "" {
+		options = append(options, nats.ClientCert(cmp.Or(f.cert, f.key), cmp.Or(f.key, f.cert)))
+	}
+	if f.nkey == "" {
+		return options, nil
+	}
+	nkey, err := nats.NkeyOptionFromSeed(f.nkey)
+	if err != nil {
+		return nil, usagef("--nats-nkey: %w", err)
+	}
+	return append(options, nkey), nil
+}
+
 // withBroker gives use nil if no broker is needed. No error repeats the URL, which may hold a password.
-func withBroker(address string, needed bool, use func(*natsbus.Broker) error) error {
+func (f *natsFlags) withBroker(needed bool, use func(*natsbus.Broker) error) error {
 	if !needed {
 		return use(nil)
 	}
-	conn, err := nats.Connect(cmp.Or(address, os.Getenv(natsVariable), defaultNATS), nats.Name("lastword"))
+	address := cmp.Or(f.url, os.Getenv(natsVariable), defaultNATS)
+	if slices.ContainsFunc(strings.Split(address, ","), spillsPassword) {
+		return malformedURL("--nats")
+	}
+	options, err := f.options()
+	if err != nil {
+		return err
+	}
+	conn, err := nats.Connect(address, options...)
 	if _, malformed := errors.AsType[*url.Error](err); malformed {
-		return usagef("--nats is not a well-formed URL; special characters in a password must be percent-encoded")
+		return malformedURL("--nats")
 	}
 	if err != nil {
 		return fmt.Errorf("connect to NATS: %w\nName the server with --nats or $%s", err, natsVariable)

@@ -30,10 +30,10 @@ const (
 
 // app holds the flags and streams that all commands share.
 type app struct {
-	storeFlag     string
-	handler       string
-	schema        string
-	allowEviction bool
+	storeFlag string
+	handler   string
+	schema    string
+	redis     redisFlags
 
 	results, advice *output
 	started         bool // the command line has been parsed
@@ -54,7 +54,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitDone
 	}
 
-	a.advise("lastword: %v", err)
+	a.advise("lastword: %s", withoutSecrets(err.Error()))
 	if _, wrong := errors.AsType[usageError](err); wrong || !a.started {
 		a.advise("Run '%s --help' for usage.", cmd.CommandPath())
 		return exitUsage
@@ -67,10 +67,10 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) { a.started, a.handlerGiven = true, cmd.Flags().Changed("handler") }
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.storeFlag, "store", "", "sqlite:PATH, redis://... or postgres://... (default $"+storeVariable+", or "+defaultStore+")")
+	flags.StringVar(&a.storeFlag, "store", "", "sqlite:PATH, or the `URL` of PostgreSQL, Redis or Valkey (default $"+storeVariable+", or "+defaultStore+")")
 	flags.StringVar(&a.handler, "handler", "records", "the `name` that the state is kept under")
 	flags.StringVar(&a.schema, "schema", "lastword", "the `name` of the store's schema in PostgreSQL")
-	flags.BoolVar(&a.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
+	a.redis.register(flags)
 
 	anomalies := group("anomalies", "Work with the cases that need a person")
 	anomalies.AddCommand(a.listCommand(), a.showCommand(), a.resolveCommand(), a.retryCommand(), a.dismissCommand(), a.askCommand(), a.noteCommand())

@@ -16,11 +16,12 @@ type replayFlags struct {
 	replay.Options
 	flags    *pflag.FlagSet
 	settings settingFlags
+	nats     natsFlags
 	stream   natsbus.Range
 	snapshot replay.Snapshot
 
 	zone, at, since, until string
-	nats, to, report       string
+	to, report             string
 	json                   bool
 }
 
@@ -52,7 +53,7 @@ func (f *replayFlags) register(flags *pflag.FlagSet) {
 	flags.Uint64Var(&f.stream.FirstSeq, "first-seq", 0, "read from the stream's message number `N`")
 	flags.Uint64Var(&f.stream.LastSeq, "last-seq", 0, "read up to and including number `N`")
 	flags.StringVar(&f.to, "to", "", "publish to `SUBJECT`, for a service to consume; '*' is each message's own")
-	flags.StringVar(&f.nats, "nats", "", "the `URL` of NATS (default $"+natsVariable+", or "+defaultNATS+")")
+	f.nats.register(flags)
 
 	flags.BoolVar(&f.DryRun, "dry-run", false, "give the verdicts, and write nothing")
 	flags.Float64Var(&f.Rate, "rate", 0, "at most `N` rows a second")

@@ -5,20 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/dedupstore/pgstore"
-	"github.com/lastword/lastword/dedupstore/redisstore"
 	"github.com/lastword/lastword/dedupstore/sqlitestore"
 	"github.com/lastword/lastword/internal/ledger"
 )
@@ -27,8 +23,6 @@ const (
 	storeVariable = "LASTWORD_STORE"
 	defaultStore  = "sqlite:lastword.db"
 )
-
-func init() { logging.Disable() } // go-redis would log what its errors already say
 
 func (a *app) storeAddress() string {
 	return cmp.Or(a.storeFlag, os.Getenv(storeVariable), defaultStore)
@@ -39,8 +33,15 @@ func (a *app) withStore(ctx context.Context, use func(*dedupstore.Store) error) 
 	if err := ledger.CheckName(a.handler); err != nil {
 		return usagef("--handler: %w", err)
 	}
-	switch scheme, path, _ := strings.Cut(a.storeAddress(), ":"); scheme {
-	case "sqlite":
+	scheme, path, _ := strings.Cut(a.storeAddress(), ":")
+	switch server, _, _ := strings.Cut(scheme, "+"); {
+	case scheme != "sqlite" && spillsPassword(a.storeAddress()):
+		return malformedURL("--store")
+	case redisSchemes[server] != "":
+		return a.withRedis(use)
+	case a.redis.waits():
+		return usagef("--wait-replicas and --wait-aof are for Redis; PostgreSQL waits for the standbys in its synchronous_standby_names")
+	case scheme == "sqlite":
 		if path == "" {
 			return usagef("--store: sqlite: needs a path, as in %s", defaultStore)
 		}
@@ -49,28 +50,10 @@ func (a *app) withStore(ctx context.Context, use func(*dedupstore.Store) error) 
 			return err
 		}
 		return cmp.Or(use(store), store.Close())
-	case "redis", "rediss":
-		return a.withRedis(use)
-	case "postgres", "postgresql":
+	case scheme == "postgres", scheme == "postgresql":
 		return a.withPostgres(ctx, use)
 	}
-	return usagef("--store must be sqlite:PATH, redis://HOST:PORT/DB, rediss://HOST:PORT/DB or postgres://USER@HOST:PORT/DATABASE")
-}
-
-func (a *app) withRedis(use func(*dedupstore.Store) error) error {
-	options, err := redis.ParseURL(a.storeAddress())
-	if _, malformed := errors.AsType[*url.Error](err); malformed {
-		return usagef("--store is not a well-formed URL; special characters in a password must be percent-encoded")
-	}
-	if err != nil {
-		return usagef("--store: %w", err)
-	}
-	var storeOptions []redisstore.Option
-	if a.allowEviction {
-		storeOptions = append(storeOptions, redisstore.AllowEviction())
-	}
-	client := redis.NewClient(options)
-	return cmp.Or(use(redisstore.New(client, storeOptions...)), client.Close())
+	return usagef("--store must be sqlite:PATH, or a URL that starts with postgres://, redis://, redis+cluster:// or redis+sentinel:// (rediss for TLS)")
 }
 
 func (a *app) withPostgres(ctx context.Context, use func(*dedupstore.Store) error) error {

@@ -38,7 +38,10 @@ func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage
 					return err
 				}
 				reply.Values = values
-				return d.loadNotes(ctx, space, b, element[[]any](answer, 2), reply)
+				if err := d.loadNotes(ctx, space, b, element[[]any](answer, 2), reply); err != nil {
+					return err
+				}
+				return d.confirm(ctx, space, b)
 			case "lost":
 				for _, lock := range element[[]any](answer, 1) {
 					index, _ := lock.(int64)

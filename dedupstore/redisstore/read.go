@@ -11,7 +11,7 @@ import (
 
 func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) (values [][]byte, err error) {
 	err = d.do(func() error {
-		pipeline := d.client.Pipeline()
+		pipeline := d.readPipeline()
 		reads := queueReads(ctx, pipeline, d.keyspace(namespace), refs)
 		if _, err := pipeline.Exec(ctx); err != nil {
 			return err
@@ -20,6 +20,15 @@ func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) 
 		return nil
 	})
 	return values, err
+}
+
+// readPipeline keeps reads from a replica, which may lack even the handler's identity. A
+// transaction always goes to the primary, but is not used for all, since a full Redis refuses it.
+func (d *driver) readPipeline() redis.Pipeliner {
+	if cluster, ok := d.client.(*redis.ClusterClient); ok && cluster.Options().ReadOnly {
+		return cluster.TxPipeline()
+	}
+	return d.client.Pipeline()
 }
 
 // reads is an HMGET for each table of some rows.
@@ -92,7 +101,7 @@ func upperBound(span storage.Span) string {
 func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
 	counts := make([]int, len(spans))
 	return counts, d.do(func() error {
-		pipeline, commands := d.client.Pipeline(), make([]*redis.IntCmd, len(spans))
+		pipeline, commands := d.readPipeline(), make([]*redis.IntCmd, len(spans))
 		for i, span := range spans {
 			commands[i] = pipeline.ZLexCount(ctx, d.keyspace(namespace).order(span.Table), "["+span.From, upperBound(span))
 		}

@@ -1,8 +1,10 @@
-// Package redisstore keeps handlers' state in Redis 7.0 or later.
+// Package redisstore keeps handlers' state in Redis 7.0 or later, or Valkey:
+// one server, Sentinel or Cluster.
 //
 // Redis must not evict (maxmemory-policy noeviction), and should write an
 // append-only file (appendonly yes): what it forgets, Lastword does again.
-// All of one handler's keys share a hash slot.
+// So does a failover, without [WaitForReplicas]. All of one handler's keys share a
+// hash slot.
 package redisstore
 
 import (
@@ -43,6 +45,8 @@ type driver struct {
 	client        redis.UniversalClient
 	prefix        string
 	allowEviction bool
+	replicas      int
+	waitsForFile  bool
 	closed        atomic.Bool
 }
 
@@ -90,13 +94,12 @@ func (d *driver) do(calls func() error) error {
 // Check reads INFO, because hosted Redis often refuses CONFIG.
 func (d *driver) Check(ctx context.Context, namespace string) error {
 	return d.do(func() error {
-		var node redis.Cmdable = d.client
-		if cluster, ok := d.client.(*redis.ClusterClient); ok {
-			primary, err := cluster.MasterForKey(ctx, d.keyspace(namespace).locks())
-			if err != nil {
-				return err
-			}
-			node = primary
+		node, err := d.primary(ctx, d.keyspace(namespace))
+		if err == nil {
+			err = d.checkWaiting(ctx, node)
+		}
+		if err != nil {
+			return err
 		}
 		info, err := node.Info(ctx).Result()
 		if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {

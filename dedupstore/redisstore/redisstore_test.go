@@ -68,17 +68,3 @@ func TestScriptFlushAndLeftovers(t *testing.T) {
 		t.Errorf("the locks %q and %d notes are left", locks, notes)
 	}
 }
-
-// A cluster refuses a script or a transaction whose keys are in two slots, even on one node.
-func TestClusterClient(t *testing.T) {
-	server := testenv.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", fmt.Sprint(testenv.FreePort(t)), "--cluster-announce-ip", "127.0.0.1")
-	node := server.Client()
-	testenv.Must(t, node.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
-	testenv.Eventually(t, "the cluster is up", func() bool { return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok") })
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr()}})
-	defer func() { testenv.Must(t, client.Close()) }()
-
-	h := newHandler(t, redisstore.New(client))
-	wantVerdict(t, h, "m1", handler.Applied)
-	wantVerdict(t, h, "m1", handler.Duplicate)
-}

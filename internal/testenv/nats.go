@@ -65,24 +65,29 @@ func (n *NATS) Stop() {
 func (n *NATS) URL() string { return n.server.ClientURL() }
 
 // Connect returns a new connection, which is closed when the test ends.
-func (n *NATS) Connect() jetstream.JetStream {
-	n.t.Helper()
-	conn, err := nats.Connect(n.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.Timeout(Patience))
-	Must(n.t, err)
-	n.t.Cleanup(conn.Close)
+func (n *NATS) Connect(options ...nats.Option) jetstream.JetStream {
+	return connect(n.t, n.URL(), options...)
+}
+
+func connect(t testing.TB, url string, options ...nats.Option) jetstream.JetStream {
+	t.Helper()
+	conn, err := nats.Connect(url, append(options, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.Timeout(Patience))...)
+	Must(t, err)
+	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(30*time.Second))
-	Must(n.t, err)
+	Must(t, err)
 	return js
 }
 
 // Subject is the one that the stream of NewStream takes.
 const Subject = "updates"
 
-// Stream is a stream on a server of its own.
+// Stream is a stream on a server of its own, or on a cluster.
 type Stream struct {
-	*NATS
-	JS jetstream.JetStream
+	*NATS // nil on a cluster
+	JS    jetstream.JetStream
 
+	t             testing.TB
 	name, subject string
 }
 
@@ -95,7 +100,7 @@ func NewStream(t testing.TB, changes ...func(*server.Options)) *Stream {
 // Stream creates a stream whose Publish uses subject.
 func (n *NATS) Stream(config jetstream.StreamConfig, subject string) *Stream {
 	n.t.Helper()
-	s := &Stream{n, n.Connect(), config.Name, subject}
+	s := &Stream{n, n.Connect(), n.t, config.Name, subject}
 	_, err := s.JS.CreateStream(n.t.Context(), config)
 	Must(n.t, err)
 	return s
@@ -121,6 +126,17 @@ func (s *Stream) Publish(messages ...bus.Message) {
 		}
 		pending = pending[:0]
 	}
+}
+
+// Info returns the state of the stream, or nil if there is none to be had.
+func (s *Stream) Info() *jetstream.StreamInfo {
+	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
+	defer cancel()
+	stream, err := s.JS.Stream(ctx, s.name)
+	if err != nil {
+		return nil
+	}
+	return stream.CachedInfo()
 }
 
 // Consumer returns the state of a consumer, or nil if there is none to be had.

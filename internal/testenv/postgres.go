@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -24,7 +25,7 @@ import (
 type Postgres struct {
 	program, dir string
 	port         int
-	process      *process
+	process      *Process
 }
 
 // StartPostgres starts a cluster for a test that is going to stop it.
@@ -61,11 +62,31 @@ func (p *Postgres) Start(t testing.TB) {
 	t.Helper()
 	cmd := unprivileged(t, p.dir, p.program, append(composeArgs(t, "postgres"),
 		"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(p.port), "-c", "unix_socket_directories=")...)
-	p.process = launch(t, cmd, filepath.Join(p.dir, "log"), func() bool { return execSQL(postgresURL(p.port, "postgres"), "SELECT") == nil })
+	p.process = Launch(t, cmd, filepath.Join(p.dir, "log"), func() bool { return execSQL(postgresURL(p.port, "postgres"), "SELECT") == nil })
 }
 
 // Kill stops the cluster without a checkpoint, as pg_ctl stop -m immediate does.
-func (p *Postgres) Kill() { p.process.end(syscall.SIGQUIT) }
+func (p *Postgres) Kill() { p.process.End(syscall.SIGQUIT) }
+
+// RequireTLS has the cluster take only clients that have a certificate.
+// It returns the URL of the database postgres, without parameters.
+func (p *Postgres) RequireTLS(t testing.TB, c *Certificates) string {
+	t.Helper()
+	for name, path := range map[string]string{"ca.pem": c.CA, "server.crt": c.Cert, "server.key": c.Key} {
+		text, err := os.ReadFile(path)
+		Must(t, err)
+		write := unprivileged(t, p.dir, "sh", "-c", "umask 77; cat > data/"+name) // the server must own its key
+		write.Stdin = bytes.NewReader(text)
+		Must(t, write.Run())
+	}
+	Must(t, os.WriteFile(filepath.Join(p.dir, "data", "pg_hba.conf"), []byte("hostssl all all 127.0.0.1/32 cert\n"), 0o600))
+	url := postgresURL(p.port, "postgres")
+	for _, sql := range []string{"ALTER SYSTEM SET ssl = on", "ALTER SYSTEM SET ssl_ca_file = 'ca.pem'", "SELECT pg_reload_conf()"} {
+		Must(t, execSQL(url, sql))
+	}
+	Eventually(t, "PostgreSQL requires TLS", func() bool { return execSQL(url, "SELECT") != nil })
+	return strings.TrimSuffix(url, "?sslmode=disable")
+}
 
 func (p *Postgres) remove() {
 	p.Kill()
@@ -181,7 +202,7 @@ default_pool_size = 2
 server_round_robin = 1
 `, d.name, d.port, bounced.port), 0o644))
 	cmd := unprivileged(t, dir, program, "pgbouncer.ini")
-	bouncer := launch(t, cmd, filepath.Join(dir, "log"), func() bool { return execSQL(bounced.URL(), "SELECT") == nil })
-	t.Cleanup(func() { bouncer.end(os.Kill) })
+	bouncer := Launch(t, cmd, filepath.Join(dir, "log"), func() bool { return execSQL(bounced.URL(), "SELECT") == nil })
+	t.Cleanup(func() { bouncer.End(os.Kill) })
 	return bounced
 }

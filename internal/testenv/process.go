@@ -7,44 +7,62 @@ import (
 	"testing"
 )
 
-// process is a server that a test has started.
-type process struct {
+// Process is a server that a test has started.
+type Process struct {
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
 
-// launch starts a server, and waits until it is ready. If it exits instead, the
+// Launch starts a server, and waits until it is ready. If it exits instead, the
 // test fails with its log.
-func launch(t testing.TB, cmd *exec.Cmd, logPath string, ready func() bool) *process {
+func Launch(t testing.TB, cmd *exec.Cmd, logPath string, ready func() bool) *Process {
 	t.Helper()
-	log, err := os.Create(logPath)
+	log, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	Must(t, err)
 	cmd.Stdout, cmd.Stderr = log, log
 	Must(t, cmd.Start())
 	Must(t, log.Close())
-	p := &process{cmd, make(chan struct{})}
+	p := &Process{cmd, make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // it is usually killed
 		close(p.exited)
 	}()
 
+	isReady := false
+	defer func() {
+		if !isReady {
+			p.End(os.Kill)
+		}
+	}()
 	Eventually(t, cmd.Path+" is ready", func() bool {
-		select {
-		case <-p.exited:
+		if _, exited := p.ExitCode(); exited {
 			text, _ := os.ReadFile(logPath)
 			t.Fatalf("%s did not start:\n%s", cmd.Path, text)
-		default:
 		}
-		return ready()
+		isReady = ready()
+		return isReady
 	})
 	return p
 }
 
-// end signals the server, if it is running, and waits for it to exit.
-func (p *process) end(signal os.Signal) {
+// End signals the server, if it is running, and waits for it to exit.
+func (p *Process) End(signal os.Signal) {
 	if p != nil {
-		_ = p.cmd.Process.Signal(signal) // it may have exited
+		p.Signal(signal)
 		<-p.exited
+	}
+}
+
+// Signal signals the server, if it is running.
+func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// ExitCode returns false while the server is running, and -1 if a signal ended it.
+func (p *Process) ExitCode() (code int, exited bool) {
+	select {
+	case <-p.exited:
+		return p.cmd.ProcessState.ExitCode(), true
+	default:
+		return 0, false
 	}
 }
 

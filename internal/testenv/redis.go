@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,39 +16,73 @@ import (
 
 func init() { logging.Disable() }
 
-// Redis is a redis-server process.
-type Redis struct {
-	t    testing.TB
-	dir  string
-	args []string
-	port int
+// RedisSetup says how a server, or each of a group, differs from the usual.
+type RedisSetup struct {
+	Valkey       bool
+	Args         []string
+	Password     string
+	Certificates *Certificates // it then takes only TLS, from clients that have a certificate
+}
 
-	process *process
+// Redis is a redis-server or valkey-server process.
+type Redis struct {
+	t            testing.TB
+	setup        RedisSetup
+	program, dir string
+	args         []string
+	port         int
+
+	process *Process
 }
 
 // StartRedis starts a server, with any arguments beyond the usual.
 func StartRedis(t testing.TB, args ...string) *Redis {
 	t.Helper()
-	findProgram(t, "redis-server")
-	r := &Redis{t: t, dir: t.TempDir(), port: FreePort(t), args: append(composeArgs(t, "redis-server"), args...)}
-	t.Cleanup(r.Kill)
+	return RedisSetup{Args: args}.Start(t)
+}
+
+// Start starts one server.
+func (s RedisSetup) Start(t testing.TB, args ...string) *Redis {
+	t.Helper()
+	r := s.prepare(t)
+	r.args = slices.Concat(composeArgs(t, "redis-server"), []string{"--repl-diskless-sync-delay", "0"}, r.args, s.Args, args)
+	if s.Password != "" {
+		r.args = append(r.args, "--masterauth", s.Password)
+	}
 	r.Start()
+	return r
+}
+
+func (s RedisSetup) prepare(t testing.TB) *Redis {
+	t.Helper()
+	r := &Redis{t: t, setup: s, dir: t.TempDir(), port: FreePort(t)}
+	if s.Valkey {
+		r.program = findProgram(t, "valkey-server")
+	} else {
+		r.program = findProgram(t, "redis-server")
+	}
+	r.args = []string{"--bind", "127.0.0.1", "--dir", r.dir, "--port", strconv.Itoa(r.port)}
+	if c := s.Certificates; c != nil {
+		r.args = append(r.args, "--port", "0", "--tls-port", strconv.Itoa(r.port), "--tls-replication", "yes", "--tls-cluster", "yes",
+			"--tls-ca-cert-file", c.CA, "--tls-cert-file", c.Cert, "--tls-key-file", c.Key)
+	}
+	if s.Password != "" {
+		r.args = append(r.args, "--requirepass", s.Password)
+	}
+	t.Cleanup(r.Kill)
 	return r
 }
 
 // Start starts the server again, on the same port and files.
 func (r *Redis) Start() {
 	r.t.Helper()
-	cmd := exec.Command("redis-server", append(r.args, "--bind", "127.0.0.1", "--port", strconv.Itoa(r.port), "--dir", r.dir)...)
-	client := redis.NewClient(&redis.Options{Addr: r.Addr(), MaxRetries: -1, DialerRetries: 1})
-	defer func() { _ = client.Close() }()
-	r.process = launch(r.t, cmd, filepath.Join(r.dir, "log"), func() bool {
-		return strings.Contains(client.Info(context.Background()).Val(), "\nloading:0")
+	r.process = Launch(r.t, exec.Command(r.program, r.args...), filepath.Join(r.dir, "log"), func() bool {
+		return r.Do("PING").Err() == nil
 	})
 }
 
 // Kill stops the server without warning.
-func (r *Redis) Kill() { r.process.end(os.Kill) }
+func (r *Redis) Kill() { r.process.End(os.Kill) }
 
 // Wipe deletes the files of a server that has been killed.
 func (r *Redis) Wipe() { Must(r.t, os.RemoveAll(filepath.Join(r.dir, "appendonlydir"))) }
@@ -58,9 +93,53 @@ func (r *Redis) Addr() string { return "127.0.0.1:" + strconv.Itoa(r.port) }
 // URL returns the server's URL.
 func (r *Redis) URL() string { return "redis://" + r.Addr() }
 
+func (r *Redis) options() *redis.Options {
+	return &redis.Options{Addr: r.Addr(), Password: r.setup.Password, TLSConfig: r.setup.Certificates.Config(r.t)}
+}
+
 // Client returns a new client, which is closed when the test ends.
-func (r *Redis) Client() *redis.Client {
-	client := redis.NewClient(&redis.Options{Addr: r.Addr()})
-	r.t.Cleanup(func() { _ = client.Close() })
+func (r *Redis) Client() *redis.Client { return closedAtEnd(r.t, redis.NewClient(r.options())) }
+
+// closedAtEnd allows for a test that closes the client itself.
+func closedAtEnd[Client redis.UniversalClient](t testing.TB, client Client) Client {
+	t.Cleanup(func() { _ = client.Close() })
 	return client
+}
+
+// Do tries a command once, on a connection of its own.
+func (r *Redis) Do(command ...string) *redis.Cmd {
+	options := r.options()
+	options.MaxRetries, options.DialerRetries, options.ReadTimeout, options.Protocol = -1, 1, Patience, 2
+	client := redis.NewClient(options)
+	defer func() { _ = client.Close() }()
+	args := make([]any, len(command))
+	for i := range command {
+		args[i] = command[i]
+	}
+	return client.Do(context.Background(), args...)
+}
+
+// Says reports whether the answer to a command has some text in it.
+func (r *Redis) Says(text string, command ...string) bool {
+	answer, _ := r.Do(command...).Text() // a server that is down says nothing
+	return strings.Contains(answer, text)
+}
+
+// IsPrimary reports whether the server is up, and is no replica.
+func (r *Redis) IsPrimary() bool { return r.Says("role:master", "INFO", "replication") }
+
+func (r *Redis) isReplicating() bool { return r.Says("master_link_status:up", "INFO", "replication") }
+
+// Follow makes the server a replica of another, until it restarts, and waits until it has caught up.
+func (r *Redis) Follow(primary *Redis) {
+	r.t.Helper()
+	Must(r.t, r.Do("REPLICAOF", "127.0.0.1", strconv.Itoa(primary.port)).Err())
+	Eventually(r.t, "the replica has caught up", r.isReplicating)
+}
+
+func addresses(servers []*Redis) (addrs []string) {
+	for _, r := range servers {
+		addrs = append(addrs, r.Addr())
+	}
+	return addrs
 }

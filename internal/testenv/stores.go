@@ -60,8 +60,8 @@ func closing[T io.Closer](t testing.TB, store T) T {
 }
 
 // Backend returns the server as a backend.
-func (r *Redis) Backend() Backend {
-	return Backend{Address: r.URL(), Open: func() *dedupstore.Store { return redisstore.New(r.Client()) }}
+func (r *Redis) Backend(options ...redisstore.Option) Backend {
+	return Backend{Address: r.URL(), Open: func() *dedupstore.Store { return redisstore.New(r.Client(), options...) }}
 }
 
 // EachStore runs a test on every kind of store, side by side.

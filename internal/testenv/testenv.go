@@ -20,8 +20,9 @@ const Patience = 2 * time.Minute
 // Eventually waits until done returns true.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
+	inCleanup := t.Context().Err() != nil
 	for deadline := time.Now().Add(Patience); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
+		if time.Now().After(deadline) || t.Context().Err() != nil && !inCleanup {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}

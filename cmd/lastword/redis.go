@@ -1,0 +1,175 @@
+package main
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/spf13/pflag"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/redisstore"
+)
+
+func init() { logging.Disable() } // go-redis would log what its errors already say
+
+type redisFlags struct {
+	allowEviction, waitForFile bool
+	waitForReplicas            uint8
+}
+
+func (f *redisFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
+	flags.Uint8Var(&f.waitForReplicas, "wait-replicas", 0, "take a write to Redis as stored only once `N` replicas have it")
+	flags.BoolVar(&f.waitForFile, "wait-aof", false, "take a write to Redis as stored only once the append-only file has it")
+}
+
+func (f *redisFlags) waits() bool { return f.waitForFile || f.waitForReplicas > 0 }
+
+func (f *redisFlags) options() []redisstore.Option {
+	options := []redisstore.Option{redisstore.WaitForReplicas(int(f.waitForReplicas))}
+	if f.allowEviction {
+		options = append(options, redisstore.AllowEviction())
+	}
+	if f.waitForFile {
+		options = append(options, redisstore.WaitForAppendOnlyFile())
+	}
+	return options
+}
+
+// redisSchemes gives go-redis's name for each. Any may be followed by +cluster or +sentinel.
+var redisSchemes = map[string]string{"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss"}
+
+func (a *app) withRedis(use func(*dedupstore.Store) error) error {
+	client, err := newRedisClient(a.storeAddress())
+	if _, malformed := errors.AsType[*url.Error](err); malformed {
+		return malformedURL("--store")
+	}
+	if err != nil {
+		return usagef("--store: %w", err)
+	}
+	err = use(redisstore.New(client, a.redis.options()...))
+	if redis.HasErrorPrefix(err, "MOVED") {
+		err = fmt.Errorf("%w\nThe server is part of a cluster: name it with redis+cluster://", err)
+	}
+	return cmp.Or(err, client.Close())
+}
+
+// redisURL is a URL with what go-redis would not understand taken out of it.
+type redisURL struct {
+	*url.URL
+	query url.Values
+	hosts []string
+}
+
+func (u *redisURL) take(parameter string) string {
+	defer u.query.Del(parameter)
+	return u.query.Get(parameter)
+}
+
+// rest names the hosts after the first as go-redis does.
+func (u *redisURL) rest() string {
+	for _, host := range u.hosts[1:] {
+		if _, _, err := net.SplitHostPort(host); err != nil {
+			host = net.JoinHostPort(strings.Trim(host, "[]"), cmp.Or(u.Port(), "6379"))
+		}
+		u.query.Add("addr", host)
+	}
+	u.RawQuery = u.query.Encode()
+	return u.String()
+}
+
+func newRedisClient(address string) (redis.UniversalClient, error) {
+	scheme, authority, tail := splitURL(address)
+	scheme, topology, _ := strings.Cut(scheme, "+")
+	hostsAt := strings.LastIndex(authority, "@") + 1
+	u := redisURL{hosts: strings.Split(authority[hostsAt:], ",")}
+	var err error
+	if u.URL, err = url.Parse(redisSchemes[scheme] + "://" + authority[:hostsAt] + u.hosts[0] + tail); err != nil {
+		return nil, err
+	}
+	if u.query, err = url.ParseQuery(u.RawQuery); err != nil {
+		return nil, &url.Error{Err: err}
+	}
+	secure, err := u.takeTLS()
+	switch {
+	case err != nil:
+		return nil, err
+	case topology == "sentinel":
+		return u.sentinelClient(secure)
+	case topology == "cluster" && strings.Trim(u.Path, "/0") != "":
+		return nil, errors.New("a cluster has only database 0")
+	case topology == "cluster":
+		options, err := redis.ParseClusterURL(u.rest())
+		if err != nil {
+			return nil, err
+		}
+		options.TLSConfig = secure
+		return redis.NewClusterClient(options), nil
+	case topology != "" || len(u.hosts) > 1:
+		return nil, fmt.Errorf("several servers are named with %[1]s+cluster:// or %[1]s+sentinel://", scheme)
+	}
+	options, err := redis.ParseURL(u.rest())
+	if err != nil {
+		return nil, err
+	}
+	options.TLSConfig = secure
+	return redis.NewClient(options), nil
+}
+
+// sentinelClient takes the URL's user and password for the primary's, as in the other forms.
+func (u *redisURL) sentinelClient(secure *tls.Config) (redis.UniversalClient, error) {
+	name, database, _ := strings.Cut(strings.TrimPrefix(u.Path, "/"), "/")
+	if name == "" {
+		return nil, errors.New("the name of the sentinels' primary is missing, as in redis+sentinel://HOST:26379/NAME")
+	}
+	if u.Path = "/" + database; u.Port() == "" {
+		u.Host += ":26379"
+	}
+	sentinelUser, sentinelPassword := u.take("sentinel_username"), u.take("sentinel_password")
+	options, err := redis.ParseFailoverURL(u.rest())
+	if err != nil {
+		return nil, err
+	}
+	options.Username, options.Password = cmp.Or(options.SentinelUsername, options.Username), cmp.Or(options.SentinelPassword, options.Password)
+	options.MasterName, options.SentinelUsername, options.SentinelPassword, options.TLSConfig = name, sentinelUser, sentinelPassword, secure
+	return redis.NewFailoverClient(options), nil
+}
+
+// takeTLS returns nil for a plain connection. Each server is verified under the name that it
+// is reached by, unless sni gives one for all.
+func (u *redisURL) takeTLS() (*tls.Config, error) {
+	ca, cert, key := u.take("cacert"), u.take("cert"), u.take("key")
+	config := &tls.Config{ServerName: u.take("sni"), InsecureSkipVerify: u.take("skip_verify") == "true"}
+	if u.Scheme != "rediss" {
+		if ca+cert+key+config.ServerName != "" {
+			return nil, errors.New("cacert, cert, key and sni are for TLS, which is rediss://")
+		}
+		return nil, nil
+	}
+	if ca != "" {
+		text, err := os.ReadFile(ca)
+		if config.RootCAs = x509.NewCertPool(); err == nil && !config.RootCAs.AppendCertsFromPEM(text) {
+			err = fmt.Errorf("%s has no certificate in PEM form", ca)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cacert: %w", err)
+		}
+	}
+	if cert+key != "" {
+		pair, err := tls.LoadX509KeyPair(cmp.Or(cert, key), cmp.Or(key, cert))
+		if err != nil {
+			return nil, fmt.Errorf("cert and key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
