@@ -91,7 +91,7 @@ func (a *archive) Read(ctx context.Context, after, through uint64, use func(uint
 			failures = 0
 		}
 		_, refused := errors.AsType[*jetstream.APIError](err)
-		if failures++; err != nil && (refused || failures == mostFailures || ctx.Err() != nil) {
+		if failures++; err != nil && (refused && !isOutage(err) && !isNotFound(err) || failures == mostFailures || ctx.Err() != nil) {
 			return fmt.Errorf("read stream %s: %w", stream.CachedInfo().Config.Name, err)
 		}
 		if err != nil {

@@ -83,28 +83,21 @@ type source struct {
 }
 
 func (s *source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.Subscription, error) {
-	for failures := 1; ; failures++ {
+	for trouble := new(outage); ; pause(ctx, trouble.failures) {
 		subscription, err := s.subscribe(ctx, subscriber.Handler, subscriber.Log)
-		if !isOutage(err) || ctx.Err() != nil {
+		mayBeMistaken := isNotFound(err) && s.js.Conn().ConnectedClusterName() != ""
+		if trouble.isGone(mayBeMistaken) || !mayBeMistaken && !isOutage(err) || ctx.Err() != nil {
 			return subscription, err
 		}
-		if failures == 1 {
-			subscriber.Log.Warn("the broker, or its JetStream, does not answer; retrying", "error", err)
+		if trouble.failures++; trouble.failures == 1 {
+			subscriber.Log.Warn("the broker, or its JetStream, does not answer or is not ready; retrying", "error", err)
 		}
-		pause(ctx, failures)
 	}
-}
-
-func isOutage(err error) bool {
-	const temporarilyUnavailable = 10008
-	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) ||
-		errors.Is(err, errDisconnected) || refused && refusal.ErrorCode == temporarilyUnavailable
 }
 
 func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger) (bus.Subscription, error) {
 	if conn := s.js.Conn(); !conn.IsConnected() && !conn.IsClosed() {
-		return nil, errDisconnected
+		return nil, nats.ErrDisconnected
 	}
 	consumer, err := s.consumer(ctx, handler)
 	if err != nil {

@@ -102,15 +102,13 @@ func capped[T int | time.Duration](value, limit T) T {
 	return value
 }
 
-var errDisconnected = errors.New("not connected")
-
 // pull asks for messages, and waits until they have come or the request has expired.
 func (p *puller) pull(ctx context.Context, messages, bytes int) error {
 	for len(p.status) > 0 {
 		<-p.status
 	}
 	if !p.conn.IsConnected() {
-		return errDisconnected // requests would pile up in the client's buffer
+		return nats.ErrDisconnected // requests would pile up in the client's buffer
 	}
 	request := p.request(messages, bytes)
 	body, err := json.Marshal(request)
@@ -131,7 +129,7 @@ func (p *puller) pull(ctx context.Context, messages, bytes int) error {
 	case err := <-current.done:
 		return err
 	case <-p.status:
-		return errDisconnected
+		return nats.ErrDisconnected
 	case <-time.After(request.Expires + lateness):
 		return errors.New("the server did not answer a pull request")
 	case <-ctx.Done():

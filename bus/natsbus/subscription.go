@@ -2,7 +2,6 @@ package natsbus
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -54,14 +53,8 @@ func (s *subscription) Receive(ctx context.Context, r bus.Receiver) error {
 	}
 }
 
-type outage struct {
-	failures  int
-	goneSince time.Time // since when the server has been saying that the consumer does not exist
-}
-
 // endure waits a little after a failed pull, or says why there is no point.
 func (s *subscription) endure(ctx context.Context, o *outage, cause error) error {
-	const timeToBelieveGone = 3 * time.Second // a cluster may say so briefly while it recovers
 	conn := s.js.Conn()
 	if conn.IsClosed() {
 		return fmt.Errorf("%w; if it ran out of reconnection attempts, connect with nats.MaxReconnects(-1)", nats.ErrConnectionClosed)
@@ -74,25 +67,13 @@ func (s *subscription) endure(ctx context.Context, o *outage, cause error) error
 	if conn.IsConnected() {
 		_, err = s.consumer.Info(ctx)
 	}
-	switch gone := errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound); {
-	case !gone:
-		o.goneSince = time.Time{}
-	case o.goneSince.IsZero():
-		o.goneSince = time.Now()
-	case time.Since(o.goneSince) > timeToBelieveGone:
+	if o.isGone(isNotFound(err)) {
 		// Making it again could skip messages, depending on its start.
 		return fmt.Errorf("consumer %s of stream %s has been deleted: %w", s.info.Name, s.info.Stream, err)
 	}
 
 	pause(ctx, o.failures)
 	return nil
-}
-
-func pause(ctx context.Context, failures int) {
-	select {
-	case <-time.After(min(time.Duration(failures)*50*time.Millisecond, time.Second)):
-	case <-ctx.Done():
-	}
 }
 
 func (s *subscription) Close() error {
