@@ -1,0 +1,77 @@
+//go:build unix
+
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+func TestJudgeFindsEachBrokenPromise(t *testing.T) {
+	states, commands := &service{name: "s"}, &service{name: "s", once: true, transactional: true}
+	repeat := func(e *evidence) { e.effects = append(e.effects, effect{3, "key2", 9, 2}) }
+	for name, test := range map[string]struct {
+		service  *service
+		spoil    func(*evidence)
+		want     string
+		repeated int
+	}{
+		"nothing":                 {states, func(*evidence) {}, "", 0},
+		"nothing, of commands":    {commands, func(*evidence) {}, "", 0},
+		"a mark":                  {states, func(e *evidence) { delete(e.verdicts, 2) }, "message 2 has no mark", 0},
+		"an effect":               {states, func(e *evidence) { e.effects = e.effects[1:] }, "has had no effect", 0},
+		"a late overwrite":        {states, func(e *evidence) { e.table["key1"] = 2 }, "key1 is 2, and should be 1", 0},
+		"a record":                {states, func(e *evidence) { delete(e.table, "key2") }, "should be 20", 0},
+		"a tie":                   {states, func(e *evidence) { e.cases = nil }, "no open tie", 0},
+		"an announcement":         {states, func(e *evidence) { clear(e.announced) }, "not been announced", 0},
+		"a needless case":         {states, func(e *evidence) { e.cases = append(e.cases, conflicts.Summary{ID: "c", Kind: conflicts.Uncertain}) }, "no good reason", 0},
+		"a receipt":               {commands, func(e *evidence) { clear(e.receipts) }, "receipt of message 20", 0},
+		"a transactional repeat":  {commands, repeat, "taken effect again", 0},
+		"a repeat for no reason":  {states, repeat, "was committed", 1},
+		"a repeat after an error": {states, func(e *evidence) { repeat(e); e.excuses[excuse{"s", "key2", 2, false}] = true }, "", 1},
+		"a repeat after a death":  {states, func(e *evidence) { repeat(e); e.killed[1], e.effects[2].replica = true, 2 }, "", 1},
+		"a repeat of one that the dead replica had finished": {states, func(e *evidence) { repeat(e); e.killed[1] = true }, "was committed", 1},
+	} {
+		s := test.service
+		updates := []update{{s, 1, 1, time.Hour, false, false}, {s, 2, 1, 0, false, false}, {s, 3, 2, 0, false, false}, {s, 20, 2, 0, false, true}}
+		e := evidence{
+			table:    map[string]int{"key1": 1, "key2": 20},
+			effects:  []effect{{1, "key1", 1, 1}, {3, "key2", 2, 1}, {20, "key2", 3, 1}},
+			verdicts: map[int]rule.Verdict{1: rule.Applied, 2: rule.Stale, 3: rule.Applied, 20: rule.Conflict},
+			cases:    []conflicts.Summary{{ID: "c", Kind: conflicts.Tie, State: conflicts.Open, Key: "key2"}},
+			killed:   map[int]bool{}, excuses: map[excuse]bool{}, announced: map[string]bool{"c": true}, receipts: map[int]bool{20: true},
+		}
+		if s.once {
+			e.table, e.effects, e.cases = map[string]int{"key1": 3, "key2": 23}, append(e.effects, effect{number: 2}), nil
+		}
+		test.spoil(&e)
+		var f findings
+		f.judge(s, updates, &e)
+		if got := strings.Join(f.examples, "\n"); len(f.examples) != min(len(test.want), 1) || !strings.Contains(got, test.want) || f.repeatedLeased != test.repeated {
+			t.Errorf("%s: found %q and %d leased repeats, want %q and %d", name, got, f.repeatedLeased, test.want, test.repeated)
+		}
+	}
+}
+
+func TestWorkloadHasWhatIsHard(t *testing.T) {
+	updates := newWorkload(1, 20_000)
+	if !slices.Equal(updates, newWorkload(1, 20_000)) || slices.Equal(updates, newWorkload(2, 20_000)) {
+		t.Error("the seed does not decide the workload")
+	}
+	for i := range services {
+		s := &services[i]
+		table, tied := oracle(s, updates)
+		has := func(is func(update) bool) bool {
+			return slices.ContainsFunc(updates, func(u update) bool { return u.service == s && is(u) })
+		}
+		isHard := len(tied) > 0 && has(func(u update) bool { return u.deleted }) && has(func(u update) bool { return u.after < 0 })
+		if len(table) < 100 || isHard == s.once {
+			t.Errorf("%s has %d records and %d ties", s.name, len(table), len(tied))
+		}
+	}
+}
