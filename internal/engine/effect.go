@@ -46,7 +46,6 @@ func (s *settler) mergedEffect(j *job, slate *ledger.Slate, ruling *rule.Ruling)
 		return nil, "", err
 	}
 	var handings []handing
-	var handed []string
 	for _, group := range slate.Changed(ruling) {
 		m := merged
 		if head := record.Find(group); head.Exists() && !head.Standing().Deleted && !head.Standing().IsExisting() {
@@ -59,7 +58,7 @@ func (s *settler) mergedEffect(j *job, slate *ledger.Slate, ruling *rule.Ruling)
 		} else if m.ID == j.entry.ID {
 			handings[i].message = m
 		}
-		handings[i].changed, handed = append(handings[i].changed, group), append(handed, group, m.ID)
+		handings[i].changed = append(handings[i].changed, group)
 	}
 	if len(handings) == 0 {
 		handings = []handing{{message: merged}}
@@ -67,12 +66,26 @@ func (s *settler) mergedEffect(j *job, slate *ledger.Slate, ruling *rule.Ruling)
 	for i := range handings {
 		handings[i].effect = s.engine.rebind(handings[i].message)
 	}
-	return func(ctx context.Context, call Call) (Output, error) { return handOver(ctx, handings, call) }, strings.Join(handed, " "), nil
+	routed := s.engine.cfg.Routed
+	return func(ctx context.Context, call Call) (Output, error) { return handOver(ctx, handings, call, routed) }, standingIDs(&record), nil
 }
 
-func handOver(ctx context.Context, handings []handing, call Call) (all Output, _ error) {
+// standingIDs names a merged record by all of its groups. The changed ones would not do:
+// they are more after a failed attempt, whose repeat must have the same idempotency key.
+func standingIDs(record *rule.Record) string {
+	ids := make([]string, 0, 2*len(record.Groups))
+	for i := range record.Groups {
+		ids = append(ids, record.Groups[i].Name, record.Groups[i].Standing().ID)
+	}
+	return strings.Join(ids, " ")
+}
+
+func handOver(ctx context.Context, handings []handing, whole Call, routed bool) (all Output, _ error) {
 	for _, h := range handings {
-		call.Changed = h.changed
+		call := whole
+		if call.Changed = h.changed; routed { // by type, since a repeat may have more calls before this one
+			call.IdempotencyKey = wire.UUID(wire.DigestOf(whole.IdempotencyKey, h.message.Type))
+		}
 		output, err := h.effect(ctx, call)
 		if err != nil {
 			return Output{}, err
@@ -80,7 +93,6 @@ func handOver(ctx context.Context, handings []handing, call Call) (all Output, _
 		if all.Emitted = append(all.Emitted, output.Emitted...); output.Result != nil {
 			all.Result = output.Result
 		}
-		call.IdempotencyKey = wire.UUID(wire.DigestOf(call.IdempotencyKey))
 	}
 	return all, nil
 }
