@@ -42,6 +42,9 @@ func (t *turn) callUser(j *job, slate *ledger.Slate, call func(context.Context) 
 func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 	e, attempts, died := t.engine, &slate.Attempts, t.settler.inherited
 	if err := j.checkLethal(attempts, died); err != nil {
+		if died { // it is not run again, but the dead holder's run may have taken effect
+			slate.CountDoubtfulRun()
+		}
 		return err
 	}
 	if died && e.mustRunAlone(attempts) {
