@@ -55,7 +55,17 @@ func backoff(failures int, least, most time.Duration) time.Duration {
 }
 
 // jitter takes up to a quarter off d, so that replicas fall out of step.
-func jitter(d time.Duration) time.Duration { return d - rand.N(d/4+1) }
+func jitter(d time.Duration) time.Duration { return d - chance(d/4+1) }
+
+var chance = rand.N[time.Duration]
+
+// ReplaceChance has all engines draw their jitter from draw, so that a simulation can
+// be repeated. No engine may be running when it, or the function that undoes it, is called.
+func ReplaceChance(draw func(below time.Duration) time.Duration) (restore func()) {
+	usual := chance
+	chance = draw
+	return func() { chance = usual }
+}
 
 // trouble logs an outage when it starts, now and then while it lasts, and when it ends.
 type trouble struct {

@@ -1,0 +1,223 @@
+package simulation
+
+import (
+	"encoding/json"
+	"slices"
+	"strconv"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// All here needs the world's mutex. Promise 2 is in reference_test.go, and what is
+// checked of promises 3 to 5 while handlers run is in runs_test.go.
+
+type promise string
+
+const (
+	promiseStored      promise = "promise 1"
+	promiseAnyOrder    promise = "promise 2"
+	promiseExclusion   promise = "promise 3"
+	promiseExactlyOnce promise = "promise 4"
+	promiseLeased      promise = "promise 5"
+	promisePublished   promise = "promise 6"
+
+	stuck           promise = "progress"
+	leftRunning     promise = "clean shutdown"
+	unexpectedError promise = "no error"
+)
+
+func (w *world) promiseOfEffects() promise {
+	if w.scenario.transactional {
+		return promiseExactlyOnce
+	}
+	return promiseLeased
+}
+
+func (w *world) checkAcknowledgement(id, key string) {
+	w.must(w.openLedger())
+	isVerdict := func(c conflicts.Case) bool {
+		return c.Kind != conflicts.Tie && c.Kind != conflicts.Uncertain && c.Key == key
+	}
+	if w.mark(id).Verdict == "" && !w.swept[id] && !slices.ContainsFunc(w.cases(conflicts.Filter{Search: id}), isVerdict) {
+		w.violate(promiseStored, "%s is acknowledged, and has neither a mark nor a case", id)
+	}
+}
+
+// checkOutcome is for when all is at rest.
+func (w *world) checkOutcome() {
+	cases := w.cases(conflicts.Filter{})
+	w.noteCases(cases)
+	w.checkUncertainCases(cases)
+	w.checkAnnouncements(cases)
+	w.checkEmissions()
+	if w.scenario.once() {
+		w.checkCommands(cases)
+		return
+	}
+	w.checkRecords(cases)
+	for _, key := range w.workload.keys() {
+		if !w.leftToAPerson(key) {
+			w.checkTarget(key, func(writer *run) bool {
+				return writer.late && writer.process.isDead() && !w.hasUncertainCase(writer, cases)
+			})
+		}
+	}
+	for i, r := range w.commits {
+		same := func(first *run) bool { return first.message.IdempotencyKey == r.message.IdempotencyKey }
+		if r.tx != nil && !w.workload.isShared(r.id()) && slices.ContainsFunc(w.commits[:i], same) {
+			w.violate(promiseExactlyOnce, "%s commits the same effect as an earlier run", r)
+		}
+	}
+}
+
+// checkTarget compares a record with the target's. What a late effect has written may
+// be excused, except on a target that honours fencing tokens.
+func (w *world) checkTarget(key string, excused func(writer *run) bool) {
+	var record fields
+	if heads := w.heads(key); len(heads) > 0 {
+		record = decodeFields(heads[0].Messages[heads[0].Stands].Data)
+	}
+	for _, field := range allFields {
+		cell := w.target.cells[cellName{key, field}]
+		if cell.value != record[field] && (cell.writer == nil || w.target.kind == fencedTarget || !excused(cell.writer)) {
+			w.violate(w.promiseOfEffects(), "the target has %s for %s, and the head has %s", w.target.record(key), key, record)
+		}
+	}
+}
+
+// leftToAPerson reports whether the reviewer has dismissed a message that may
+// have taken effect since the last committed run on a key.
+func (w *world) leftToAPerson(key string) bool {
+	for _, g := range w.leases.granted {
+		if g.entry == nil || g.entry.Key != key || g.run == nil && g.released || w.mark(g.entry.ID).Verdict != rule.Dismissed {
+			continue
+		}
+		if !slices.ContainsFunc(w.commits, func(r *run) bool { return r.message.Key == key && r.grant.token >= g.token }) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkCommands counts the effects of each message in mode Once.
+func (w *world) checkCommands(cases []conflicts.Case) {
+	for _, m := range w.workload.messages {
+		if m.sharesID {
+			continue
+		}
+		least, most, commits, edits := 1, 1, 0, 0
+		for _, c := range cases {
+			switch {
+			case c.Contenders[0].ID != m.ID || c.Kind == conflicts.Uncertain:
+			case c.State == conflicts.Dismissed:
+				least = 0
+			case c.Kind == conflicts.Expired: // the reviewer has applied it, at the risk that it had run
+				most++
+			case c.Kind == conflicts.Invalid: // each edit has an idempotency key of its own
+				edits = len(slices.DeleteFunc(slices.Clone(c.Trail), func(e conflicts.Event) bool { return e.What != string(conflicts.Retry) }))
+			}
+		}
+		for _, r := range w.commits {
+			if r.message.ID == m.ID {
+				commits++
+			}
+		}
+		if commits < least || commits > most {
+			w.violate(w.promiseOfEffects(), "%s has %d committed runs", m.ID, commits)
+		}
+		if effects := w.target.executed[m.ID]; effects < least || effects > max(edits, 1) && w.target.kind == keyedTarget {
+			w.violate(w.promiseOfEffects(), "%s has taken effect %d times", m.ID, effects)
+		}
+	}
+}
+
+func (w *world) uncertainCaseID(r *run) string {
+	return w.ledger.UncertainCase(r.grant.entry, r.grant.token, "").ID
+}
+
+func (w *world) hasUncertainCase(r *run, cases []conflicts.Case) bool {
+	id := w.uncertainCaseID(r)
+	return slices.ContainsFunc(cases, func(c conflicts.Case) bool { return c.ID == id })
+}
+
+// runInDoubt returns the run that an uncertain case is about, or nil.
+func (w *world) runInDoubt(caseID string) *run {
+	for _, r := range w.runs {
+		if r.grant != nil && w.uncertainCaseID(r) == caseID {
+			return r
+		}
+	}
+	return nil
+}
+
+func (w *world) checkUncertainCases(cases []conflicts.Case) {
+	for _, c := range cases {
+		if c.Kind != conflicts.Uncertain {
+			continue
+		}
+		if r := w.runInDoubt(c.ID); r == nil || r.grant.released {
+			w.violate(promiseLeased, "uncertain case %.8s is about no refused commit, but %v", c.ID, r)
+		}
+	}
+	for _, r := range w.runs {
+		if r.late && !r.process.isDead() && !w.hasUncertainCase(r, cases) {
+			w.violate(promiseLeased, "%s took effect after its key had been taken over, and has no uncertain case", r)
+		}
+	}
+}
+
+func (w *world) checkAnnouncements(cases []conflicts.Case) {
+	type opening struct {
+		caseID   string
+		revision int
+	}
+	announced := map[opening]bool{}
+	for _, e := range w.broker.Sent(bus.AnomaliesSubject + ".>") {
+		var a bus.Announcement
+		w.must(json.Unmarshal(e.Body, &a))
+		announced[opening{a.Case, a.Revision}] = true
+	}
+	for _, c := range cases {
+		for _, e := range c.Trail {
+			if e.What != "opened" && e.What != "reopened" {
+				continue
+			}
+			if !announced[opening{c.ID, e.Revision}] {
+				w.violate(promisePublished, "%s case %.8s was %s at revision %d, and never announced", c.Kind, c.ID, e.What, e.Revision)
+			}
+			delete(announced, opening{c.ID, e.Revision})
+		}
+	}
+	for o := range announced {
+		w.violate(promisePublished, "case %.8s was announced at revision %d, which the store does not have", o.caseID, o.revision)
+	}
+}
+
+// checkEmissions relies on each run's emitting its own number.
+func (w *world) checkEmissions() {
+	var published []*run // by first appearance
+	for _, e := range w.broker.Sent(receiptsSubject) {
+		number, err := strconv.Atoi(string(e.Body))
+		w.must(err)
+		if r := w.runs[number]; slices.Contains(published, r) {
+			w.seen[publishedTwice] = true
+		} else if published = append(published, r); !r.committed {
+			w.violate(promisePublished, "what %s emitted was published, though it was not committed", r)
+		}
+	}
+	lastOfKey := map[string]int{}
+	for _, r := range w.commits {
+		// A leased run with another verdict, or for a decision on a record, may only have restored the target, and then emits nothing.
+		mustPublish := r.tx != nil || r.verdict == rule.Applied && !r.grant.entry.Order.OfRecord()
+		switch at, key := slices.Index(published, r), r.message.Key; {
+		case at < 0 && mustPublish:
+			w.violate(promisePublished, "what %s emitted was never published", r)
+		case at >= 0 && key != "" && at < lastOfKey[key]:
+			w.violate(promisePublished, "what %s emitted was published before that of an earlier run on its key", r)
+		case at >= 0:
+			lastOfKey[key] = at
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// All here needs the world's mutex.
+
+// run is one call of the handler.
+type run struct {
+	number  int
+	process *process
+	message *handler.Message[fields]
+	began   time.Time
+
+	// It has one of these.
+	grant *grant
+	tx    *transaction
+
+	landed bool // its effect was made
+	late   bool // and by then someone else had taken its key
+
+	ended, succeeded, committed bool
+	verdict                     rule.Verdict // that a leased run was committed with
+}
+
+func (r *run) String() string { return fmt.Sprintf("run %d", r.number) }
+
+// id is the one that the run holds the lock of.
+func (r *run) id() string {
+	if r.grant != nil {
+		return r.grant.entry.ID
+	}
+	return r.message.ID
+}
+
+func (r *run) holdsLocks() bool {
+	if r.grant != nil {
+		return r.grant.holds()
+	}
+	return r.tx.open
+}
+
+func (w *world) beginRun(ctx context.Context, p *process, tx *transaction, m *handler.Message[fields]) *run {
+	r := &run{number: len(w.runs), process: p, message: m, began: time.Now(), tx: tx}
+	w.log(p.name, "begins %s on %s with %s %s, changed %v, idempotency key %.8s", r, m.Key, m.ID, contentOf(m.Message), m.Changed, m.IdempotencyKey)
+	if tx == nil {
+		if r.grant = w.leases.under(storage.Token(m.FencingToken), m.Key, m.ID); r.grant == nil {
+			w.violate(promiseExclusion, "%s has a token under which its key was never leased", r)
+			return nil
+		}
+		w.checkRepeat(r)
+		w.checkContext(ctx, r)
+		r.grant.run = r
+	}
+	for _, other := range w.runs {
+		if other.ended || other.id() != r.id() && (m.Key == "" || other.message.Key != m.Key) {
+			continue
+		}
+		if w.seen[overlapPastLease] = true; other.holdsLocks() && r.holdsLocks() {
+			w.violate(promiseExclusion, "%s begins beside %s, whose locks still hold", r, other)
+		}
+	}
+	w.runs = append(w.runs, r)
+	return r
+}
+
+func (w *world) takeEffect(r *run) error {
+	if r.tx != nil {
+		r.tx.runs = append(r.tx.runs, r)
+		return nil
+	}
+	overtaken := r.grant.next != nil
+	if w.target.refuses(r) {
+		w.seen[fencedOff] = true
+		w.log(r.process.name, "has the effect of %s refused", r)
+		return errFenced
+	}
+	if r.landed = w.target.write(r); !r.landed {
+		w.seen[skippedRepeat] = true
+		w.log(r.process.name, "has the effect of %s skipped", r)
+		return nil
+	}
+	r.late = overtaken
+	w.log(r.process.name, "makes the effect of %s; late: %v", r, r.late)
+	if r.late && slices.ContainsFunc(w.commits, func(newer *run) bool { return newer.message.Key == r.message.Key && newer.grant.token > r.grant.token }) {
+		w.seen[lateEffectOn(w.target.kind)] = true
+	}
+	return nil
+}
+
+func (w *world) endRun(ctx context.Context, r *run, err error) {
+	if r.ended, r.succeeded = true, err == nil; r.process.isDead() {
+		return
+	}
+	w.log(r.process.name, "ends %s with: %v", r, err)
+	if r.grant != nil {
+		w.checkContext(ctx, r)
+		if r.grant.holds() && time.Since(r.began) > lease {
+			w.seen[renewedLease] = true
+		}
+	}
+}
+
+func (w *world) checkContext(ctx context.Context, r *run) {
+	if ctx.Err() == nil && !r.grant.holds() {
+		w.violate(promiseLeased, "the context of %s has outlived its lease", r)
+	}
+}
+
+// checkRepeat holds a leased run against the earlier ones for its key.
+func (w *world) checkRepeat(r *run) {
+	g := r.grant
+	if g.run != nil {
+		w.violate(promiseLeased, "%s follows %s with no commit between, so a crash could repeat both", r, g.run)
+	}
+	undisturbed := !w.workload.isShared(g.entry.ID) // by anything else on the key or the ID
+	for earlier := g.previous; earlier != nil; earlier = earlier.previous {
+		if earlier.token >= g.token {
+			w.violate(promiseLeased, "the fencing token of %s has not risen", r)
+		}
+		same, first := earlier.trigger() == g.trigger(), earlier.run
+		if undisturbed = undisturbed && same; !same || first == nil {
+			continue
+		}
+		switch p := first.process; {
+		case first.committed && r.message.ID == g.entry.ID:
+			w.violate(promiseLeased, "%s repeats %s, which was committed", r, first)
+		case first.committed:
+			undisturbed = false
+		case first.succeeded && !p.isDead() && p.troubledUntil.Before(first.began):
+			w.violate(promiseLeased, "%s repeats %s, which succeeded and met no fault", r, first)
+		case first.landed:
+			w.seen[repeatedEffect] = true
+		}
+		if undisturbed && first.message.IdempotencyKey != r.message.IdempotencyKey {
+			w.violate(promiseLeased, "%s repeats %s with another idempotency key, though nothing came between", r, first)
+		}
+	}
+}
+
+// noteCommit follows the commit of a run, after which the target must be as the record is.
+func (w *world) noteCommit(r *run) {
+	r.committed, w.commits = true, append(w.commits, r)
+	w.log(r.process.name, "commits %s", r)
+	if !r.succeeded {
+		w.violate(promiseExactlyOnce, "the writes of %s were committed, though it failed", r)
+	}
+	if !w.scenario.once() {
+		w.checkTarget(r.message.Key, func(writer *run) bool { return writer.late })
+	} else if w.mark(r.id()).Verdict != rule.Applied {
+		w.violate(w.promiseOfEffects(), "%s was committed without its mark", r)
+	}
+}

@@ -1,0 +1,70 @@
+package simulation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lastword/lastword/conflicts"
+)
+
+// sight is a fault that has struck or a path that has been taken. A simulation that
+// no longer came across one would go on passing, so the seeds together must see each.
+type sight string
+
+const (
+	answeredFromReceipt sight = "a batch answered again from its receipt"
+	supersededBatch     sight = "a batch that arrives after a later one"
+	refusedCommit       sight = "a commit refused"
+	inheritedMessage    sight = "a message inherited with its lease"
+	renewedLease        sight = "a run longer than its lease, which is renewed"
+	overlapPastLease    sight = "a run beside one that has lost its locks"
+	repeatedEffect      sight = "a run that repeats an effect"
+	skippedRepeat       sight = "an effect skipped for its idempotency key"
+	fencedOff           sight = "an effect refused for its fencing token"
+	repeatAfterExpiry   sight = "a message delivered after its mark has expired"
+	publishedTwice      sight = "an emitted message published twice"
+	sharedTransaction   sight = "several runs committed together"
+	undoneToSavepoint   sight = "an effect undone to its savepoint"
+	idleTransaction     sight = "a transaction ended for being idle"
+	openTieCompared     sight = "an open tie compared with the reference"
+	outdatedDecision    sight = "a decision refused because its case has changed"
+	decidedGroup        sight = "a tie in a group of fields resolved"
+)
+
+func faultAt(f fault, at step) sight { return sight(fmt.Sprint(f, " ", at)) }
+
+func lateEffectOn(kind targetKind) sight {
+	return sight(fmt.Sprintf("a late effect on top of a committed one, in a %s target", kind))
+}
+
+func caseEnded(kind conflicts.Kind, state conflicts.State) sight {
+	return sight(fmt.Sprintf("a case of kind %s that ends %s", kind, state))
+}
+
+func (w *world) noteCases(cases []conflicts.Case) {
+	for _, c := range cases {
+		if w.seen[caseEnded(c.Kind, c.State)] = true; c.FieldGroup != "" && c.State == conflicts.Resolved {
+			w.seen[decidedGroup] = true
+		}
+	}
+}
+
+func requiredSights() []sight {
+	sights := []sight{
+		answeredFromReceipt, supersededBatch, refusedCommit, inheritedMessage, renewedLease, overlapPastLease, repeatedEffect,
+		skippedRepeat, fencedOff, lateEffectOn(plainTarget), repeatAfterExpiry, publishedTwice, sharedTransaction, undoneToSavepoint,
+		idleTransaction, openTieCompared, outdatedDecision, decidedGroup,
+		caseEnded(conflicts.Tie, conflicts.Superseded), caseEnded(conflicts.Failed, conflicts.Superseded),
+	}
+	for _, f := range slices.Sorted(maps.Keys(usualRates)) {
+		sights = append(sights, sight(f))
+	}
+	for _, at := range allSteps() {
+		sights = append(sights, faultAt(crash, at), faultAt(pause, at))
+	}
+	for _, kind := range []conflicts.Kind{conflicts.Tie, conflicts.Uncertain, conflicts.Failed, conflicts.Invalid, conflicts.Reused, conflicts.Future, conflicts.Expired} {
+		sights = append(sights, caseEnded(kind, conflicts.Resolved), caseEnded(kind, conflicts.Dismissed))
+	}
+	return sights
+}
