@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -58,7 +57,6 @@ func copiesOf(b *testing.B, log [][]string, dir string, copies int) string {
 	return file.Name()
 }
 
-// measure reads the peak from the child's own status. Its rusage would start from this process's.
 func measure(b *testing.B, args string) (took time.Duration, megabytes float64) {
 	cmd, began, done := exec.Command(binary, splitArgs(args)...), time.Now(), make(chan error, 1)
 	testenv.Must(b, cmd.Start())
@@ -69,12 +67,7 @@ func measure(b *testing.B, args string) (took time.Duration, megabytes float64) 
 			testenv.Must(b, err)
 			return time.Since(began), megabytes
 		case <-time.After(20 * time.Millisecond):
-			status, _ := os.ReadFile("/proc/" + strconv.Itoa(cmd.Process.Pid) + "/status") // it may just have ended
-			if _, peak, found := strings.Cut(string(status), "VmHWM:"); found {
-				kibibytes, err := strconv.Atoi(strings.Fields(peak)[0])
-				testenv.Must(b, err)
-				megabytes = float64(kibibytes) * 1024 / 1e6
-			}
+			megabytes = max(megabytes, float64(testenv.PeakMemory(cmd.Process.Pid))/1e6)
 		}
 	}
 }

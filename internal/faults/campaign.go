@@ -24,7 +24,8 @@ import (
 
 type campaign struct {
 	plan
-	t       *host
+	t       *testenv.Host
+	dir     string
 	updates []update
 	began   time.Time
 
@@ -51,13 +52,13 @@ type seat struct {
 	killed  []int
 }
 
-func start(t *host, p plan) *campaign {
+func start(t *testenv.Host, p plan) *campaign {
 	const replicas = 3
-	c := &campaign{plan: p, t: t, updates: newWorkload(p.seed, p.messages)}
-	durable := testenv.RedisSetup{Args: []string{"--appendfsync", "always", "--cluster-node-timeout", "1500"}}
-	together(
+	c := &campaign{plan: p, t: t, dir: t.TempDir(), updates: newWorkload(p.seed, p.messages)}
+	durable := testenv.RedisSetup{Args: []string{"--appendfsync", "always", "--cluster-node-timeout", fmt.Sprint(failOverAfter.Milliseconds())}}
+	testenv.Together(
 		func() { c.cluster = durable.StartCluster(t, 1) },
-		func() { c.sentinel = durable.StartSentinel(t, 1500*time.Millisecond) },
+		func() { c.sentinel = durable.StartSentinel(t, failOverAfter) },
 		func() { c.target = testenv.StartRedis(t, "--appendonly", "no") },
 		func() {
 			c.postgres = testenv.StartPostgres(t)
@@ -69,7 +70,7 @@ func start(t *host, p plan) *campaign {
 			c.nats.Stream(jetstream.StreamConfig{Name: "RECEIPTS", Subjects: []string{receiptsSubject}}, receiptsSubject)
 			c.stream = c.nats.Stream(jetstream.StreamConfig{Name: "UPDATES", Subjects: []string{"updates.>"}}, "")
 		})
-	testenv.Must(t, t.ctx.Err())
+	testenv.Must(t, t.Context().Err())
 	c.broker = natsbus.New(c.stream.JS)
 	c.stores = []*dedupstore.Store{onCluster: c.cluster.Backend().Open(), onSentinel: c.sentinel.Backend().Open(), onPostgres: c.database.Backend().Open()}
 
@@ -87,10 +88,10 @@ func start(t *host, p plan) *campaign {
 	return c
 }
 
-func (c *campaign) excusesPath() string { return filepath.Join(c.t.dir, "excuses") }
+func (c *campaign) excusesPath() string { return filepath.Join(c.dir, "excuses") }
 
 func (c *campaign) logPath(replica int) string {
-	return filepath.Join(c.t.dir, fmt.Sprintf("replica-%d.log", replica))
+	return filepath.Join(c.dir, fmt.Sprintf("replica-%d.log", replica))
 }
 
 func (c *campaign) say(format string, args ...any) {
@@ -132,11 +133,11 @@ func (c *campaign) wage() int {
 	for i, front := range c.fronts() {
 		work = append(work, func() { faults.Add(int64(c.fight(front, rand.New(rand.NewPCG(c.seed, uint64(1+i)))))) })
 	}
-	together(work...)
-	testenv.Must(c.t, c.t.ctx.Err())
+	testenv.Together(work...)
+	testenv.Must(c.t, c.t.Context().Err())
 
 	c.say("all is mended, with %d deliveries to go", c.backlog())
-	for left, since := c.backlog(), time.Now(); left > 0 && time.Since(since) < testenv.Patience; c.t.sleep(200 * time.Millisecond) {
+	for left, since := c.backlog(), time.Now(); left > 0 && time.Since(since) < testenv.Patience; c.t.Sleep(200 * time.Millisecond) {
 		if now := c.backlog(); now < left {
 			left, since = now, time.Now()
 		}
@@ -171,7 +172,7 @@ func (c *campaign) publish() {
 		for u := range queue {
 			envelope := u.message().Envelope(u.service.subject())
 			testenv.Eventually(c.t, "a message is published", func() bool {
-				ctx, cancel := context.WithTimeout(c.t.ctx, time.Second)
+				ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
 				defer cancel()
 				return c.broker.Send(ctx, envelope) == nil
 			})
@@ -180,14 +181,14 @@ func (c *campaign) publish() {
 	offer := func(u *update) {
 		select {
 		case queue <- u:
-		case <-c.t.ctx.Done():
+		case <-c.t.Context().Done():
 		}
 	}
-	together(append(slices.Repeat([]func(){send}, atOnce), func() {
+	testenv.Together(append(slices.Repeat([]func(){send}, atOnce), func() {
 		defer close(queue)
 		for i := range c.updates {
 			if i%50 == 0 {
-				c.t.sleep(time.Until(c.began.Add(c.duration / time.Duration(len(c.updates)) * time.Duration(i))))
+				c.t.Sleep(time.Until(c.began.Add(c.duration / time.Duration(len(c.updates)) * time.Duration(i))))
 			}
 			if offer(&c.updates[i]); random.IntN(10) == 0 {
 				offer(&c.updates[max(0, i-random.IntN(1+random.IntN(furthestRepeat)))])

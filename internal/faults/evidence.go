@@ -40,7 +40,7 @@ func (c *campaign) audit() *findings {
 		shared.receipts[number] = true
 		return err
 	})
-	anomalies, err := c.stream.JS.Stream(c.t.ctx, natsbus.AnomaliesStream)
+	anomalies, err := c.stream.JS.Stream(c.t.Context(), natsbus.AnomaliesStream)
 	if testenv.Must(c.t, err); anomalies.CachedInfo().Config.Replicas != len(c.nats.Nodes) {
 		c.found.note(&c.found.otherwise, "the anomalies stream has %d replicas", anomalies.CachedInfo().Config.Replicas)
 	}
@@ -71,23 +71,23 @@ func (c *campaign) readExcuses(excuses map[excuse]bool) {
 
 func (c *campaign) readStream(subject string, use func(body []byte) error) {
 	archive := c.broker.Archive(natsbus.Range{Subject: subject})
-	extent, err := archive.Extent(c.t.ctx)
+	extent, err := archive.Extent(c.t.Context())
 	testenv.Must(c.t, err)
-	testenv.Must(c.t, archive.Read(c.t.ctx, 0, extent.Last, func(_ uint64, e bus.Envelope) error { return use(e.Body) }))
+	testenv.Must(c.t, archive.Read(c.t.Context(), 0, extent.Last, func(_ uint64, e bus.Envelope) error { return use(e.Body) }))
 }
 
 func (c *campaign) outboxIsEmpty(s service) bool {
-	l, err := ledger.Find(c.t.ctx, testenv.Driver(c.stores[s.store]), s.name)
+	l, err := ledger.Find(c.t.Context(), testenv.Driver(c.stores[s.store]), s.name)
 	if err != nil {
 		return false
 	}
-	unsent, err := l.Unsent(c.t.ctx, "", 1)
-	announcements, otherErr := l.Announcements(c.t.ctx, 1)
+	unsent, err := l.Unsent(c.t.Context(), "", 1)
+	announcements, otherErr := l.Announcements(c.t.Context(), 1)
 	return err == nil && otherErr == nil && len(unsent)+len(announcements) == 0
 }
 
 func (c *campaign) readVerdicts(s *service) map[int]rule.Verdict {
-	l, err := ledger.Find(c.t.ctx, testenv.Driver(c.stores[s.store]), s.name)
+	l, err := ledger.Find(c.t.Context(), testenv.Driver(c.stores[s.store]), s.name)
 	testenv.Must(c.t, err)
 	verdicts := map[int]rule.Verdict{}
 	var mu sync.Mutex
@@ -96,7 +96,7 @@ func (c *campaign) readVerdicts(s *service) map[int]rule.Verdict {
 	for _, u := range c.updates {
 		if u.service == s {
 			group.Go(func() error {
-				mark, err := l.Mark(c.t.ctx, idOf(u.number))
+				mark, err := l.Mark(c.t.Context(), idOf(u.number))
 				mu.Lock()
 				defer mu.Unlock()
 				if mark.Verdict != "" {
@@ -112,7 +112,7 @@ func (c *campaign) readVerdicts(s *service) map[int]rule.Verdict {
 
 func (c *campaign) readCases(s *service) (cases []conflicts.Summary) {
 	for _, state := range conflicts.States() {
-		for found, err := range conflicts.New(c.stores[s.store]).List(c.t.ctx, conflicts.Filter{Handler: s.name, State: state}) {
+		for found, err := range conflicts.New(c.stores[s.store]).List(c.t.Context(), conflicts.Filter{Handler: s.name, State: state}) {
 			testenv.Must(c.t, err)
 			cases = append(cases, found.Summary)
 		}
@@ -122,14 +122,14 @@ func (c *campaign) readCases(s *service) (cases []conflicts.Summary) {
 
 func (c *campaign) readTarget(s *service) (table map[string]int, effects []effect) {
 	client := c.target.Client()
-	values, err := client.HGetAll(c.t.ctx, s.tableKey()).Result()
+	values, err := client.HGetAll(c.t.Context(), s.tableKey()).Result()
 	testenv.Must(c.t, err)
 	table = map[string]int{}
 	for key, value := range values {
 		table[key], err = strconv.Atoi(value)
 		testenv.Must(c.t, err)
 	}
-	lines, err := client.LRange(c.t.ctx, s.logKey(), 0, -1).Result()
+	lines, err := client.LRange(c.t.Context(), s.logKey(), 0, -1).Result()
 	testenv.Must(c.t, err)
 	for _, line := range lines {
 		var e effect
@@ -144,10 +144,10 @@ func (c *campaign) readDatabase(s *service) (table map[string]int, effects []eff
 	pool, table := c.database.Pool(), map[string]int{}
 	var key string
 	var number int
-	rows, _ := pool.Query(c.t.ctx, "SELECT key, value FROM records WHERE service = $1", s.name) // its rows have the error
+	rows, _ := pool.Query(c.t.Context(), "SELECT key, value FROM records WHERE service = $1", s.name) // its rows have the error
 	_, err := pgx.ForEachRow(rows, []any{&key, &number}, func() error { table[key] = number; return nil })
 	testenv.Must(c.t, err)
-	rows, _ = pool.Query(c.t.ctx, "SELECT number FROM log WHERE service = $1", s.name)
+	rows, _ = pool.Query(c.t.Context(), "SELECT number FROM log WHERE service = $1", s.name)
 	_, err = pgx.ForEachRow(rows, []any{&number}, func() error { effects = append(effects, effect{number: number}); return nil })
 	testenv.Must(c.t, err)
 	return table, effects

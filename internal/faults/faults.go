@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"syscall"
@@ -34,7 +35,7 @@ func (c *campaign) fight(f front, random *rand.Rand) (count int) {
 		if time.Since(c.began)+rest > c.duration {
 			return count
 		}
-		c.t.sleep(rest)
+		c.t.Sleep(rest)
 		c.say("%s", f.faults[deck[0]].name)
 		f.faults[deck[0]].do(random, lasting)
 	}
@@ -54,14 +55,14 @@ func (c *campaign) replicaFaults() []fault {
 	onSeat := func(name string, begin func(*seat) (mend func())) fault {
 		return fault{name, func(random *rand.Rand, lasting time.Duration) {
 			defer begin(c.seats[random.IntN(len(c.seats))])()
-			c.t.sleep(lasting)
+			c.t.Sleep(lasting)
 		}}
 	}
 	kill := fault{"a replica is killed", func(random *rand.Rand, lasting time.Duration) {
 		s := c.seats[random.IntN(len(c.seats))]
 		c.end(s, syscall.SIGKILL)
 		s.killed = append(s.killed, s.number)
-		c.t.sleep(lasting / 4)
+		c.t.Sleep(lasting / 4)
 		c.launch(s)
 	}}
 	return []fault{
@@ -78,7 +79,7 @@ func (c *campaign) replicaFaults() []fault {
 
 func (c *campaign) refuseWrites(server *testenv.Redis, lasting time.Duration) {
 	testenv.Must(c.t, server.Do("CONFIG", "SET", "maxmemory", "1").Err())
-	c.t.sleep(lasting)
+	c.t.Sleep(lasting)
 	testenv.Must(c.t, server.Do("CONFIG", "SET", "maxmemory", "0").Err())
 }
 
@@ -87,8 +88,16 @@ func (c *campaign) refuseWrites(server *testenv.Redis, lasting time.Duration) {
 func (c *campaign) killAhead(primary *testenv.Redis) {
 	testenv.Must(c.t, primary.Do("ACL", "SETUSER", "default", "-psync", "-sync").Err())
 	testenv.Must(c.t, primary.Do("CLIENT", "KILL", "TYPE", "replica").Err())
-	c.t.sleep(300 * time.Millisecond)
+	c.t.Sleep(300 * time.Millisecond)
 	primary.Kill()
+}
+
+const failOverAfter = 1500 * time.Millisecond
+
+func (c *campaign) setNodeTimeout(timeout time.Duration) {
+	for _, node := range c.cluster.Nodes {
+		testenv.Must(c.t, node.Do("CONFIG", "SET", "cluster-node-timeout", fmt.Sprint(timeout.Milliseconds())).Err())
+	}
 }
 
 func (c *campaign) clusterFaults() []fault {
@@ -111,7 +120,11 @@ func (c *campaign) clusterFaults() []fault {
 			primary.Start()
 		}),
 		healing("a slot of Redis Cluster migrates", func(*testenv.Redis, time.Duration) {
-			c.cluster.Migrate(handler, func() { c.t.sleep(20 * time.Millisecond) })
+			// A node is deaf while it moves a large key, and a failover then would split the slot's keys.
+			c.setNodeTimeout(testenv.Patience)
+			c.cluster.AwaitHealthy()
+			c.cluster.Migrate(handler, func() { c.t.Sleep(20 * time.Millisecond) })
+			c.setNodeTimeout(failOverAfter)
 		}),
 		healing("a primary of Redis Cluster refuses writes", c.refuseWrites),
 	}
@@ -124,7 +137,7 @@ func (c *campaign) sentinelFaults() []fault {
 			c.killAhead(old)
 			promoted := c.sentinel.Primary()
 			old.Start() // for a moment there are two primaries
-			c.t.sleep(200 * time.Millisecond)
+			c.t.Sleep(200 * time.Millisecond)
 			old.Follow(promoted)
 		}},
 		{"Sentinel's primary refuses writes", func(_ *rand.Rand, lasting time.Duration) { c.refuseWrites(c.sentinel.Primary(), lasting) }},
@@ -143,7 +156,7 @@ func (c *campaign) postgresFaults() []fault {
 		}},
 		{"PostgreSQL refuses writes", func(_ *rand.Rand, lasting time.Duration) {
 			readOnly("on")
-			c.t.sleep(lasting)
+			c.t.Sleep(lasting)
 			readOnly("off")
 		}},
 	}
@@ -153,7 +166,7 @@ func (c *campaign) natsFaults() []fault {
 	killLeader := func(consumer string, lasting time.Duration) {
 		leader := c.nats.Leader(c.stream, consumer)
 		leader.Kill()
-		c.t.sleep(lasting)
+		c.t.Sleep(lasting)
 		leader.Start()
 		c.nats.AwaitHealthy()
 	}

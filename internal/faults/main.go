@@ -12,6 +12,8 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+
+	"github.com/lastword/lastword/internal/testenv"
 )
 
 const (
@@ -55,7 +57,7 @@ func run(ctx context.Context, p plan) int {
 	}
 	var found *findings
 	var faults int
-	err = asTest(ctx, dir, func(t *host) {
+	err = testenv.AsTest(ctx, dir, func(t *testenv.Host) {
 		c := start(t, p)
 		faults = c.wage()
 		found = c.audit()

@@ -55,7 +55,7 @@ func (a wireAddress) DialContext(ctx context.Context, network, address string) (
 	return conn, nil
 }
 
-func newWire(t *host) *wire {
+func newWire(t *testenv.Host) *wire {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
@@ -92,7 +92,7 @@ func (w *wire) link(client net.Conn) {
 		_ = server.Close()
 		return
 	}
-	together(func() { w.carry(server, client) }, func() { w.carry(client, server) })
+	testenv.Together(func() { w.carry(server, client) }, func() { w.carry(client, server) })
 }
 
 // carry delivers what it has read even if the sender has since died, as a network does.

@@ -3,6 +3,7 @@ package testenv
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"strings"
@@ -143,11 +144,12 @@ func (s *Stream) Info() *jetstream.StreamInfo {
 func (s *Stream) Consumer(name string) *jetstream.ConsumerInfo {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
 	defer cancel()
-	consumer, err := s.JS.Consumer(ctx, s.name, name)
-	if err != nil {
+	var info jetstream.ConsumerInfo // asked for directly, since the client has a call for each kind of consumer
+	reply, err := s.JS.Conn().RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"CONSUMER.INFO."+s.name+"."+name, nil)
+	if err != nil || json.Unmarshal(reply.Data, &info) != nil || info.Name == "" {
 		return nil
 	}
-	return consumer.CachedInfo()
+	return &info
 }
 
 // AwaitAcknowledged waits until a consumer has acknowledged all that is in the stream for it.

@@ -1,9 +1,12 @@
 package testenv
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -66,6 +69,8 @@ func (p *Process) ExitCode() (code int, exited bool) {
 	}
 }
 
+const requireVariable = "LASTWORD_REQUIRE_SERVERS"
+
 // findProgram looks for a program on the PATH, then in directories that match patterns.
 func findProgram(t testing.TB, name string, elsewhere ...string) string {
 	t.Helper()
@@ -79,7 +84,7 @@ func findProgram(t testing.TB, name string, elsewhere ...string) string {
 			return path
 		}
 	}
-	lacking(t, os.Getenv("LASTWORD_REQUIRE_SERVERS") != "", name+" (scripts/test installs it)")
+	lacking(t, os.Getenv(requireVariable) != "", name+" (scripts/test installs it)")
 	return ""
 }
 
@@ -103,4 +108,13 @@ func Chromium(t testing.TB) string {
 		}
 	}
 	return findProgram(t, "chromium")
+}
+
+// PeakMemory returns the most bytes that a process has had resident, or 0 if that is not
+// known, as outside Linux. Its rusage would start from that of its parent.
+func PeakMemory(pid int) (bytes int64) {
+	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	_, _ = fmt.Sscan(peak, &bytes)
+	return bytes << 10
 }

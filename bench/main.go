@@ -1,0 +1,92 @@
+// Command bench measures Lastword beside other ways to drop repeats, on servers that it
+// starts on loopback. docs/performance.md has its method and its figures.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+type options struct {
+	rounds, divide          int
+	only, profiles, chartTo string
+	json                    bool
+}
+
+var sections = []struct {
+	name string
+	run  func(*arena)
+}{
+	{"redis", (*arena).redisContest}, {"postgres", (*arena).postgresContest}, {"sqlite", (*arena).sqliteContest},
+	{"failures", (*arena).failures}, {"latency", (*arena).latency}, {"shapes", (*arena).shapes},
+	{"growth", (*arena).growth}, {"space", (*arena).space}, {"backlog", (*arena).backlog},
+}
+
+func main() {
+	var err error
+	if settings := os.Getenv(heatVariable); settings != "" {
+		err = compete(settings)
+	} else {
+		err = run()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	var o options
+	var names []string
+	for _, s := range sections {
+		names = append(names, s.name)
+	}
+	flag.BoolVar(&o.json, "json", false, "print one JSON object")
+	flag.IntVar(&o.rounds, "rounds", 5, "of each contest")
+	flag.StringVar(&o.only, "only", strings.Join(names, ","), "the `sections` to run")
+	flag.IntVar(&o.divide, "divide", 1, "make every workload `N` times smaller, to check the contestants and not to measure them")
+	flag.StringVar(&o.profiles, "profiles", "", "write each contestant's CPU profile in `DIR`")
+	flag.StringVar(&o.chartTo, "chart", "", "draw the contests in an SVG `FILE`")
+	flag.Parse()
+	chosen := strings.Split(o.only, ",")
+	if flag.NArg() > 0 || o.rounds < 1 || o.divide < 1 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }) {
+		flag.Usage()
+		os.Exit(2)
+	}
+
+	dir, err := os.MkdirTemp("", "lastword-bench-")
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	results := &report{Ratios: map[string]float64{}}
+	err = testenv.AsTest(ctx, dir, func(t *testenv.Host) {
+		a := newArena(t, o, results)
+		for _, s := range sections {
+			if slices.Contains(chosen, s.name) {
+				fmt.Fprintln(os.Stderr, "measuring:", s.name)
+				s.run(a)
+			}
+		}
+	})
+	if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
+		return err
+	}
+	if o.chartTo != "" {
+		err = os.WriteFile(o.chartTo, results.chart(), 0o644)
+	}
+	if o.json {
+		return errors.Join(err, json.NewEncoder(os.Stdout).Encode(results))
+	}
+	return errors.Join(err, results.print(os.Stdout))
+}
