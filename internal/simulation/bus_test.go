@@ -59,6 +59,7 @@ func (r receiver) Deliver(inner bus.Delivery) {
 	w := r.world
 	w.locked(func() {
 		d.deadline = time.AfterFunc(r.dice("deadlines").between(ackWait, 2*ackWait), func() { w.locked(d.expire) })
+		r.unsettled++
 		w.log(r.name, "is delivered %s", d.id)
 		if w.swept[d.id] {
 			w.seen[repeatAfterExpiry] = true
@@ -80,11 +81,16 @@ type delivery struct {
 // expire gives the message to another replica, unless this one is in a state to say
 // that it is in progress. This one keeps its copy.
 func (d *delivery) expire() {
-	if d.isDead() || d.isFrozen() || d.returned {
+	if d.isDead() || d.isFrozen() || !d.returnedAt.IsZero() {
 		d.Delivery.Retry(0)
 	} else {
 		d.deadline.Reset(ackWait)
 	}
+}
+
+func (d *delivery) settle() {
+	d.deadline.Stop()
+	d.unsettled--
 }
 
 func (d *delivery) Ack() {
@@ -101,7 +107,7 @@ func (d *delivery) Ack() {
 	if d.fate("of "+d.id, ackLost) != "" {
 		d.Retry(ackWait)
 	} else {
-		w.locked(func() { d.deadline.Stop() })
+		w.locked(d.settle)
 		d.Delivery.Ack()
 	}
 	d.pass(atAck.after())
@@ -110,7 +116,7 @@ func (d *delivery) Ack() {
 func (d *delivery) Retry(after time.Duration) {
 	d.world.locked(func() {
 		if !d.isDead() {
-			d.deadline.Stop()
+			d.settle()
 			d.Delivery.Retry(after + d.dice("retries of "+d.id).between(1, d.world.scenario.latency))
 		}
 	})

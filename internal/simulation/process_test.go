@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // process is one life of a replica or of the reviewer. Once it has died its goroutines
@@ -19,7 +21,8 @@ type process struct {
 	streams                  map[string]dice
 	frozenUntil, cutOffUntil time.Time
 	troubledUntil            time.Time // the end of its latest fault that could cost it a lease
-	returned                 bool      // from its work, at the end of the simulation
+	unsettled                int       // deliveries
+	returnedAt               time.Time // from its work, at the end of the simulation
 }
 
 // supervise starts a process, and another whenever that has died.
@@ -54,11 +57,11 @@ func (p *process) exit(ctx context.Context, err error) {
 	w := p.world
 	switch {
 	case p.isDead():
-	case ctx.Err() == nil || err != nil && w.ending && len(w.violations) == 0:
+	case ctx.Err() == nil || storage.Lasting(err):
 		w.violate(unexpectedError, "%s has stopped with: %v", p.name, err)
 		p.die()
 	case w.ending:
-		p.returned = true
+		p.returnedAt = time.Now()
 	default:
 		w.log(p.name, "exits with: %v", err)
 		p.die()
@@ -91,15 +94,14 @@ func (p *process) dice(purpose string) dice {
 
 // pass takes a goroutine through a step, and reports whether the process is still alive.
 //
-// A pause holds every goroutine at its next step. The process's timers go on, as they
-// would not if it were really frozen, so the handler does not heed them: see handle.
+// A pause holds every goroutine at its next step. Unlike in a real one, the process's
+// timers go on, so a run's context ends on time. That is why handle ignores it there.
 func (p *process) pass(at step) bool {
 	w := p.world
 	var latency time.Duration
 	w.locked(func() {
-		if p.returned {
-			w.violate(leftRunning, "%s is at the step %s after it has returned", p.name, at)
-			p.returned = false
+		if !p.returnedAt.IsZero() && time.Since(p.returnedAt) > lease && !p.isDead() { // a call that was cancelled may take a moment to wind down
+			w.violate(leftRunning, "%s is at the step %s long after it has returned", p.name, at)
 			p.die()
 		}
 		latency = p.dice(string(at)).between(1, w.scenario.latency)

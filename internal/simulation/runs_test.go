@@ -77,7 +77,6 @@ func (w *world) takeEffect(r *run) error {
 		r.tx.runs = append(r.tx.runs, r)
 		return nil
 	}
-	overtaken := r.grant.next != nil
 	if w.target.refuses(r) {
 		w.seen[fencedOff] = true
 		w.log(r.process.name, "has the effect of %s refused", r)
@@ -88,7 +87,9 @@ func (w *world) takeEffect(r *run) error {
 		w.log(r.process.name, "has the effect of %s skipped", r)
 		return nil
 	}
-	r.late = overtaken
+	if r.late = r.grant.next != nil; r.late {
+		w.seen[lateEffect] = true
+	}
 	w.log(r.process.name, "makes the effect of %s; late: %v", r, r.late)
 	if r.late && slices.ContainsFunc(w.commits, func(newer *run) bool { return newer.message.Key == r.message.Key && newer.grant.token > r.grant.token }) {
 		w.seen[lateEffectOn(w.target.kind)] = true

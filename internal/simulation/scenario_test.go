@@ -139,7 +139,7 @@ func (s scenario) perField() bool { return s.config.Groups != nil }
 
 // stepWeights make up for how often a step is taken, and how much can go wrong there. The others weigh 1.
 var stepWeights = map[step]float64{
-	atRead.before(): 0.1, atRead.after(): 0.1, atRenewal.before(): 10, atRenewal.after(): 10,
+	atRead.before(): 0.2, atRead.after(): 0.2, atRenewal.before(): 10, atRenewal.after(): 10,
 	atEffect.before(): 12, atEffect.after(): 8, atAck.before(): 2, atAck.after(): 2, atSend.before(): 2, atSend.after(): 2,
 }
 

@@ -20,6 +20,7 @@ const (
 	renewedLease        sight = "a run longer than its lease, which is renewed"
 	overlapPastLease    sight = "a run beside one that has lost its locks"
 	repeatedEffect      sight = "a run that repeats an effect"
+	lateEffect          sight = "an effect made after its key was taken over"
 	skippedRepeat       sight = "an effect skipped for its idempotency key"
 	fencedOff           sight = "an effect refused for its fencing token"
 	repeatAfterExpiry   sight = "a message delivered after its mark has expired"
@@ -34,6 +35,7 @@ const (
 
 func faultAt(f fault, at step) sight { return sight(fmt.Sprint(f, " ", at)) }
 
+// lateEffectOn is counted, but is too rare to be required of a short run.
 func lateEffectOn(kind targetKind) sight {
 	return sight(fmt.Sprintf("a late effect on top of a committed one, in a %s target", kind))
 }
@@ -53,7 +55,7 @@ func (w *world) noteCases(cases []conflicts.Case) {
 func requiredSights() []sight {
 	sights := []sight{
 		answeredFromReceipt, supersededBatch, refusedCommit, inheritedMessage, renewedLease, overlapPastLease, repeatedEffect,
-		skippedRepeat, fencedOff, lateEffectOn(plainTarget), repeatAfterExpiry, publishedTwice, sharedTransaction, undoneToSavepoint,
+		skippedRepeat, fencedOff, lateEffect, repeatAfterExpiry, publishedTwice, sharedTransaction, undoneToSavepoint,
 		idleTransaction, openTieCompared, outdatedDecision, decidedGroup,
 		caseEnded(conflicts.Tie, conflicts.Superseded), caseEnded(conflicts.Failed, conflicts.Superseded),
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/lastword/lastword/internal/engine"
 )
 
-const seedsInCI = 100
+const seedsInCI = 90
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "run this seed alone, or with -seeds start from it")

@@ -142,7 +142,7 @@ func (w *world) await(otherwise string, ready func() bool) (ok bool) {
 
 // atRest reports whether nothing is left to deliver, recover, decide or publish.
 func (w *world) atRest() bool {
-	if time.Now().Before(w.faultsOverAt) {
+	if time.Now().Before(w.faultsOverAt) || slices.ContainsFunc(w.living, func(p *process) bool { return p.unsettled > 0 }) {
 		return false
 	}
 	ctx, cancel := context.WithCancel(context.Background())
