@@ -108,7 +108,8 @@ func (h *Handler) engine() *engine.Engine { return (*engine.Engine)(h) }
 // When ctx ends, runs that have started get Config.DrainTimeout to finish, the
 // other messages go back to the broker, and Run returns nil. It waits out
 // outages of the store and the broker, and returns an error only for what will
-// not pass, such as [ErrMismatch] or the errors of package dedupstore.
+// not pass, such as [ErrMismatch] or the errors of package dedupstore. It leaves
+// no goroutine behind, unless its error says that work has not returned.
 func (h *Handler) Run(ctx context.Context, source bus.Source) error {
 	if source == nil {
 		return errors.New("handler: Run was given a nil source")

@@ -48,7 +48,7 @@ func TestPartitionsSpreadOverShardsAndShareOneQueue(t *testing.T) {
 	shards, stream := testenv.RedisSetup{}.StartCluster(t, 0), testenv.StartNATSCluster(t, 3).Stream(partitionedStream, "")
 	broker := natsbus.New(stream.JS)
 	var saved sync.Map
-	save := func(_ context.Context, m *message) error { saved.Store(m.Key, m.Value); return nil }
+	var save handler.Func[string] = func(_ context.Context, m *message) error { saved.Store(m.Key, m.Value); return nil }
 	for range 2 {
 		store := shards.Backend().Open()
 		start(t, func(ctx context.Context) error {

@@ -49,13 +49,15 @@ func (e *Engine) reportForDuty(ctx context.Context) error {
 }
 
 // flushTally stores the last counts, if that can be done at once.
-func (e *Engine) flushTally(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+func (e *Engine) flushTally(in *intake) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(in.ctx), time.Second)
 	defer cancel()
 	if !e.tally.isEmpty() {
-		_ = e.Edit(ctx, ledger.Needs{Locks: []string{ledger.ActivityLock}}, func(sheet *ledger.Sheet) error { // they are only for a chart
+		j := newEdit(ledger.Needs{Locks: []string{ledger.ActivityLock}}, in, func(sheet *ledger.Sheet) error {
 			e.tally.moveTo(sheet)
 			return nil
 		})
+		j.stopping = nil
+		_, _ = e.finish(ctx, j) // they are only for a chart
 	}
 }

@@ -48,6 +48,8 @@ func unlessEnded(ctx context.Context, err error) error {
 
 // serve runs the chores beside receive, and then drains.
 func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(context.Context, *intake) error) error {
+	e.crew.users.Add(1)
+	defer e.crew.users.Add(-1)
 	working, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
 	in := newIntake(working, fromBus)
@@ -65,29 +67,38 @@ func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(cont
 		err = e.named(err)
 	}
 	stop()
-	err = errors.Join(err, e.drain(in, abort))
+	finished := e.drain(in)
 	abort()
+	defer e.hurry()()
+	returned := finished || e.awaitEmpty(in, timeToReturn)
 	chores.Wait()
 	if e.halted.Err() == nil {
-		e.flushTally(working)
+		e.flushTally(in)
 	}
 	if sender != nil && e.halted.Err() == nil {
 		e.flushOutbox(working, sender)
 	}
-	return errors.Join(context.Cause(e.halted), err)
+	if returned {
+		e.outlastCrew()
+	}
+	return errors.Join(context.Cause(e.halted), err, e.drainError(finished, returned))
 }
 
-// drain lets the runs that have started finish, and gives back the rest.
-func (e *Engine) drain(in *intake, abort context.CancelFunc) error {
-	const timeToReturn = 2 * time.Second
+const timeToReturn = 2 * time.Second // for runs that have been cancelled
+
+// drain gives back the jobs that have not started, and reports whether the others finished in time.
+func (e *Engine) drain(in *intake) bool {
 	close(in.stopping)
 	e.giveBack(in)
-	if e.awaitEmpty(in, e.cfg.DrainTimeout) {
+	return e.awaitEmpty(in, e.cfg.DrainTimeout)
+}
+
+func (e *Engine) drainError(finished, returned bool) error {
+	if finished {
 		return nil
 	}
-	abort()
 	err := fmt.Errorf("work was still in hand after DrainTimeout (%s), and was cancelled; its messages will be delivered again", e.cfg.DrainTimeout)
-	if !e.awaitEmpty(in, timeToReturn) {
+	if !returned {
 		err = fmt.Errorf("%w; some of it has not returned", err)
 	}
 	return e.named(err)

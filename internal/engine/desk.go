@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -49,7 +48,7 @@ func (d *desk) add(t *txTurn) {
 	}
 	if d.clerks < d.mostClerks {
 		d.clerks++
-		go d.clerk()
+		d.engine.crew.start(d.clerk)
 	}
 }
 
@@ -59,12 +58,12 @@ func (d *desk) clerk() {
 		if s != nil { // the handler called runtime.Goexit
 			s.running.progress.failure = &runFailure{err: errors.New("the handler ended its goroutine")}
 			d.adjourn(s, errUndone)
-			go d.clerk()
+			d.engine.crew.start(d.clerk)
 		}
 	}()
 	for s = d.next(); s != nil; s = d.next() {
 		if s.turns = slices.DeleteFunc(s.turns, (*txTurn).leaveIfInterrupted); len(s.turns) > 0 {
-			d.adjourn(s, s.hold(context.Background()))
+			d.adjourn(s, s.hold(d.engine.crew.context()))
 		}
 	}
 }
@@ -194,5 +193,5 @@ func (d *desk) waitOut(s *sitting, err error) {
 	wait := d.trouble.note(err)
 	d.grouped, d.single = slices.DeleteFunc(d.grouped, giveUp), slices.DeleteFunc(d.single, giveUp)
 	d.mu.Unlock()
-	sleep(e.halted, wait)
+	sleep(e.crew.context(), wait)
 }

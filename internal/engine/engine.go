@@ -103,6 +103,7 @@ type Engine struct {
 	halted context.Context
 	halt   context.CancelCauseFunc
 
+	crew    crew
 	lanes   lanes
 	runners runners
 	workers semaphore
@@ -133,7 +134,7 @@ func New(cfg Config) *Engine {
 	}
 	e.halted, e.halt = context.WithCancelCause(context.Background())
 	e.lanes.byLock = map[string]*lane{}
-	e.keeper.engine = e
+	e.keeper.engine, e.runners.crew = e, &e.crew
 	e.breaker.cfg = &e.cfg
 	e.tally = make(tally, len(rule.Verdicts))
 	e.direct = newIntake(context.Background(), fromCaller)

@@ -37,6 +37,7 @@ func (e *Engine) NewFeed(ctx context.Context) (*Feed, error) {
 	if err := e.open(ctx); err != nil {
 		return nil, err
 	}
+	e.crew.users.Add(1)
 	ctx, fail := context.WithCancelCause(ctx)
 	return &Feed{engine: e, intake: newIntake(ctx, fromFeed), fail: fail, inFlight: map[string]idInFlight{}}, nil
 }
@@ -111,6 +112,7 @@ func (f *Feed) Context() context.Context { return f.intake.ctx }
 
 // Close waits for the queued messages, and returns the first error.
 func (f *Feed) Close() error {
+	defer f.engine.crew.users.Add(-1)
 	defer f.fail(nil)
 	f.start()
 	in := f.intake
@@ -119,7 +121,7 @@ func (f *Feed) Close() error {
 	if err := context.Cause(in.ctx); err != nil {
 		return err
 	}
-	f.engine.flushTally(in.ctx)
+	f.engine.flushTally(in)
 	if f.engine.cfg.Bind != nil {
 		return nil
 	}

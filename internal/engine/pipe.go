@@ -80,7 +80,7 @@ func (p *pipe) submit(r *request) {
 	p.queue = append(p.queue, r)
 	if !p.pumping {
 		p.pumping = true
-		go p.pump()
+		p.engine.crew.start(p.pump)
 	}
 }
 
@@ -168,7 +168,7 @@ func (p *pipe) exchange(requests []*request) {
 			return gone
 		})
 		if queued := p.giveUpQueued(unavailable); queued+len(waiters) > 0 {
-			time.Sleep(wait)
+			sleep(p.engine.crew.context(), wait)
 		}
 	}
 }
@@ -243,7 +243,7 @@ func (p *pipe) send(batch *storage.Batch) (*storage.Reply, error) {
 	if err := context.Cause(e.halted); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	ctx, cancel := context.WithTimeout(e.crew.context(), callTimeout)
 	defer cancel()
 	reply, err := e.cfg.Driver.Exchange(ctx, batch)
 	return reply, e.haltIfLasting(err)

@@ -10,6 +10,8 @@ import "sync"
 // spare runner has been started and has not yet taken one. So there are about as
 // many runners as processors, plus one for each turn that is blocked.
 type runners struct {
+	crew *crew
+
 	mu    sync.Mutex
 	ready []resumable
 	spare bool
@@ -27,7 +29,7 @@ func (r *runners) add(t resumable) {
 func (r *runners) keepSpare() {
 	if len(r.ready) > 0 && !r.spare {
 		r.spare = true
-		go r.run()
+		r.crew.start(r.run)
 	}
 }
 

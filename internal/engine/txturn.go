@@ -186,7 +186,7 @@ func (t *txTurn) afterCommit() {
 	case t.refused != nil:
 		t.conclude(t.refused.step(j))
 	case t.wantsAlone:
-		go t.awaitAlone()
+		e.crew.start(t.awaitAlone)
 	default:
 		e.desk.add(t)
 	}
