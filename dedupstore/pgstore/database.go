@@ -36,11 +36,13 @@ func NewSQLTx(pool *pgxpool.Pool, options ...Option) *dedupstore.TxStore[*sql.Tx
 // database is what the two kinds of transaction have in common.
 type database struct {
 	*driver
-	slots chan struct{} // one for each transaction
+	slots    chan struct{} // one for each transaction
+	prepares bool
 }
 
 func newDatabase(pool *pgxpool.Pool, options []Option) database {
-	return database{newDriver(pool, options), make(chan struct{}, max(pool.Config().MaxConns-1, 1))}
+	config := pool.Config()
+	return database{newDriver(pool, options), make(chan struct{}, max(config.MaxConns-1, 1)), config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement}
 }
 
 func (d database) TxLimits() storage.TxLimits {
@@ -86,7 +88,7 @@ func (d *pgxDatabase) Begin(ctx context.Context, o *storage.Opening) (storage.Tx
 			conn.Release()
 			return session{}, err
 		}
-		return d.session(tx, conn.Release), nil
+		return d.session(tx, d.prepares, conn.Release), nil
 	})
 }
 
@@ -105,8 +107,8 @@ func standingTx(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
 	return tx, err
 }
 
-func (d *pgxDatabase) session(tx pgx.Tx, release func()) session {
-	return session{link: connLink{tx.Conn()}, release: release, lend: func(ctx context.Context, use func(context.Context) error) (err error) {
+func (d *pgxDatabase) session(tx pgx.Tx, prepares bool, release func()) session {
+	return session{link: connLink{tx.Conn(), prepares}, release: release, lend: func(ctx context.Context, use func(context.Context) error) (err error) {
 		lent := lentTx{Tx: tx, loan: new(loan.Loan)}
 		defer func() { err = lent.loan.End(err) }()
 		return use(storage.WithLent[pgx.Tx](ctx, d, lent))
@@ -119,7 +121,7 @@ func (d *pgxDatabase) Join(tx pgx.Tx) storage.Joined {
 		if _, err := tx.Exec(ctx, "SAVEPOINT "+joinedSavepoint); err != nil {
 			return session{}, err
 		}
-		return d.session(tx, func() {}), nil
+		return d.session(tx, false, func() {}), nil
 	}}
 }
 
@@ -132,7 +134,7 @@ type sqlDatabase struct {
 func (d *sqlDatabase) Begin(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
 	return d.begin(ctx, o, func() (session, error) {
 		conn, err := d.db.Conn(ctx)
-		return d.session(rawLink{conn}, conn, func() { _ = conn.Close() }), err // it only goes back to the pool
+		return d.session(rawLink{conn, d.prepares}, conn, func() { _ = conn.Close() }), err // it only goes back to the pool
 	})
 }
 

@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"encoding/binary"
@@ -29,32 +30,63 @@ const (
 	disconnected
 )
 
-// connLink sends statements in one round trip, unnamed. A pgx.Batch would follow
-// the pool's settings, and by default prepare them, which older PgBouncers break.
-type connLink struct{ conn *pgx.Conn }
+// connLink sends statements in one round trip. A pgx.Batch would by default prepare
+// them all, which older PgBouncers break.
+type connLink struct {
+	conn     *pgx.Conn
+	prepares bool
+}
+
+var allBinary = []int16{pgtype.BinaryFormatCode}
 
 func (l connLink) run(ctx context.Context, statements []statement) (finished int, err error) {
-	var batch pgconn.Batch
-	allBinary := []int16{pgtype.BinaryFormatCode}
-	for _, s := range statements {
-		values, oids := make([][]byte, len(s.params)), make([]uint32, len(s.params))
-		for i, param := range s.params {
-			oids[i] = param.oid
-			if values[i], err = l.conn.TypeMap().Encode(param.oid, pgtype.BinaryFormatCode, param.value, []byte{}); err != nil {
-				return 0, err
-			}
-		}
-		batch.ExecParams(s.sql, values, oids, allBinary, allBinary)
+	conn, batch := l.conn.PgConn(), new(pgconn.Batch)
+	if err := l.fill(ctx, batch, statements); err != nil {
+		return 0, err
 	}
-	results, err := l.conn.PgConn().ExecBatch(ctx, &batch).ReadAll()
-	for ; finished < len(results) && results[finished].Err == nil; finished++ {
-		if scan := statements[finished].scan; scan != nil {
-			for _, columns := range results[finished].Rows {
-				scan(columns)
+	results := conn.ExecBatch(ctx, batch)
+	for ; results.NextResult(); finished++ {
+		rows := results.ResultReader()
+		for scan := statements[finished].scan; scan != nil && rows.NextRow(); {
+			columns := rows.Values()
+			for i := range columns {
+				columns[i] = bytes.Clone(columns[i])
 			}
+			scan(columns)
 		}
+		if _, err := rows.Close(); err != nil {
+			break
+		}
+	}
+	if err = results.Close(); err != nil {
+		preparedOn(conn).forgetIfDeallocated(err)
 	}
 	return finished, err
+}
+
+func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []statement) (err error) {
+	conn, encoded, values := l.conn.PgConn(), make([]byte, 0, 1024), make([][]byte, 0, 8)
+	for i := range statements {
+		s := &statements[i]
+		encoded, values = encoded[:0], values[:0]
+		for _, param := range s.params {
+			start := len(encoded)
+			if encoded, err = l.conn.TypeMap().Encode(param.oid, pgtype.BinaryFormatCode, param.value, encoded); err != nil {
+				return err
+			}
+			values = append(values, encoded[start:])
+		}
+		if !l.prepares || len(s.params) == 0 { // there is nothing to plan, and ROLLBACK must work whatever has failed
+			batch.ExecParams(s.sql, values, s.oids(), allBinary, allBinary)
+			continue
+		}
+		description, err := preparedOn(conn).describe(ctx, conn, s)
+		if err != nil {
+			return err
+		}
+		batch.ExecStatement(description, values, allBinary, allBinary)
+	}
+	return nil
 }
 
 func (l connLink) state(context.Context) txState {
@@ -72,11 +104,14 @@ func (l connLink) state(context.Context) txState {
 }
 
 // rawLink is a connLink that database/sql has on loan from the pool.
-type rawLink struct{ conn *sql.Conn }
+type rawLink struct {
+	conn     *sql.Conn
+	prepares bool
+}
 
 func (l rawLink) with(use func(connLink)) error {
 	return l.conn.Raw(func(conn any) error {
-		use(connLink{conn.(*stdlib.Conn).Conn()})
+		use(connLink{conn.(*stdlib.Conn).Conn(), l.prepares})
 		return nil
 	})
 }

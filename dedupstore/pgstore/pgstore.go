@@ -25,6 +25,8 @@ import (
 // Option changes how the store uses PostgreSQL.
 type Option func(*driver)
 
+const defaultSchema = "lastword"
+
 // Schema sets the schema, in place of "lastword".
 func Schema(name string) Option { return func(d *driver) { d.schemaName = name } }
 
@@ -48,7 +50,7 @@ type driver struct {
 }
 
 func newDriver(pool *pgxpool.Pool, options []Option) *driver {
-	d := &driver{pool: pool, schemaName: "lastword"}
+	d := &driver{pool: pool, schemaName: defaultSchema}
 	for _, option := range options {
 		option(d)
 	}
@@ -58,6 +60,9 @@ func newDriver(pool *pgxpool.Pool, options []Option) *driver {
 
 // qualify puts the schema in place of each "lastword." in sql.
 func (d *driver) qualify(sql string) string {
+	if d.schemaName == defaultSchema {
+		return sql
+	}
 	return strings.ReplaceAll(sql, "lastword.", d.schema+".")
 }
 
@@ -72,7 +77,7 @@ func (d *driver) withConn(ctx context.Context, use func(*pipeline) error) error 
 		return storage.ErrClosed
 	}
 	return d.named(d.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		p := &pipeline{driver: d, link: connLink{conn.Conn()}}
+		p := &pipeline{driver: d, link: connLink{conn: conn.Conn()}}
 		defer p.rollBack(ctx)
 		return use(p)
 	}))

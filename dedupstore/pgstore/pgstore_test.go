@@ -43,7 +43,7 @@ type stallingConn struct {
 }
 
 func (c stallingConn) Write(p []byte) (int, error) {
-	half := bytes.Index(p, []byte(`INSERT INTO "lastword".sessions`))
+	half := bytes.Index(p, []byte(`INSERT INTO lastword.sessions`))
 	if half < 0 {
 		return c.Conn.Write(p)
 	}

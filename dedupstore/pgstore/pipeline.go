@@ -23,6 +23,14 @@ type statement struct {
 	scan   func(columns [][]byte) // may be nil
 }
 
+func (s *statement) oids() []uint32 {
+	oids := make([]uint32, len(s.params))
+	for i := range oids {
+		oids[i] = s.params[i].oid
+	}
+	return oids
+}
+
 // param is a statement's parameter with its type.
 type param struct {
 	oid   uint32
@@ -32,8 +40,8 @@ type param struct {
 func text(s string) param      { return param{pgtype.TextOID, s} }
 func bytea(b []byte) param     { return param{pgtype.ByteaOID, b} }
 func bigint(n int64) param     { return param{pgtype.Int8OID, n} }
-func byteas(b [][]byte) param  { return param{pgtype.ByteaArrayOID, b} }
-func bigints(n []int64) param  { return param{pgtype.Int8ArrayOID, n} }
+func byteas(b [][]byte) param  { return param{pgtype.ByteaArrayOID, pgtype.FlatArray[[]byte](b)} }
+func bigints(n []int64) param  { return param{pgtype.Int8ArrayOID, pgtype.FlatArray[int64](n)} }
 func keyBytes(s string) []byte { return append([]byte{}, s...) } // a nil slice would be NULL
 
 func keys(names []string) param {
@@ -48,7 +56,7 @@ func readBigint(column []byte) int64 { return int64(binary.BigEndian.Uint64(colu
 
 func (p *pipeline) exec(sql string, params ...param) { p.query(nil, sql, params...) }
 
-// query queues a statement. scan is called with each row, whose columns it may keep.
+// query queues a statement. scan is called with each row, whose values it may keep.
 func (p *pipeline) query(scan func(columns [][]byte), sql string, params ...param) {
 	p.queued = append(p.queued, statement{p.driver.qualify(sql), params, scan})
 }
