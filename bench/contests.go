@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lastword/lastword/internal/testenv"
@@ -11,6 +12,9 @@ import (
 // contest gives each contestant a turn in every round, starting with another each time.
 func (a *arena) contest(title string, w workload, names ...string) (rates map[string][]float64) {
 	rates, allocations := map[string][]float64{}, map[string][]float64{}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return a.contestants != "" && !slices.Contains(strings.Split(a.contestants, ","), name)
+	})
 	for round := range a.rounds {
 		for i := range names {
 			name := names[(round+i)%len(names)]

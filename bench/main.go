@@ -17,9 +17,9 @@ import (
 )
 
 type options struct {
-	rounds, divide          int
-	only, profiles, chartTo string
-	json                    bool
+	rounds, divide                       int
+	only, contestants, profiles, chartTo string
+	json                                 bool
 }
 
 var sections = []struct {
@@ -53,6 +53,7 @@ func run() error {
 	flag.BoolVar(&o.json, "json", false, "print one JSON object")
 	flag.IntVar(&o.rounds, "rounds", 5, "of each contest")
 	flag.StringVar(&o.only, "only", strings.Join(names, ","), "the `sections` to run")
+	flag.StringVar(&o.contestants, "contestants", "", "in contests, run only those with these `names`")
 	flag.IntVar(&o.divide, "divide", 1, "make every workload `N` times smaller, to check the contestants and not to measure them")
 	flag.StringVar(&o.profiles, "profiles", "", "write each contestant's CPU profile in `DIR`")
 	flag.StringVar(&o.chartTo, "chart", "", "draw the contests in an SVG `FILE`")

@@ -63,6 +63,9 @@ func (r *report) newTable(title string, columns ...string) *table {
 func (t *table) add(name string, figures ...spread) { t.Rows = append(t.Rows, row{name, figures}) }
 
 func (r *report) addRatio(name string, ours, theirs []float64) {
+	if len(ours) == 0 || len(theirs) == 0 {
+		return
+	}
 	if r.ratios == nil {
 		r.ratios = &table{Title: "Ratio", Columns: []string{"Median (least to most)"}}
 		r.Tables = slices.Insert(r.Tables, 0, r.ratios)
