@@ -121,11 +121,12 @@ func compete(settings string) error {
 	}
 	e.tally, e.failed = newTally(e.heat), make([]atomic.Bool, e.Workload.Messages)
 	if e.Profile != "" {
-		file, err := os.Create(e.Profile)
-		if err = errors.Join(err, pprof.StartCPUProfile(file)); err != nil {
+		cpu, cpuErr := os.Create(e.Profile + ".cpu")
+		allocs, err := os.Create(e.Profile + ".allocs")
+		if err = errors.Join(cpuErr, err, pprof.StartCPUProfile(cpu)); err != nil {
 			return err
 		}
-		defer pprof.StopCPUProfile()
+		defer func() { pprof.StopCPUProfile(); _ = pprof.Lookup("allocs").WriteTo(allocs, 0) }() // pprof reports a short file
 	}
 
 	ctx, stop := context.WithCancel(context.Background())

@@ -56,7 +56,7 @@ func (a *arena) run(h heat) *result {
 	a.heats++
 	h.Workload, h.Consumer, h.NATS, h.Store = a.scaled(h.Workload), fmt.Sprint("heat", a.heats), a.nats.URL(), a.redis.Addr()
 	if a.profiles != "" {
-		h.Profile = filepath.Join(a.profiles, fmt.Sprintf("%s-%s.pprof", h.Consumer, h.Contestant))
+		h.Profile = filepath.Join(a.profiles, fmt.Sprintf("%s-%s", h.Consumer, h.Contestant))
 	}
 	var stream *testenv.Stream
 	if h.feed == nil {

@@ -55,7 +55,7 @@ func run() error {
 	flag.StringVar(&o.only, "only", strings.Join(names, ","), "the `sections` to run")
 	flag.StringVar(&o.contestants, "contestants", "", "in contests, run only those with these `names`")
 	flag.IntVar(&o.divide, "divide", 1, "make every workload `N` times smaller, to check the contestants and not to measure them")
-	flag.StringVar(&o.profiles, "profiles", "", "write each contestant's CPU profile in `DIR`")
+	flag.StringVar(&o.profiles, "profiles", "", "write each contestant's profiles in `DIR`")
 	flag.StringVar(&o.chartTo, "chart", "", "draw the contests in an SVG `FILE`")
 	flag.Parse()
 	chosen := strings.Split(o.only, ",")

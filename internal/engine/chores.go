@@ -88,7 +88,7 @@ func (e *Engine) exclusively(ctx context.Context, lock string, change func(conte
 	defer t.end()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if !e.keeper.guard(&t.lease, cancel, time.Time{}) {
+	if !e.keeper.guard(&t.lease, cancelFunc(cancel), time.Time{}) {
 		t.release()
 		return errBusy
 	}

@@ -20,7 +20,9 @@ func (e *Engine) Run(ctx context.Context, source bus.Source) error {
 		return unlessEnded(ctx, e.named(err))
 	}
 	err = e.serve(ctx, source, func(ctx context.Context, in *intake) error {
-		return subscription.Receive(ctx, &receiver{engine: e, intake: in})
+		r := &receiver{engine: e, intake: in}
+		r.done = r.settle
+		return subscription.Receive(ctx, r)
 	})
 	return errors.Join(err, subscription.Close())
 }
@@ -109,6 +111,7 @@ type receiver struct {
 	engine *Engine
 	intake *intake
 	pace   pace
+	done   func(*job) // settle, bound once
 }
 
 // Room asks for a message for each idle worker, and for as many more as have
@@ -139,7 +142,7 @@ func (r *receiver) Deliver(d bus.Delivery) {
 	a := Arrival{Raw: d.Envelope()}
 	a.Parsed, a.Err = e.cfg.Reader.Envelope(a.Raw)
 	j := e.admit(&a, r.intake, e.ledger)
-	j.delivery, j.done = d, r.settle
+	j.delivery, j.done = d, r.done
 	e.enqueue(j)
 }
 

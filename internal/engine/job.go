@@ -66,7 +66,9 @@ func (j *job) interruption() error {
 func (j *job) filesDoubt() bool { return j.filed == ledger.KindUncertain }
 
 func newJob(task task, lock string, in *intake) *job {
-	return &job{task: task, lock: lock, intake: in, ctx: in.ctx, stopping: in.stopping}
+	j := spareJobs.Get().(*job)
+	j.task, j.lock, j.intake, j.ctx, j.stopping = task, lock, in, in.ctx, in.stopping
+	return j
 }
 
 func newEdit(needs ledger.Needs, in *intake, edit func(*ledger.Sheet) error) *job {

@@ -24,15 +24,23 @@ type lease struct {
 	token storage.Token
 
 	// The rest is guarded by the keeper's mutex.
-	place    roster.Place
-	expires  time.Time // by this process's monotonic clock, and no later than by the store's
-	renewing bool
-	lost     bool // the store says so
+	place      roster.Place
+	expires    time.Time // by this process's monotonic clock, and no later than by the store's
+	renewing   bool
+	wasRenewed bool // by the keeper, whose request may still be with the pipe
+	lost       bool // the store says so
 
-	cancel   context.CancelFunc // of what runs under it
-	cut      bool               // cancel has been called
-	deadline time.Time          // of that run, until it has been reported as overdue
+	run      ender     // what runs under it
+	cut      bool      // the keeper has ended that
+	deadline time.Time // of that run, until it has been reported as overdue
 }
+
+// ender ends a context.
+type ender interface{ end() }
+
+type cancelFunc context.CancelFunc
+
+func (cancel cancelFunc) end() { cancel() }
 
 // keeper renews leases. It has a timer only while there are any.
 type keeper struct {
@@ -58,15 +66,15 @@ func (k *keeper) drop(l *lease) {
 	k.leases.Remove(l, l.place)
 }
 
-// guard has cancel called before the lease ends. It refuses if too little of
+// guard has a run ended before the lease ends. It refuses if too little of
 // the lease is left to start a run.
-func (k *keeper) guard(l *lease, cancel context.CancelFunc, deadline time.Time) bool {
+func (k *keeper) guard(l *lease, run ender, deadline time.Time) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if l.lost || time.Until(l.expires) < k.engine.cfg.Lease/renewAfterPart {
 		return false
 	}
-	l.cancel, l.deadline = cancel, deadline
+	l.run, l.deadline = run, deadline
 	return true
 }
 
@@ -80,7 +88,7 @@ type leaseState struct {
 func (k *keeper) state(l *lease) leaseState {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return leaseState{cut: l.cut, overran: l.lost || time.Now().After(l.expires), expires: l.expires}
+	return leaseState{cut: l.cut, overran: l.lost || time.Until(l.expires) < 0, expires: l.expires}
 }
 
 func (k *keeper) look() {
@@ -109,14 +117,14 @@ func (k *keeper) look() {
 }
 
 func (l *lease) cutRun() {
-	if l.cancel != nil {
+	if l.run != nil {
 		l.cut = true
-		l.cancel()
+		l.run.end()
 	}
 }
 
 func (k *keeper) renew(l *lease) {
-	l.renewing = true
+	l.renewing, l.wasRenewed = true, true
 	r := &renewal{keeper: k, lease: l}
 	r.request = request{commit: &storage.Commit{Locks: l.locks, Token: l.token, Renew: true}, ctx: expired, listener: r}
 	k.engine.pipe.submit(&r.request)

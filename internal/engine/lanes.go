@@ -18,6 +18,8 @@ type lane struct {
 	queue []*job
 	taken int // the jobs at the front that its turn has in hand
 
+	usualQueue [2]*job
+
 	// These belong to its turn.
 	timesBusy int           // in a row
 	ranFor    time.Duration // since it last gave way
@@ -53,7 +55,8 @@ func (e *Engine) addToLane(j *job) (*lane, []*job) {
 		l.queue = append(l.queue, j)
 		return nil, nil
 	}
-	l = &lane{lock: j.lock, queue: []*job{j}}
+	l = &lane{lock: j.lock}
+	l.queue = append(l.usualQueue[:0], j)
 	e.lanes.byLock[j.lock] = l
 	return l, e.take(l)
 }

@@ -33,6 +33,8 @@ type pipe struct {
 	session string
 	number  uint64
 	trouble trouble
+	batch   storage.Batch // its lists are used again
+	waiters []waiter
 }
 
 // request is a commit, a claim, some reads, or several of those.
@@ -133,6 +135,7 @@ type waiter struct {
 // says whether an earlier sending was carried out.
 func (p *pipe) exchange(requests []*request) {
 	batch, waiters := p.assemble(requests)
+	defer func() { clear(p.waiters); clear(batch.Commits); clear(batch.Claims) }() // they hold messages' data
 	var lastErr atomic.Pointer[error]
 	lastErr.Store(&errNoAnswer)
 	markDown := p.markDown
@@ -207,9 +210,10 @@ func (p *pipe) giveUpQueued(err error) int {
 func (p *pipe) assemble(requests []*request) (*storage.Batch, []waiter) {
 	l := p.engine.ledger
 	p.number++
-	batch := &storage.Batch{Namespace: l.Name, Session: p.session, Number: p.number, Guard: l.Guard, Lease: p.engine.cfg.Lease}
+	batch := &p.batch
+	batch.Namespace, batch.Session, batch.Number, batch.Guard, batch.Lease = l.Name, p.session, p.number, l.Guard, p.engine.cfg.Lease
 	var commits, claims, reads int
-	waiters := make([]waiter, len(requests))
+	waiters := resize(&p.waiters, len(requests))
 	for i, r := range requests {
 		waiters[i] = waiter{r, commits, claims, reads}
 		reads += len(r.reads)
@@ -221,8 +225,9 @@ func (p *pipe) assemble(requests []*request) (*storage.Batch, []waiter) {
 		}
 	}
 
-	batch.Commits, batch.Claims = make([]storage.Commit, commits), make([]storage.Claim, claims)
-	batch.Reads = make([]storage.Ref, reads)
+	resize(&batch.Commits, commits)
+	resize(&batch.Claims, claims)
+	resize(&batch.Reads, reads)
 	for _, w := range waiters {
 		copy(batch.Reads[w.readsAt:], w.reads)
 		if w.commit != nil {
@@ -233,6 +238,11 @@ func (p *pipe) assemble(requests []*request) (*storage.Batch, []waiter) {
 		}
 	}
 	return batch, waiters
+}
+
+func resize[T any](list *[]T, length int) []T {
+	*list = slices.Grow((*list)[:0], length)[:length]
+	return *list
 }
 
 // callTimeout ends a call to the store that hangs.

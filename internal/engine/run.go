@@ -11,8 +11,7 @@ import (
 // run is the part of a leased turn that is spent in the user's code:
 // Config.Current, then the handler.
 type run struct {
-	ctx    context.Context // nil until the first call
-	cancel context.CancelFunc
+	ctx *runContext // nil until the first call
 
 	hasWorker, isAlone bool
 	afterRun           leaseState
@@ -70,12 +69,9 @@ func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 	}
 
 	for {
-		deadline := time.Now().Add(e.cfg.Timeout)
-		t.ctx, t.cancel = context.WithDeadline(j.ctx, deadline)
-		if e.keeper.guard(&t.lease, t.cancel, deadline) {
+		if t.ctx = newRunContext(j.ctx, e.cfg.Timeout); e.keeper.guard(&t.lease, t.ctx, t.ctx.deadline) {
 			return nil
 		}
-		t.cancel()
 		if err := errors.Join(t.checkpoint(), j.interruption()); err != nil {
 			return err
 		}
@@ -93,8 +89,8 @@ func (t *turn) storeDeath(slate *ledger.Slate) error {
 
 // releaseWorker lets another handler run while this lane waits for its commit.
 func (t *turn) releaseWorker() {
-	if t.cancel != nil {
-		t.cancel()
+	if t.ctx != nil {
+		t.ctx.end()
 	}
 	if t.hasWorker {
 		t.hasWorker = false

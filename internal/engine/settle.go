@@ -24,6 +24,10 @@ type settler struct {
 	inherited bool // the last holder of the lease died with this message in hand
 	ran       bool // a leased handler has been called, and its effect cannot be undone
 	output    Output
+
+	// These are of the job in hand. They are here to spare two allocations a message.
+	slate  ledger.Slate
+	ruling rule.Ruling
 }
 
 // userCaller calls Config.Current or the handler. It returns a *runFailure if
@@ -48,8 +52,8 @@ func (s *settler) settle(j *job) error {
 }
 
 func (s *settler) settleEntry(j *job) error {
-	cfg := &s.engine.cfg
-	slate, err := s.sheet.Slate(&j.entry)
+	cfg, slate, ruling := &s.engine.cfg, &s.slate, &s.ruling
+	err := slate.Load(s.sheet, &j.entry)
 	if err != nil {
 		return err
 	}
@@ -60,16 +64,16 @@ func (s *settler) settleEntry(j *job) error {
 	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends && !j.entry.Order.OfRecord() {
 		j.outcome.Verdict = verdict
 		if verdict != rule.Duplicate {
-			s.setAside(j, &slate)
+			s.setAside(j, slate)
 		} else if j.intake.origin == fromCaller {
 			j.outcome.Result, err = slate.Result()
 		}
 		return err
 	}
 
-	ruling, err := s.judgeAndRun(j, &slate)
+	err = s.judgeAndRun(j, slate, ruling)
 	if failure, ok := err.(*runFailure); ok { //nolint:errorlint // what a handler returns must not be mistaken for the engine's own errors
-		s.fail(j, &slate, failure)
+		s.fail(j, slate, failure)
 		return nil
 	}
 	if err != nil {
@@ -77,7 +81,7 @@ func (s *settler) settleEntry(j *job) error {
 	}
 	slate.Emit(s.output.Emitted)
 	j.outcome.Verdict, j.outcome.Result = ruling.Verdict, s.output.Result
-	j.outcome.Case = slate.Settle(&ruling, s.output.Result, cfg.Policy.Retention > 0)
+	j.outcome.Case = slate.Settle(ruling, s.output.Result, cfg.Policy.Retention > 0)
 	return nil
 }
 
@@ -133,19 +137,16 @@ func (s *settler) judge(j *job, slate *ledger.Slate) (ruling rule.Ruling, restor
 }
 
 // judgeAndRun runs the handler if the ruling calls for it.
-func (s *settler) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) {
+func (s *settler) judgeAndRun(j *job, slate *ledger.Slate, ruling *rule.Ruling) (err error) {
 	cfg := &s.engine.cfg
-	ruling, restoring, err := s.judge(j, slate)
-	if err != nil {
-		return ruling, err
-	}
-	if !ruling.Run || cfg.Bind == nil {
-		return ruling, nil
+	var restoring bool
+	if *ruling, restoring, err = s.judge(j, slate); err != nil || !ruling.Run || cfg.Bind == nil {
+		return err
 	}
 
-	effect, handed, err := s.effectOf(j, slate, &ruling)
+	effect, handed, err := s.effectOf(j, slate, ruling)
 	if err != nil {
-		return ruling, err
+		return err
 	}
 	err = s.user.callUser(j, slate, func(ctx context.Context) (err error) {
 		call := Call{IdempotencyKey: slate.IdempotencyKey(handed), Attempt: slate.Attempts.Spent + 1}
@@ -162,7 +163,7 @@ func (s *settler) judgeAndRun(j *job, slate *ledger.Slate) (rule.Ruling, error) 
 	if restoring {
 		s.output = Output{} // that content's own run has emitted already
 	}
-	return ruling, err
+	return err
 }
 
 // adoptExisting has the service's own row contested in place of the stored record, if it is later.

@@ -29,10 +29,13 @@ type sitting struct {
 	jobs  int
 	wrote bool
 
+	// These are of the turn that is being played.
+	sheet   ledger.Sheet
+	settler settler
+
 	// These are of the latest run.
 	running *job
-	runCtx  context.Context
-	cancel  context.CancelFunc
+	runCtx  *runContext
 }
 
 // hold plays the turns and commits. After an error none of their results stands.
@@ -54,7 +57,7 @@ func (s *sitting) hold(ctx context.Context) error {
 	defer s.endRun()
 
 	s.began = time.Now()
-	var writes []storage.Write
+	writes := make([]storage.Write, 0, len(opening.Reads))
 	for _, t := range s.turns {
 		if len(t.portion) == 0 {
 			continue
@@ -64,12 +67,12 @@ func (s *sitting) hold(ctx context.Context) error {
 		if t.obstacle != (storage.Obstacle{}) {
 			continue
 		}
-		sheet := s.ledger.NewSheet(opened.Token, t.needs.Rows, values, s, s.engine.cfg.Clock)
-		if err := t.play(&settler{engine: s.engine, sheet: &sheet, user: t}); err != nil {
+		s.sheet.Reset(s.ledger, opened.Token, t.needs.Rows, values, s, s.engine.cfg.Clock)
+		s.settler = settler{engine: s.engine, sheet: &s.sheet, user: t}
+		if err := t.play(&s.settler); err != nil {
 			return err
 		}
-		more, err := sheet.Writes()
-		if writes = append(writes, more...); err != nil {
+		if writes, err = s.sheet.AppendWrites(writes); err != nil {
 			return err
 		}
 	}
@@ -151,13 +154,13 @@ func (s *sitting) beginRun(j *job) error {
 		}
 	}
 	s.running = j
-	s.runCtx, s.cancel = context.WithTimeout(j.ctx, s.engine.cfg.Timeout)
+	s.runCtx = newRunContext(j.ctx, s.engine.cfg.Timeout)
 	return nil
 }
 
 func (s *sitting) endRun() {
-	if s.cancel != nil {
-		s.cancel()
+	if s.runCtx != nil {
+		s.runCtx.end()
 	}
 }
 

@@ -48,7 +48,7 @@ func (t *tenure) takeGrant() bool {
 		return false
 	}
 	t.lease = lease{locks: t.claim.Locks, token: r.token, expires: r.queued.Add(e.cfg.Lease)}
-	t.sheet = e.ledger.NewSheet(r.token, r.reads, r.values, t, e.cfg.Clock)
+	t.sheet.Reset(e.ledger, r.token, r.reads, r.values, t, e.cfg.Clock)
 	e.keeper.hold(&t.lease)
 	return true
 }
@@ -102,7 +102,7 @@ func (t *tenure) Fetch(ref storage.Ref) ([]byte, error) {
 
 // flush stores the sheet's changes, and releases or renews the locks.
 func (t *tenure) flush(renew bool) error {
-	writes, err := t.sheet.Writes()
+	writes, err := t.sheet.AppendWrites(nil)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/lastword/lastword/internal/ledger"
@@ -22,6 +23,12 @@ type turn struct {
 	jobs       []*job
 	settler    settler
 	committing bool
+
+	// These are room for what the usual turn sends.
+	locks  [2]string
+	rows   [2]storage.Ref
+	writes [2]storage.Write
+	note   []byte
 }
 
 // begin starts a turn, unless there are no jobs. It does not block.
@@ -33,13 +40,14 @@ func (e *Engine) begin(l *lane, jobs []*job) {
 		e.desk.add(&txTurn{engine: e, lane: l, jobs: jobs})
 		return
 	}
-	t := &turn{lane: l, jobs: jobs}
+	t := spareTurns.Get().(*turn)
+	t.lane, t.jobs = l, jobs
 	t.engine, t.job, t.outlivesCaller = e, jobs[0], jobs[0].filesDoubt()
 	if t.request.err = t.job.interruption(); t.request.err != nil {
 		t.answered()
 		return
 	}
-	needs, note := e.needs(jobs)
+	needs, note := t.needs()
 	t.sendClaim(needs, note, t)
 }
 
@@ -48,7 +56,7 @@ func (t *turn) answered() { t.engine.runners.add(t) }
 func (t *turn) resume() {
 	switch {
 	case t.committing:
-		t.conclude(t.afterCommit())
+		t.afterCommit()
 	case t.takeGrant():
 		t.play()
 	default:
@@ -80,8 +88,12 @@ func (e *Engine) waitForHolder(l *lane, j *job) step {
 
 // play does the work that the locks were claimed for, and sends the commit.
 func (t *turn) play() {
-	t.lane.timesBusy = 0
-	t.settler = settler{engine: t.engine, sheet: &t.sheet, token: t.lease.token, user: t, inherited: t.request.grant.Status == storage.Inherited}
+	const largestNoteKept = 2 << 10
+	if t.lane.timesBusy = 0; cap(t.note) > largestNoteKept {
+		t.note, t.claim.Note = nil, nil
+	}
+	s := &t.settler
+	s.engine, s.sheet, s.token, s.user, s.inherited = t.engine, &t.sheet, t.lease.token, t, t.request.grant.Status == storage.Inherited
 	exited := true
 	defer func() {
 		if exited { // by runtime.Goexit in the handler; the lease lapses, as after a crash
@@ -94,7 +106,7 @@ func (t *turn) play() {
 
 	var writes []storage.Write
 	if err == nil {
-		writes, err = t.sheet.Writes()
+		writes, err = t.sheet.AppendWrites(t.writes[:0])
 	}
 	if err != nil {
 		t.conclude(t.retreat(err))
@@ -104,15 +116,37 @@ func (t *turn) play() {
 	t.sendCommit(writes, false, t)
 }
 
-func (t *turn) afterCommit() step {
-	if err := t.commitResult(); err != nil {
-		return t.retreat(err)
-	}
-	if t.engine.desk != nil && t.job.task == settleOrphan {
+func (t *turn) afterCommit() {
+	switch err := t.commitResult(); {
+	case err != nil:
+		t.conclude(t.retreat(err))
+	case t.engine.desk != nil && t.job.task == settleOrphan:
 		t.job.inherit = 0
-		return step{}
+		t.conclude(step{})
+	default:
+		next := afterSettling(t.jobs)
+		t.conclude(next)
+		t.recycle(next.finished > 0)
 	}
-	return afterSettling(t.jobs)
+}
+
+// Turns and jobs are most of what a message would allocate. Only those that have gone
+// by the usual way are used again: after a failure, the pipe may still have their requests.
+var (
+	spareTurns = sync.Pool{New: func() any { return new(turn) }}
+	spareJobs  = sync.Pool{New: func() any { return new(job) }}
+)
+
+func (t *turn) recycle(finished bool) {
+	if t.lease.wasRenewed { // the keeper has dropped the lease, so this no longer changes
+		return
+	}
+	if finished && t.job.delivery != nil { // any other has a caller who reads its result
+		*t.job = job{}
+		spareJobs.Put(t.job)
+	}
+	*t = turn{note: t.note[:0]}
+	spareTurns.Put(t)
 }
 
 // afterSettling follows the commit of some jobs' results, of which only the last can be an error.
@@ -137,8 +171,9 @@ func (j *job) fail(err error) step {
 	return step{finished: 1}
 }
 
-func (e *Engine) needs(jobs []*job) (needs ledger.Needs, note []byte) {
-	switch j := jobs[0]; j.task {
+func (t *turn) needs() (needs ledger.Needs, note []byte) {
+	e := t.engine
+	switch j := t.job; j.task {
 	case editRows:
 		return j.needs, nil
 	case clearLock:
@@ -146,13 +181,14 @@ func (e *Engine) needs(jobs []*job) (needs ledger.Needs, note []byte) {
 			return ledger.Needs{Locks: []string{j.lock}}, nil
 		}
 	}
-	for _, j := range jobs {
+	needs = ledger.Needs{Locks: t.locks[:0], Rows: t.rows[:0]}
+	for _, j := range t.jobs {
 		e.ledger.AddNeeds(&needs, &j.entry)
 	}
 	if e.cfg.Bind != nil {
-		note = jobs[0].entry.Note()
+		t.note = t.job.entry.AppendNote(t.note)
 	}
-	return needs, note
+	return needs, t.note
 }
 
 // adopt has the message that a dead holder left settled before anything else
@@ -200,7 +236,8 @@ func (t *turn) perform() error {
 // storeDoubt is all that a transactional handler does under a lease, for a message
 // that a leased replica died with. The message then runs in a transaction.
 func (t *turn) storeDoubt(j *job) error {
-	slate, err := t.sheet.Slate(&j.entry)
+	slate := &t.settler.slate
+	err := slate.Load(&t.sheet, &j.entry)
 	if err == nil && !slate.Known.Marked {
 		slate.CountDoubtfulRun()
 		slate.Attempts.InHandUntil = t.engine.cfg.Clock()

@@ -24,7 +24,7 @@ type Entry struct {
 	// Order is set if the entry carries out a reviewer's decision.
 	Order *Order
 
-	markKey string
+	idLock string
 }
 
 // NewEntry returns the entry of a message whose time has been cut.
@@ -35,9 +35,9 @@ func NewEntry(p *wire.Parsed) Entry {
 }
 
 func newEntry(key string, at time.Time, c rule.Contender) Entry {
-	e := Entry{Key: key, markKey: markKey(c.ID)}
+	e := Entry{Key: key, idLock: string(appendMarkKey(append(make([]byte, 0, 32), idLockPrefix...), c.ID))}
 	e.Message = rule.Message{Contender: c, Time: at, Fingerprint: wire.DigestOf(key, c.Source, string(c.Content[:]))}
-	e.Lock = firstLock(key, e.markKey)
+	e.Lock = firstLock(key, e.markKey())
 	return e
 }
 
@@ -66,7 +66,8 @@ func (e *Entry) restoreParts(g *rule.Granularity, contents []rule.Digest) (err e
 	return nil
 }
 
-func (e *Entry) markRef() storage.Ref { return storage.Ref{Table: marksTable, Key: e.markKey} }
+func (e *Entry) markKey() string      { return e.idLock[len(idLockPrefix):] }
+func (e *Entry) markRef() storage.Ref { return storage.Ref{Table: marksTable, Key: e.markKey()} }
 
 // Needs lists the locks to claim and the rows to load with them.
 type Needs struct {
@@ -78,15 +79,15 @@ type Needs struct {
 // have the same Lock.
 func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
 	if len(n.Locks) == 0 {
-		n.Locks, n.Rows = append(make([]string, 0, 2), e.Lock), make([]storage.Ref, 0, 2)
+		n.Locks, n.Rows = append(slices.Grow(n.Locks, 2), e.Lock), slices.Grow(n.Rows, 2)
 		if l.Shape.Once {
 			n.Rows = append(n.Rows, sweptRef)
 		} else {
 			n.Rows = append(n.Rows, recordRef(e.Key))
 		}
 	}
-	if lock := idLockPrefix + e.markKey; !slices.Contains(n.Locks, lock) {
-		n.Locks, n.Rows = append(n.Locks, lock), append(n.Rows, e.markRef())
+	if !slices.Contains(n.Locks, e.idLock) {
+		n.Locks, n.Rows = append(n.Locks, e.idLock), append(n.Rows, e.markRef())
 	}
 	if e.Order.HasCase() {
 		n.Rows = append(n.Rows, caseRef(e.Order.Case))
@@ -96,10 +97,10 @@ func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
 	}
 }
 
-// Note encodes the entry to be stored with its lease, for whoever takes the
+// AppendNote encodes the entry to be stored with its lease, for whoever takes the
 // key next if the holder dies.
-func (e *Entry) Note() []byte {
-	enc := newEncoder(16 + len(e.Key) + contenderSize(&e.Contender))
+func (e *Entry) AppendNote(note []byte) []byte {
+	enc := encoder{append(slices.Grow(note, 16+len(e.Key)+contenderSize(&e.Contender)), formatVersion)}
 	enc.byte(digestAlgorithm)
 	enc.string(e.Key)
 	enc.time(e.Time)
@@ -112,7 +113,7 @@ func (e *Entry) Note() []byte {
 	return enc.out
 }
 
-// DecodeNote is the inverse of Note.
+// DecodeNote is the inverse of AppendNote.
 func (l *Ledger) DecodeNote(note []byte) (Entry, error) {
 	d := newDecoder("a message left with a lease", note)
 	d.algorithm()

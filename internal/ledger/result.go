@@ -4,7 +4,7 @@ import "github.com/lastword/lastword/internal/storage"
 
 // A result has a row of its own, since few duplicates ask for one.
 func (s *Slate) resultRef() storage.Ref {
-	return storage.Ref{Table: resultsTable, Key: s.entry.markKey}
+	return storage.Ref{Table: resultsTable, Key: s.entry.markKey()}
 }
 
 // Result returns what was stored with the entry's mark, if anything.

@@ -17,7 +17,8 @@ type Fetcher interface {
 
 // Sheet is a working copy of the rows under a set of locks. It reads its own
 // writes, so any number of messages can be settled on it before one commit.
-// After a failure it goes on with zeros, and Err and Writes report the failure.
+// After a failure it goes on with zeros, and Err and AppendWrites report the failure.
+// It must not be copied.
 type Sheet struct {
 	ledger  *Ledger
 	token   storage.Token
@@ -28,6 +29,8 @@ type Sheet struct {
 	indexed int
 	emitted uint32 // messages so far, since runs on one sheet share a token
 	err     error
+
+	usualRows [2]sheetRow // a record and a mark
 }
 
 type sheetRow struct {
@@ -36,21 +39,20 @@ type sheetRow struct {
 	absent bool // from the store, for certain
 }
 
-// NewSheet returns a sheet that holds the given rows, read under the locks of token.
-func (l *Ledger) NewSheet(token storage.Token, refs []storage.Ref, values [][]byte, fetcher Fetcher, clock func() time.Time) Sheet {
-	s := Sheet{ledger: l, token: token, fetcher: fetcher, clock: clock, rows: make([]sheetRow, 0, len(refs))}
+// Reset makes s a new sheet that holds the given rows, read under the locks of token.
+func (s *Sheet) Reset(l *Ledger, token storage.Token, refs []storage.Ref, values [][]byte, fetcher Fetcher, clock func() time.Time) {
+	*s = Sheet{ledger: l, token: token, fetcher: fetcher, clock: clock}
+	s.rows = s.usualRows[:0]
 	for i, ref := range refs {
 		s.add(ref, values[i]).absent = values[i] == nil
 	}
-	return s
 }
 
 // Err returns the first failure to load or decode a row.
 func (s *Sheet) Err() error { return s.err }
 
-// Writes returns the changes since it was last called, to be committed.
-func (s *Sheet) Writes() ([]storage.Write, error) {
-	writes := make([]storage.Write, 0, len(s.rows))
+// AppendWrites adds the changes since it was last called, to be committed.
+func (s *Sheet) AppendWrites(writes []storage.Write) ([]storage.Write, error) {
 	for i := range s.rows {
 		if row := &s.rows[i]; row.dirty && (row.Value != nil || !row.absent) {
 			writes = append(writes, row.Write)

@@ -25,22 +25,21 @@ type Slate struct {
 	record record
 }
 
-// Slate decodes the rows that concern e.
-func (s *Sheet) Slate(e *Entry) (Slate, error) {
-	slate := Slate{sheet: s, entry: e}
-	var err error
-	slate.mark, err = decodeIDRow(s.get(e.markRef()))
-	s.check(err)
-	if s.ledger.Shape.Once {
-		slate.Known.SweptBefore = s.sweptBefore()
+// Load fills a slate from the rows that concern e.
+func (s *Slate) Load(sheet *Sheet, e *Entry) (err error) {
+	*s = Slate{sheet: sheet, entry: e}
+	s.mark, err = decodeIDRow(sheet.get(e.markRef()))
+	sheet.check(err)
+	if sheet.ledger.Shape.Once {
+		s.Known.SweptBefore = sheet.sweptBefore()
 	} else {
-		slate.record, err = decodeRecord(s.get(recordRef(e.Key)))
-		s.check(err)
+		s.record, err = decodeRecord(sheet.get(recordRef(e.Key)))
+		sheet.check(err)
 	}
-	slate.Attempts = slate.mark.attempts
-	slate.Known.Marked, slate.Known.Fingerprint = slate.mark.verdict != "", slate.mark.fingerprint
-	slate.Known.Record = slate.record.heads()
-	return slate, s.err
+	s.Attempts = s.mark.attempts
+	s.Known.Marked, s.Known.Fingerprint = s.mark.verdict != "", s.mark.fingerprint
+	s.Known.Record = s.record.heads()
+	return sheet.err
 }
 
 // Message returns a record of the entry's key as one message, with its data.

@@ -4,8 +4,6 @@
 package ledger
 
 import (
-	"strings"
-
 	"github.com/google/uuid"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -84,25 +82,32 @@ func firstLock(key, markKey string) string {
 
 // markKey shortens an ID, since marks are most of a store. UUIDs keep their
 // order, so that those of version 7 fill a B-tree from one end.
-func markKey(id string) string {
+func markKey(id string) string { return string(appendMarkKey(make([]byte, 0, 32), id)) }
+
+func appendMarkKey(key []byte, id string) []byte {
 	const longestKeptWhole = 24
 	if packed, ok := packUUID(id); ok {
-		return "u" + string(packed[:])
+		return append(append(key, 'u'), packed[:]...)
 	}
 	if len(id) <= longestKeptWhole {
-		return "t" + id
+		return append(append(key, 't'), id...)
 	}
 	digest := wire.DigestOf(id)
-	return "h" + string(digest[:])
+	return append(append(key, 'h'), digest[:]...)
 }
 
 // packUUID accepts only the spelling that unpacking gives back.
 func packUUID(id string) (uuid.UUID, bool) {
+	const smallBit = 0x20 // which digits and hyphens have too
 	if len(id) != 36 {
 		return uuid.Nil, false
 	}
+	shared := byte(smallBit)
+	for i := range len(id) {
+		shared &= id[i]
+	}
 	packed, err := uuid.Parse(id)
-	return packed, err == nil && id == strings.ToLower(id)
+	return packed, err == nil && shared != 0
 }
 
 func recordRef(key string) storage.Ref { return storage.Ref{Table: recordsTable, Key: key} }
