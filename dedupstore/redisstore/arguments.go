@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -18,6 +19,16 @@ const chunk = 2000
 type exchangeCall struct {
 	args         []any
 	commitOfLock []int // for each lock that the script checks
+	notes        []byte
+}
+
+var spareCalls = sync.Pool{New: func() any { return new(exchangeCall) }}
+
+func (c *exchangeCall) recycle() {
+	const largestKept = 1 << 20
+	if clear(c.args); cap(c.notes) <= largestKept {
+		spareCalls.Put(c)
+	}
 }
 
 func newExchangeCall(space keyspace, b *storage.Batch, held []byte) *exchangeCall {
@@ -38,7 +49,8 @@ func newExchangeCall(space keyspace, b *storage.Batch, held []byte) *exchangeCal
 
 	const fixedArgs = 11
 	start := 3 + len(keys) + fixedArgs
-	c := &exchangeCall{args: make([]any, start, start+size)}
+	c := spareCalls.Get().(*exchangeCall)
+	c.args, c.notes = slices.Grow(c.args[:0], start+size)[:start], appendNotes(c.notes[:0], b.Claims)
 	groups := c.addGroups(b.Commits, held)
 	for _, command := range commands {
 		c.args = append(c.args, command.args...)
@@ -47,7 +59,7 @@ func newExchangeCall(space keyspace, b *storage.Batch, held []byte) *exchangeCal
 
 	copy(c.args[2:], slices.Concat([]any{len(keys)}, keys, []any{
 		b.Number, b.Lease.Microseconds(), storage.SessionLife.Milliseconds(), b.Guard.Key, b.Guard.Value,
-		held, groups, shapes, terms, packNotes(b.Claims), writes,
+		held, groups, shapes, terms, c.notes, writes,
 	}))
 	return c
 }
@@ -66,7 +78,7 @@ func (c *exchangeCall) addGroups(commits []storage.Commit, held []byte) (groups 
 	}
 	slices.SortFunc(order, compare)
 
-	c.commitOfLock = make([]int, 0, 2*len(order))
+	c.commitOfLock = c.commitOfLock[:0]
 	count := 0
 	for n, i := range order {
 		commit := &commits[i]

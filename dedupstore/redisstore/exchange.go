@@ -38,6 +38,7 @@ func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage
 					return err
 				}
 				reply.Values = values
+				call.recycle()
 				if err := d.loadNotes(ctx, space, b, element[[]any](answer, 2), reply); err != nil {
 					return err
 				}

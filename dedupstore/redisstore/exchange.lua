@@ -75,9 +75,11 @@ local function forget(holder, count)
 end
 
 local function setLocks(fields)
+  local added = 0
   for from = 1, #fields, CHUNK do
-    call('HSET', locks, unpack(fields, from, math.min(#fields, from + CHUNK - 1)))
+    added = added + call('HSET', locks, unpack(fields, from, math.min(#fields, from + CHUNK - 1)))
   end
+  return added
 end
 
 for _, group in ipairs(checked) do -- renewals come first
@@ -112,44 +114,70 @@ end
 -- A lock is its token, the end of its lease, and an 'n' if it has a note.
 local bare = encode(LOCK, token, now + lease)
 local noted, byte = bare .. 'n', string.byte
-local taken, fields, results, abandoned = {}, {}, {}, {}
-local first, granted, before = 1, 0, at - 1
-for c = 1, #claimShapes / 2 do
-  local size, hasNote = byte(claimShapes, c * 2 - 1, c * 2)
-  local status, final = GRANTED, first + size - 1
-  for i = first, final do
-    local value = current[i]
-    if taken[argv[before + i]] or (value and decode('>d', value, 9) > now) then status = BUSY end
-  end
+local claims, before, abandoned = #claimShapes / 2, at - 1, {}
 
-  local left = current[first]
-  if status == GRANTED and left and #left > 16 then
-    local holder = decode('>d', left)
-    status = holder == decode('>d', claimTerms, c * 8 - 7) and INHERITED or ABANDONED
-    if status == ABANDONED then abandoned[#abandoned + 1] = {c - 1, holder} end
+-- Usually every lock is free, and none is asked for twice.
+local function grantAll()
+  for i = 1, #current do
+    if current[i] then return false end
   end
-
-  if status <= INHERITED then
+  local fields, n, from = {}, 0, at
+  for c = 2, #claimShapes, 2 do
+    local size, hasNote = byte(claimShapes, c - 1, c)
     local value = hasNote == 1 and noted or bare
-    for i = first, final do
-      local name = argv[before + i]
-      if current[i] then forget(decode('>d', current[i]), 1) end
-      taken[name] = true
-      fields[granted + 1], fields[granted + 2] = name, value
-      granted, value = granted + 2, bare
+    for i = from, from + size - 1 do
+      fields[n + 1], fields[n + 2] = argv[i], value
+      n, value = n + 2, bare
     end
+    from = from + size
   end
-  results[c], first = status, final + 1
+  if setLocks(fields) == #current then return true end
+  for i = at, #argv do call('HDEL', locks, argv[i]) end
+  return false
 end
-setLocks(fields)
 
-local claimResults = ''
-for from = 1, #results, CHUNK do
-  claimResults = claimResults .. string.char(unpack(results, from, math.min(#results, from + CHUNK - 1)))
+local function grantEach()
+  local taken, fields, results, first, n = {}, {}, {}, 1, 0
+  for c = 1, claims do
+    local size, hasNote = byte(claimShapes, c * 2 - 1, c * 2)
+    local status, final = GRANTED, first + size - 1
+    for i = first, final do
+      local value = current[i]
+      if taken[argv[before + i]] or (value and decode('>d', value, 9) > now) then status = BUSY end
+    end
+
+    local left = current[first]
+    if status == GRANTED and left and #left > 16 then
+      local holder = decode('>d', left)
+      status = holder == decode('>d', claimTerms, c * 8 - 7) and INHERITED or ABANDONED
+      if status == ABANDONED then abandoned[#abandoned + 1] = {c - 1, holder} end
+    end
+
+    if status <= INHERITED then
+      local value = hasNote == 1 and noted or bare
+      for i = first, final do
+        local name = argv[before + i]
+        if current[i] then forget(decode('>d', current[i]), 1) end
+        taken[name] = true
+        fields[n + 1], fields[n + 2] = name, value
+        n, value = n + 2, bare
+      end
+    end
+    results[c], first = status, final + 1
+  end
+  setLocks(fields)
+  local packed = ''
+  for from = 1, claims, CHUNK do
+    packed = packed .. string.char(unpack(results, from, math.min(claims, from + CHUNK - 1)))
+  end
+  return packed, n / 2
 end
+
+local claimResults, granted = string.rep(string.char(GRANTED), claims), #current
+if not grantAll() then claimResults, granted = grantEach() end
 if granted > 0 and claimNotes ~= '' then
   local text, resultsField, counter = noteFields(token)
-  call('HSET', notes, text, claimNotes, resultsField, claimResults, counter, granted / 2)
+  call('HSET', notes, text, claimNotes, resultsField, claimResults, counter, granted)
 end
 
 local saved = encode(RECEIPT, number, token) .. commitResults .. claimResults

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 
@@ -45,7 +46,7 @@ func rowValue(t *storage.Table, stored string) []byte {
 	if t.Expiring && len(stored) > prefixLen {
 		stored = stored[prefixLen:]
 	}
-	return []byte(stored)
+	return unsafe.Slice(unsafe.StringData(stored), len(stored)) // go-redis has made the string for us alone
 }
 
 // packKeys makes the entries of a bucket's list.

@@ -12,16 +12,16 @@ import (
 // A note is written for every message, and read only after a crash. So a
 // batch's notes are stored as one value, and finding one is the reader's work.
 
-// packNotes lists each claim's first lock and note, or nothing if none has a note.
-func packNotes(claims []storage.Claim) []byte {
-	size, anyNote := 0, false
+// appendNotes lists each claim's first lock and note, or nothing if none has a note.
+func appendNotes(packed []byte, claims []storage.Claim) []byte {
+	if !slices.ContainsFunc(claims, func(c storage.Claim) bool { return len(c.Note) > 0 }) {
+		return packed
+	}
+	size := 0
 	for i := range claims {
-		size, anyNote = size+8+len(claims[i].Locks[0])+len(claims[i].Note), anyNote || len(claims[i].Note) > 0
+		size += 8 + len(claims[i].Locks[0]) + len(claims[i].Note)
 	}
-	if !anyNote {
-		return nil
-	}
-	packed := make([]byte, 0, size)
+	packed = slices.Grow(packed, size)
 	for i := range claims {
 		lock, note := claims[i].Locks[0], claims[i].Note
 		packed = append(binary.BigEndian.AppendUint32(packed, uint32(len(lock))), lock...)

@@ -92,7 +92,9 @@ func (e *Engine) exclusively(ctx context.Context, lock string, change func(conte
 		t.release()
 		return errBusy
 	}
-	return errors.Join(change(ctx, &t.sheet), t.flush(false))
+	sheet := new(ledger.Sheet)
+	t.load(sheet)
+	return errors.Join(change(ctx, sheet), t.flush(sheet, false))
 }
 
 func ignoreBusy(err error) error {

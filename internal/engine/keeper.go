@@ -151,7 +151,7 @@ func (k *keeper) renewed(l *lease, renewal *request) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	l.renewing = false
-	switch expires := renewal.queued.Add(k.engine.cfg.Lease); {
+	switch expires := renewal.sent.Add(k.engine.cfg.Lease); {
 	case renewal.err != nil:
 	case !renewal.held:
 		l.lost = true

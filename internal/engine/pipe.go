@@ -52,7 +52,8 @@ type request struct {
 
 	listener listener
 
-	queued time.Time // a lease that the request starts cannot have begun earlier
+	queued time.Time // if it is impatient
+	sent   time.Time // first; a lease that the request starts cannot have begun earlier
 	err    error
 	held   bool
 	grant  storage.Grant
@@ -76,7 +77,9 @@ func (p *pipe) whenDown() context.Context {
 }
 
 func (p *pipe) submit(r *request) {
-	r.queued = time.Now()
+	if r.impatient {
+		r.queued = time.Now()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.queue = append(p.queue, r)
@@ -141,6 +144,7 @@ func (p *pipe) exchange(requests []*request) {
 	markDown := p.markDown
 	defer time.AfterFunc(p.engine.cfg.Lease, func() { markDown(p.engine.unavailable(*lastErr.Load())) }).Stop()
 
+	sent := time.Now()
 	var unwanted []int // claims that stay in the batch after their requests are given up on
 	for len(waiters) > 0 {
 		reply, err := p.send(batch)
@@ -148,7 +152,7 @@ func (p *pipe) exchange(requests []*request) {
 			p.trouble.over()
 			p.releaseUnwanted(batch, reply, unwanted)
 			for _, w := range waiters {
-				w.accept(reply)
+				w.accept(reply, sent)
 			}
 			return
 		}
@@ -277,7 +281,8 @@ func (r *request) fail(err error) {
 	r.listener.answered()
 }
 
-func (w waiter) accept(reply *storage.Reply) {
+func (w waiter) accept(reply *storage.Reply, sent time.Time) {
+	w.sent = sent
 	if w.commit != nil {
 		w.held = reply.Held[w.commitAt]
 	}

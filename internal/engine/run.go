@@ -39,7 +39,7 @@ func (t *turn) callUser(j *job, slate *ledger.Slate, call func(context.Context) 
 
 // prepare waits until the user's code may run, and makes its context.
 func (t *turn) prepare(j *job, slate *ledger.Slate) error {
-	e, attempts, died := t.engine, &slate.Attempts, t.settler.inherited
+	e, attempts, died := t.engine, &slate.Attempts, t.inherited
 	if err := j.checkLethal(attempts, died); err != nil {
 		if died { // it is not run again, but the dead holder's run may have taken effect
 			slate.CountDoubtfulRun()
@@ -72,7 +72,7 @@ func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 		if t.ctx = newRunContext(j.ctx, e.cfg.Timeout); e.keeper.guard(&t.lease, t.ctx, t.ctx.deadline) {
 			return nil
 		}
-		if err := errors.Join(t.checkpoint(), j.interruption()); err != nil {
+		if err := errors.Join(t.flush(&t.settler.sheet, true), j.interruption()); err != nil {
 			return err
 		}
 	}
@@ -84,7 +84,7 @@ func (t *turn) storeDeath(slate *ledger.Slate) error {
 		return err
 	}
 	slate.SaveAttempts()
-	return t.checkpoint()
+	return t.flush(&t.settler.sheet, true)
 }
 
 // releaseWorker lets another handler run while this lane waits for its commit.

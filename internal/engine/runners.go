@@ -1,6 +1,9 @@
 package engine
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // runners resumes the turns that the store has answered.
 //
@@ -14,6 +17,7 @@ type runners struct {
 
 	mu    sync.Mutex
 	ready []resumable
+	taken int // of those
 	spare bool
 }
 
@@ -27,7 +31,7 @@ func (r *runners) add(t resumable) {
 }
 
 func (r *runners) keepSpare() {
-	if len(r.ready) > 0 && !r.spare {
+	if len(r.ready) > r.taken && !r.spare {
 		r.spare = true
 		r.crew.start(r.run)
 	}
@@ -45,8 +49,12 @@ func (r *runners) next(wasSpare bool) (t resumable) {
 	if wasSpare {
 		r.spare = false
 	}
-	if len(r.ready) > 0 {
-		t, r.ready[0], r.ready = r.ready[0], nil, r.ready[1:]
+	if len(r.ready) > r.taken {
+		t, r.ready[r.taken] = r.ready[r.taken], nil
+		r.taken++
+	}
+	if 2*r.taken >= len(r.ready) {
+		r.ready, r.taken = slices.Delete(r.ready, 0, r.taken), 0
 	}
 	r.keepSpare()
 	return t

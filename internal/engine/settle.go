@@ -17,7 +17,7 @@ import (
 // transactional handlers, which differ in how they hold the locks.
 type settler struct {
 	engine *Engine
-	sheet  *ledger.Sheet
+	sheet  ledger.Sheet
 	token  storage.Token // of the lease
 	user   userCaller
 
@@ -53,7 +53,7 @@ func (s *settler) settle(j *job) error {
 
 func (s *settler) settleEntry(j *job) error {
 	cfg, slate, ruling := &s.engine.cfg, &s.slate, &s.ruling
-	err := slate.Load(s.sheet, &j.entry)
+	err := slate.Load(&s.sheet, &j.entry)
 	if err != nil {
 		return err
 	}

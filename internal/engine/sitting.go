@@ -29,10 +29,6 @@ type sitting struct {
 	jobs  int
 	wrote bool
 
-	// These are of the turn that is being played.
-	sheet   ledger.Sheet
-	settler settler
-
 	// These are of the latest run.
 	running *job
 	runCtx  *runContext
@@ -57,6 +53,8 @@ func (s *sitting) hold(ctx context.Context) error {
 	defer s.endRun()
 
 	s.began = time.Now()
+	settler := spareSettlers.Get().(*settler)
+	defer settler.recycle()
 	writes := make([]storage.Write, 0, len(opening.Reads))
 	for _, t := range s.turns {
 		if len(t.portion) == 0 {
@@ -67,12 +65,12 @@ func (s *sitting) hold(ctx context.Context) error {
 		if t.obstacle != (storage.Obstacle{}) {
 			continue
 		}
-		s.sheet.Reset(s.ledger, opened.Token, t.needs.Rows, values, s, s.engine.cfg.Clock)
-		s.settler = settler{engine: s.engine, sheet: &s.sheet, user: t}
-		if err := t.play(&s.settler); err != nil {
+		settler.engine, settler.user = s.engine, t
+		settler.sheet.Reset(s.ledger, opened.Token, t.needs.Rows, values, s, s.engine.cfg.Clock)
+		if err := t.play(settler); err != nil {
 			return err
 		}
-		if writes, err = s.sheet.AppendWrites(writes); err != nil {
+		if writes, err = settler.sheet.AppendWrites(writes); err != nil {
 			return err
 		}
 	}

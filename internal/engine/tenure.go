@@ -15,7 +15,6 @@ type tenure struct {
 	engine *Engine
 	job    *job // on whose behalf
 	lease  lease
-	sheet  ledger.Sheet
 
 	// outlivesCaller is for what has already happened, and must be stored
 	// however long that takes, even if the caller of Process has gone.
@@ -47,10 +46,14 @@ func (t *tenure) takeGrant() bool {
 	if r.err != nil || r.grant.Status != storage.Granted && r.grant.Status != storage.Inherited {
 		return false
 	}
-	t.lease = lease{locks: t.claim.Locks, token: r.token, expires: r.queued.Add(e.cfg.Lease)}
-	t.sheet.Reset(e.ledger, r.token, r.reads, r.values, t, e.cfg.Clock)
+	t.lease = lease{locks: t.claim.Locks, token: r.token, expires: r.sent.Add(e.cfg.Lease)}
 	e.keeper.hold(&t.lease)
 	return true
+}
+
+// load makes a sheet of the rows that came with the grant.
+func (t *tenure) load(sheet *ledger.Sheet) {
+	sheet.Reset(t.engine.ledger, t.lease.token, t.request.reads, t.request.values, t, t.engine.cfg.Clock)
 }
 
 // end stops renewing the lease. Locks that were not released then lapse.
@@ -101,16 +104,13 @@ func (t *tenure) Fetch(ref storage.Ref) ([]byte, error) {
 }
 
 // flush stores the sheet's changes, and releases or renews the locks.
-func (t *tenure) flush(renew bool) error {
-	writes, err := t.sheet.AppendWrites(nil)
+func (t *tenure) flush(sheet *ledger.Sheet, renew bool) error {
+	writes, err := sheet.AppendWrites(nil)
 	if err != nil {
 		return err
 	}
 	return t.write(writes, renew)
 }
-
-// checkpoint stores the sheet's changes and renews the lease.
-func (t *tenure) checkpoint() error { return t.flush(true) }
 
 // release gives up the locks, storing nothing. If that fails, they lapse.
 func (t *tenure) release() { _ = t.write(nil, false) }

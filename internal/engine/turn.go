@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/lastword/lastword/internal/ledger"
@@ -21,8 +20,10 @@ type turn struct {
 
 	lane       *lane
 	jobs       []*job
-	settler    settler
+	settler    *settler // while it plays
 	committing bool
+
+	inherited, ran bool // as the settler had them
 
 	// These are room for what the usual turn sends.
 	locks  [2]string
@@ -92,8 +93,10 @@ func (t *turn) play() {
 	if t.lane.timesBusy = 0; cap(t.note) > largestNoteKept {
 		t.note, t.claim.Note = nil, nil
 	}
-	s := &t.settler
-	s.engine, s.sheet, s.token, s.user, s.inherited = t.engine, &t.sheet, t.lease.token, t, t.request.grant.Status == storage.Inherited
+	t.inherited, t.settler = t.request.grant.Status == storage.Inherited, spareSettlers.Get().(*settler)
+	s := t.settler
+	s.engine, s.token, s.user, s.inherited = t.engine, t.lease.token, t, t.inherited
+	t.load(&s.sheet)
 	exited := true
 	defer func() {
 		if exited { // by runtime.Goexit in the handler; the lease lapses, as after a crash
@@ -106,8 +109,10 @@ func (t *turn) play() {
 
 	var writes []storage.Write
 	if err == nil {
-		writes, err = t.sheet.AppendWrites(t.writes[:0])
+		writes, err = s.sheet.AppendWrites(t.writes[:0])
 	}
+	t.ran, t.settler = s.ran, nil
+	s.recycle()
 	if err != nil {
 		t.conclude(t.retreat(err))
 		return
@@ -128,25 +133,6 @@ func (t *turn) afterCommit() {
 		t.conclude(next)
 		t.recycle(next.finished > 0)
 	}
-}
-
-// Turns and jobs are most of what a message would allocate. Only those that have gone
-// by the usual way are used again: after a failure, the pipe may still have their requests.
-var (
-	spareTurns = sync.Pool{New: func() any { return new(turn) }}
-	spareJobs  = sync.Pool{New: func() any { return new(job) }}
-)
-
-func (t *turn) recycle(finished bool) {
-	if t.lease.wasRenewed { // the keeper has dropped the lease, so this no longer changes
-		return
-	}
-	if finished && t.job.delivery != nil { // any other has a caller who reads its result
-		*t.job = job{}
-		spareJobs.Put(t.job)
-	}
-	*t = turn{note: t.note[:0]}
-	spareTurns.Put(t)
 }
 
 // afterSettling follows the commit of some jobs' results, of which only the last can be an error.
@@ -219,10 +205,10 @@ func (t *turn) perform() error {
 		j.err = nil
 		switch {
 		case j.task == editRows:
-			j.err = j.edit(&t.sheet)
-		case t.settler.inherited && t.engine.desk != nil:
+			j.err = j.edit(&t.settler.sheet)
+		case t.inherited && t.engine.desk != nil:
 			return t.storeDoubt(j)
-		case j.task == settleMessage, j.task == runDecision, j.task == settleOrphan && t.settler.inherited:
+		case j.task == settleMessage, j.task == runDecision, j.task == settleOrphan && t.inherited:
 			if err := t.settler.settle(j); err != nil {
 				return err
 			}
@@ -237,7 +223,7 @@ func (t *turn) perform() error {
 // that a leased replica died with. The message then runs in a transaction.
 func (t *turn) storeDoubt(j *job) error {
 	slate := &t.settler.slate
-	err := slate.Load(&t.sheet, &j.entry)
+	err := slate.Load(&t.settler.sheet, &j.entry)
 	if err == nil && !slate.Known.Marked {
 		slate.CountDoubtfulRun()
 		slate.Attempts.InHandUntil = t.engine.cfg.Clock()
@@ -250,15 +236,15 @@ func (t *turn) storeDoubt(j *job) error {
 func (t *turn) retreat(err error) step {
 	j := t.job
 	if errors.Is(err, errLeaseLost) {
-		j.ranBefore = j.ranBefore || t.settler.ran
+		j.ranBefore = j.ranBefore || t.ran
 		return step{first: t.doubt()}
 	}
-	if t.settler.ran {
+	if t.ran {
 		t.engine.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the handler ran, but its result may not be stored; if so it will run again",
 			append(about(j), slog.Bool("ran_past_lease", t.afterRun.overran), slog.Any("error", err))...)
 	}
 	// A message that may have taken effect has to stay with its lock.
-	if !t.settler.inherited && !t.settler.ran && t.request.err == nil && !storage.Lasting(err) {
+	if !t.inherited && !t.ran && t.request.err == nil && !storage.Lasting(err) {
 		t.release()
 	}
 	if refused, ok := errors.AsType[*refusal](err); ok {
@@ -279,7 +265,7 @@ func (r *refusal) step(j *job) step {
 // then lapsed, as in an outage of the store, has not: its successor found the
 // message with the lock, and ran it again first.
 func (t *turn) doubt() *job {
-	if !t.settler.ran {
+	if !t.ran {
 		return nil
 	}
 	reason := "the handler was still running when its lease ended, so its effect may have overwritten a newer one"

@@ -74,7 +74,7 @@ func (t *txTurn) play(s *settler) error {
 		}
 		var err error
 		if j.task == editRows {
-			j.err = j.edit(s.sheet)
+			j.err = j.edit(&s.sheet)
 		} else {
 			err = s.settle(j)
 		}
