@@ -508,6 +508,11 @@ func (o *outbox) Send(_ context.Context, e bus.Envelope) error {
 func (o *outbox) want(t *testing.T, subjects ...string) {
 	t.Helper()
 	synctest.Wait()
+	o.wantAlready(t, subjects...)
+}
+
+func (o *outbox) wantAlready(t *testing.T, subjects ...string) {
+	t.Helper()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	var got []string

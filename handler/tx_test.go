@@ -22,6 +22,7 @@ import (
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/dedupstore/pgstore"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/engine"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -220,6 +221,17 @@ func TestVerdictsThatRunNothingShareATransaction(t *testing.T) {
 		if b.count(handler.Stale) != 10 || ofLate != 1 || ofFresh != 2 {
 			t.Errorf("%d stale marks were written by %d transactions, and two runs by %d", b.count(handler.Stale), ofLate, ofFresh)
 		}
+	})
+}
+
+func TestSourcesAreAskedByTransactionsThatRunNothing(t *testing.T) {
+	onDatabase(t, handler.Config{Concurrency: 1, AskSources: true}, func(t *testing.T, b *bank) {
+		h, sender := b.teller(), new(outbox)
+		b.after = func(txn, *message) error { return nil }
+		b.process(h.Handler, msg("A", "k", "A", 10, "A"), handler.Applied)
+		b.together(h, msg("B", "k", "B", 10, "B"), msg("C", "k", "C", 10, "C"), msg("D", "k", "D", 10, "D"))
+		testenv.Must(t, (*engine.Engine)(h.Handler).Upkeep(t.Context(), sender))
+		sender.wantAlready(t, "anomalies.tie", "doublecheck.A", "doublecheck.B", "doublecheck.C", "doublecheck.D")
 	})
 }
 

@@ -25,22 +25,25 @@ func (d *driver) advisoryLock(namespace, name string) int64 {
 // wholeNamespace is the lock that all transactions share.
 const wholeNamespace = ""
 
-// tryClaims queues a transaction's try at each claim, first lock first.
-func tryClaims(p *pipeline, o *storage.Opening, obstacles []storage.Obstacle) {
+// tryClaims returns an expression that tries each claim, first lock first, and lists the
+// numbers of those that are refused. Its parameters start at $2.
+func (d *driver) tryClaims(o *storage.Opening) (refusals string, params []param) {
 	var claims, firsts, others []int64
 	for i, claim := range o.Claims {
-		first := p.driver.advisoryLock(o.Namespace, claim[0])
+		first := d.advisoryLock(o.Namespace, claim[0])
 		for _, other := range claim[min(1, len(claim)-1):] {
 			claims, firsts = append(claims, int64(i)), append(firsts, first)
-			others = append(others, p.driver.advisoryLock(o.Namespace, other))
+			others = append(others, d.advisoryLock(o.Namespace, other))
 		}
 	}
-	p.query(func(c [][]byte) { obstacles[readBigint(c[0])].Busy = true }, `
-		SELECT claim FROM unnest($2, $3, $4) AS w (claim, first, other) WHERE CASE
-			WHEN NOT pg_try_advisory_xact_lock_shared($1) THEN true
-			WHEN NOT pg_try_advisory_xact_lock(first) THEN true
-			ELSE NOT pg_try_advisory_xact_lock(other) END`,
-		bigint(p.driver.advisoryLock(o.Namespace, wholeNamespace)), bigints(claims), bigints(firsts), bigints(others))
+	const refused = `CASE WHEN NOT pg_try_advisory_xact_lock_shared($2) THEN true WHEN NOT pg_try_advisory_xact_lock(first) THEN true
+		ELSE NOT pg_try_advisory_xact_lock(other) END`
+	whole := bigint(d.advisoryLock(o.Namespace, wholeNamespace))
+	if len(claims) == 1 { // which is usual, and much cheaper without arrays
+		return `(SELECT '0' FROM (SELECT $3 AS first, $4 AS other) AS w WHERE ` + refused + `)`, []param{whole, bigint(firsts[0]), bigint(others[0])}
+	}
+	return `(SELECT string_agg(claim::text, ' ') FROM unnest($3, $4, $5) AS w (claim, first, other) WHERE ` + refused + `)`,
+		[]param{whole, bigints(claims), bigints(firsts), bigints(others)}
 }
 
 // awaitLocks is for a caller's transaction, which may hold other locks already.

@@ -64,17 +64,19 @@ func (l connLink) run(ctx context.Context, statements []statement) (finished int
 	return finished, err
 }
 
-func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []statement) (err error) {
+func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []statement) error {
 	conn, encoded, values := l.conn.PgConn(), make([]byte, 0, 1024), make([][]byte, 0, 8)
 	for i := range statements {
 		s := &statements[i]
 		encoded, values = encoded[:0], values[:0]
 		for _, param := range s.params {
-			start := len(encoded)
-			if encoded, err = l.conn.TypeMap().Encode(param.oid, pgtype.BinaryFormatCode, param.value, encoded); err != nil {
+			more, err := l.conn.TypeMap().Encode(param.oid, pgtype.BinaryFormatCode, param.value, encoded)
+			if err != nil {
 				return err
 			}
-			values = append(values, encoded[start:])
+			if values = append(values, nil); more != nil { // or else it is NULL
+				values[len(values)-1], encoded = more[len(encoded):], more
+			}
 		}
 		if !l.prepares || len(s.params) == 0 { // there is nothing to plan, and ROLLBACK must work whatever has failed
 			batch.ExecParams(s.sql, values, s.oids(), allBinary, allBinary)

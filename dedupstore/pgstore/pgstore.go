@@ -47,6 +47,9 @@ type driver struct {
 
 	hasTables atomic.Bool // of the right version
 	closed    atomic.Bool
+
+	// tokensWanted is how many more transactions take a token as they begin. Only those that emit need one.
+	tokensWanted atomic.Int64
 }
 
 func newDriver(pool *pgxpool.Pool, options []Option) *driver {

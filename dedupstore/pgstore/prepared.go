@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -12,7 +13,15 @@ import (
 // else. So its statements are prepared, if the pool prepares the handler's own.
 
 // prepared is those that one connection has, by their text.
-type prepared map[string]*pgconn.StatementDescription
+type prepared map[string]preparation
+
+type preparation struct {
+	*pgconn.StatementDescription
+	at time.Time
+}
+
+// planLife bounds the harm of a plan that was made for a small table, and scans all of it.
+const planLife = 15 * time.Second
 
 const preparedKey = "lastword.prepared"
 
@@ -26,17 +35,17 @@ func preparedOn(conn *pgconn.PgConn) prepared {
 }
 
 func (p prepared) describe(ctx context.Context, conn *pgconn.PgConn, s *statement) (*pgconn.StatementDescription, error) {
-	if description := p[s.sql]; description != nil {
-		return description, nil
+	if known, ok := p[s.sql]; ok && time.Since(known.at) < planLife {
+		return known.StatementDescription, nil
 	}
-	// Closing comes first, and is harmless, since p may have been forgotten while the statement was not.
+	delete(p, s.sql)
 	name := fmt.Sprintf("lastword_%.12x", sha256.Sum256([]byte(s.sql)))
-	if err := conn.Deallocate(ctx, name); err != nil {
+	if err := conn.Deallocate(ctx, name); err != nil { // which is no error if there is none
 		return nil, err
 	}
 	description, err := conn.Prepare(ctx, name, s.sql, s.oids())
 	if err == nil {
-		p[s.sql] = description
+		p[s.sql] = preparation{description, time.Now()}
 	}
 	return description, err
 }

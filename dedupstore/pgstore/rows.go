@@ -13,16 +13,23 @@ func lookUp(column string) string {
 	return `(SELECT ` + column + ` FROM lastword.rows WHERE handler = $1 AND tbl = w.tbl AND key = w.key)`
 }
 
-// queueRows returns values that are filled in when p is sent.
-func queueRows(p *pipeline, namespace param, refs []storage.Ref) [][]byte {
-	values, tables, keys := make([][]byte, len(refs)), make([]int64, len(refs)), make([][]byte, len(refs))
+// wantedRows hides the arrays' lengths in subqueries. A plan for three rows would look cheaper
+// than one for any number, and the server would make it anew for each run of a prepared statement.
+const wantedRows = `unnest((SELECT $2::bigint[]), (SELECT $3::bytea[])) WITH ORDINALITY AS w (tbl, key, n)`
+
+func refParams(namespace param, refs []storage.Ref) []param {
+	tables, keys := make([]int64, len(refs)), make([][]byte, len(refs))
 	for i, ref := range refs {
 		tables[i], keys[i] = int64(ref.Table.ID), keyBytes(ref.Key)
 	}
+	return append(make([]param, 0, 4), namespace, bigints(tables), byteas(keys))
+}
+
+// queueRows returns values that are filled in when p is sent.
+func queueRows(p *pipeline, namespace param, refs []storage.Ref) [][]byte {
+	values := make([][]byte, len(refs))
 	if len(refs) > 0 {
-		p.query(func(c [][]byte) { values[readBigint(c[0])-1] = c[1] },
-			`SELECT n, `+lookUp("value")+` FROM unnest($2::bigint[], $3::bytea[]) WITH ORDINALITY AS w (tbl, key, n)`,
-			namespace, bigints(tables), byteas(keys))
+		p.query(func(c [][]byte) { values[readBigint(c[0])-1] = c[1] }, `SELECT n, `+lookUp("value")+` FROM `+wantedRows, refParams(namespace, refs)...)
 	}
 	return values
 }
@@ -40,11 +47,16 @@ func queueWrites(p *pipeline, namespace param, writes []storage.Write) {
 		list.tables, list.since = append(list.tables, int64(w.Table.ID)), append(list.since, w.Since)
 		list.keys, list.values = append(list.keys, keyBytes(w.Key)), append(list.values, w.Value)
 	}
-	if len(puts.keys) > 0 {
+	const replacing = ` ON CONFLICT (handler, tbl, key) DO UPDATE SET since = excluded.since, value = excluded.value`
+	if len(puts.keys) == 2 { // a mark and a record, which is usual, and much cheaper without arrays
+		p.exec(`INSERT INTO lastword.rows VALUES ($1::text, $2::bigint, $3::bytea, nullif($4::bigint, 0), $5::bytea),
+			($1, $6::bigint, $7::bytea, nullif($8::bigint, 0), $9::bytea)`+replacing, namespace,
+			bigint(puts.tables[0]), bytea(puts.keys[0]), bigint(puts.since[0]), bytea(puts.values[0]),
+			bigint(puts.tables[1]), bytea(puts.keys[1]), bigint(puts.since[1]), bytea(puts.values[1]))
+	} else if len(puts.keys) > 0 {
 		p.exec(`
 			INSERT INTO lastword.rows SELECT $1::text, tbl, key, nullif(since, 0), value
-			FROM unnest($2::bigint[], $3::bytea[], $4::bigint[], $5::bytea[]) AS w (tbl, key, since, value)
-			ON CONFLICT (handler, tbl, key) DO UPDATE SET since = excluded.since, value = excluded.value`,
+			FROM unnest($2::bigint[], $3::bytea[], $4::bigint[], $5::bytea[]) AS w (tbl, key, since, value)`+replacing,
 			namespace, bigints(puts.tables), byteas(puts.keys), bigints(puts.since), byteas(puts.values))
 	}
 	if len(deletes.keys) > 0 {

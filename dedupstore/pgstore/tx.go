@@ -1,14 +1,10 @@
 package pgstore
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -30,8 +26,9 @@ type tx struct {
 	joined           bool // it is a savepoint in the caller's transaction
 	saved, committed bool
 
-	role string // before it was lent
-	lent bool   // since the role was last put back
+	token storage.Token
+	role  string // before it was lent
+	lent  bool   // since the role was last put back
 }
 
 func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
@@ -45,68 +42,22 @@ func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage
 	return t, opened, nil
 }
 
-func (t *tx) claimAndRead(ctx context.Context, o *storage.Opening) (*storage.Opened, error) {
-	p, names := &t.p, slices.Concat(o.Claims...)
-	if o.Bare {
-		t.begin(o)
-		return nil, p.send(ctx)
+func (t *tx) Token(ctx context.Context) (storage.Token, error) {
+	const openings = 32 // for which it is taken without being asked for
+	if t.p.driver.tokensWanted.Store(openings); t.token != 0 {
+		return t.token, nil
 	}
-	opened := &storage.Opened{Obstacles: make([]storage.Obstacle, len(o.Claims))}
-	if t.joined {
-		awaitLocks(p, o.Namespace, names)
-	} else {
-		t.begin(o)
-		tryClaims(p, o, opened.Obstacles)
-	}
-
-	var now time.Time
-	leases := map[string]storage.Lock{}
-	p.query(func(c [][]byte) {
-		leases[string(c[0])], now = storage.Lock{Expires: time.UnixMicro(readBigint(c[1]))}, time.UnixMicro(readBigint(c[2]))
-	}, `SELECT name, expires, `+microsNow+` FROM lastword.locks WHERE handler = $1 AND name = ANY($2::bytea[])`, t.namespace, keys(names))
-	values := queueRows(p, t.namespace, append(slices.Clip(o.Reads), o.Guard.Ref))
-
-	// The clock puts the token in order with those of leases. The sequence keeps
-	// it rising if the clock is set back.
-	var oneSnapshot bool
-	if o.Lends {
-		p.query(func(c [][]byte) {
-			opened.Token, oneSnapshot = storage.Token(readBigint(c[0])), !strings.HasPrefix(string(c[1]), "read")
-			t.role = string(c[2])
-		}, `SELECT setval($1::text::regclass, greatest(nextval($1::text::regclass), `+microsNow+`)),
-			current_setting('transaction_isolation'), current_setting('role')`, text(p.driver.schema+".tokens"))
-	}
-	if err := p.send(ctx); err != nil {
-		return nil, err
-	}
-	if !bytes.Equal(values[len(o.Reads)], o.Guard.Value) {
-		return nil, storage.ErrEmptied
-	}
-
-	opened.Values, names = values[:len(o.Reads)], nil
-	for i, claim := range o.Claims {
-		if opened.Obstacles[i] = cmp.Or(opened.Obstacles[i], storage.LeaseObstacle(claim, leases, now)); opened.Obstacles[i] == (storage.Obstacle{}) {
-			names = append(names, claim...)
-		}
-	}
-	if oneSnapshot && len(names) > 0 {
-		exposeLeases(p, t.namespace, names)
-		return opened, p.send(ctx)
-	}
-	return opened, nil
+	t.reclaim()
+	t.queueToken()
+	err := t.send(ctx)
+	return t.token, err
 }
 
-// begin leaves the isolation level to the service, whose statements may rely on
-// it, and so too a limit on idling if it has set one.
-func (t *tx) begin(o *storage.Opening) {
-	if !o.Lends {
-		t.p.begin()
-		return
-	}
-	t.p.exec(`BEGIN`)
-	t.p.exec(`SELECT CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
-		THEN set_config('idle_in_transaction_session_timeout', $1, true) END, `+durably,
-		text(strconv.FormatInt(min(o.Idle.Milliseconds(), math.MaxInt32), 10)))
+// queueToken follows the clock, which puts the token in order with those of leases.
+// The sequence keeps it rising if the clock is set back.
+func (t *tx) queueToken() {
+	t.p.query(func(c [][]byte) { t.token = storage.Token(readBigint(c[0])) },
+		`SELECT setval($1::text::regclass, greatest(nextval($1::text::regclass), `+microsNow+`))`, text(t.p.driver.schema+".tokens"))
 }
 
 func (t *tx) Get(ctx context.Context, refs []storage.Ref) ([][]byte, error) {
@@ -118,7 +69,7 @@ func (t *tx) Get(ctx context.Context, refs []storage.Ref) ([][]byte, error) {
 // reclaim undoes a SET ROLE, as handlers use for row-level security.
 func (t *tx) reclaim() {
 	if t.lent {
-		t.p.exec(`SELECT set_config('role', $1::text, true)`, text(t.role))
+		t.p.exec(`SELECT CASE WHEN current_setting('role') <> $1::text THEN set_config('role', $1::text, true) END`, text(t.role))
 	}
 	t.lent = false
 }

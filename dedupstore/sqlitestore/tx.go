@@ -26,6 +26,7 @@ type tx struct {
 	database *database
 	serial   serial
 	runner   loan.Runner
+	token    storage.Token
 
 	joined           bool // it is a savepoint in the caller's transaction
 	saved, committed bool
@@ -46,12 +47,10 @@ func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage
 func (t *tx) claimAndRead(o *storage.Opening) (opened *storage.Opened, err error) {
 	s, names := &t.serial, slices.Concat(o.Claims...)
 	opened = &storage.Opened{Obstacles: make([]storage.Obstacle, len(o.Claims))}
-	if o.Lends { // first, since it takes the write lock if the caller has not
-		if opened.Token, err = s.NextToken(storage.Token(s.now.UnixMicro())); err != nil {
+	if t.joined {
+		if _, err := t.Token(context.Background()); err != nil { // first, since it takes the write lock if the caller has not
 			return nil, err
 		}
-	}
-	if t.joined {
 		if err := s.breakLeases(names); err != nil {
 			return nil, err
 		}
@@ -83,6 +82,13 @@ func (s *serial) breakLeases(names []string) error {
 func (t *tx) Get(_ context.Context, refs []storage.Ref) ([][]byte, error) {
 	values, err := t.serial.Rows(refs)
 	return values, named(err)
+}
+
+func (t *tx) Token(context.Context) (_ storage.Token, err error) {
+	if t.token == 0 {
+		t.token, err = t.serial.NextToken(storage.Token(t.serial.now.UnixMicro()))
+	}
+	return t.token, named(err)
 }
 
 func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {

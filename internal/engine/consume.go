@@ -125,7 +125,7 @@ func (r *receiver) Room(ctx context.Context) (messages, bytes int, err error) {
 	err = e.await(ctx, in, func() bool {
 		messages, bytes = e.room(in)
 		messages = min(messages, e.mostAtOnce()+r.pace.recent(in.finished)-in.active)
-		return messages > 0 && bytes > 0
+		return messages > max(in.active-e.mostAtOnce(), 0)/4 && bytes > 0 // with work to spare, a request for a few is not worth its cost
 	})
 	return messages, bytes, err
 }

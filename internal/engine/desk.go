@@ -15,6 +15,7 @@ import (
 //
 // Without Batch, a group is only screened: verdicts that run nothing are stored
 // together, and each message that needs a run comes back for a sitting of its own.
+// While nearly all need one, screening costs more than it saves, and is left out.
 type desk struct {
 	engine     *Engine
 	mostClerks int
@@ -25,6 +26,7 @@ type desk struct {
 	clerks          int
 	trouble         trouble
 	outages         int // failures of the store, ever
+	runStreak       int // rises with each message that has run, and falls faster with each that has not
 }
 
 func newDesk(e *Engine) *desk {
@@ -83,7 +85,7 @@ func (d *desk) next() *sitting {
 	case len(d.grouped) == 0 || len(d.single) > 0 && d.single[0].queued.Before(d.grouped[0].queued):
 	case d.mostRuns > 1:
 		queue, s.mostJobs = &d.grouped, d.mostRuns
-	case len(d.grouped) > 1 || len(d.grouped[0].jobs) > 1:
+	case d.runStreak < streakToSkipScreening && (len(d.grouped) > 1 || len(d.grouped[0].jobs) > 1):
 		queue, s.mostJobs, s.mayRun = &d.grouped, e.cfg.TxLimits.Messages, false
 	default:
 		queue = &d.grouped
@@ -103,11 +105,7 @@ func (d *desk) next() *sitting {
 func (d *desk) adjourn(s *sitting, err error) {
 	switch {
 	case err == nil:
-		if s.wrote {
-			d.mu.Lock()
-			d.trouble.over()
-			d.mu.Unlock()
-		}
+		d.noteCommit(s)
 		for _, t := range s.turns {
 			t.afterCommit()
 		}
@@ -121,6 +119,24 @@ func (d *desk) adjourn(s *sitting, err error) {
 		d.retrySingly(s, err)
 	default:
 		d.waitOut(s, err)
+	}
+}
+
+const streakToSkipScreening = 32
+
+func (d *desk) noteCommit(s *sitting) {
+	const costOfNotRunning = 3
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s.wrote {
+		d.trouble.over()
+	}
+	for _, t := range s.turns {
+		if t.ran {
+			d.runStreak = min(d.runStreak+1, 2*streakToSkipScreening)
+		} else {
+			d.runStreak = max(d.runStreak-costOfNotRunning*t.settled, 0)
+		}
 	}
 }
 

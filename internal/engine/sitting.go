@@ -66,7 +66,7 @@ func (s *sitting) hold(ctx context.Context) error {
 			continue
 		}
 		settler.engine, settler.user = s.engine, t
-		settler.sheet.Reset(s.ledger, opened.Token, t.needs.Rows, values, s, s.engine.cfg.Clock)
+		settler.sheet.Reset(s.ledger, t.needs.Rows, values, s, s.engine.cfg.Clock)
 		if err := t.play(settler); err != nil {
 			return err
 		}
@@ -135,6 +135,15 @@ func (s *sitting) Fetch(ref storage.Ref) (value []byte, err error) {
 		return err
 	})
 	return value, err
+}
+
+// Token implements ledger.Fetcher.
+func (s *sitting) Token() (token storage.Token, err error) {
+	err = s.call(func(ctx context.Context) (err error) {
+		token, err = s.tx.Token(ctx)
+		return err
+	})
+	return token, err
 }
 
 // hasRoomForRun keeps slow runs from holding up each other's commits, and the

@@ -53,7 +53,7 @@ func (t *tenure) takeGrant() bool {
 
 // load makes a sheet of the rows that came with the grant.
 func (t *tenure) load(sheet *ledger.Sheet) {
-	sheet.Reset(t.engine.ledger, t.lease.token, t.request.reads, t.request.values, t, t.engine.cfg.Clock)
+	sheet.Reset(t.engine.ledger, t.request.reads, t.request.values, t, t.engine.cfg.Clock)
 }
 
 // end stops renewing the lease. Locks that were not released then lapse.
@@ -102,6 +102,9 @@ func (t *tenure) Fetch(ref storage.Ref) ([]byte, error) {
 	}
 	return t.request.values[0], nil
 }
+
+// Token implements ledger.Fetcher.
+func (t *tenure) Token() (storage.Token, error) { return t.lease.token, nil }
 
 // flush stores the sheet's changes, and releases or renews the locks.
 func (t *tenure) flush(sheet *ledger.Sheet, renew bool) error {

@@ -39,8 +39,10 @@ func (s *Slate) Emit(messages []Emitted) {
 // emit keeps messages by the lock that is held, and then by token, which rises
 // from one holder to the next.
 func (s *Sheet) emit(lock, subject string, m *bus.Message) {
+	token, err := s.fetcher.Token()
+	s.check(err)
 	lane := wire.DigestOf(lock)
-	key := string(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(lane[:], uint64(s.token)), s.emitted))
+	key := string(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(lane[:], uint64(token)), s.emitted))
 	s.emitted++
 	c := ContenderOf(m, rule.Digest{})
 	s.putData(&c, EmittedLock+key, m.Time)

@@ -10,9 +10,10 @@ import (
 	"github.com/lastword/lastword/internal/wire"
 )
 
-// Fetcher loads rows that were not known to be needed when the locks were claimed.
+// Fetcher loads what was not known to be needed when the locks were claimed.
 type Fetcher interface {
 	Fetch(ref storage.Ref) ([]byte, error)
+	Token() (storage.Token, error)
 }
 
 // Sheet is a working copy of the rows under a set of locks. It reads its own
@@ -21,7 +22,6 @@ type Fetcher interface {
 // It must not be copied.
 type Sheet struct {
 	ledger  *Ledger
-	token   storage.Token
 	fetcher Fetcher
 	clock   func() time.Time
 	rows    []sheetRow
@@ -39,9 +39,9 @@ type sheetRow struct {
 	absent bool // from the store, for certain
 }
 
-// Reset makes s a new sheet that holds the given rows, read under the locks of token.
-func (s *Sheet) Reset(l *Ledger, token storage.Token, refs []storage.Ref, values [][]byte, fetcher Fetcher, clock func() time.Time) {
-	*s = Sheet{ledger: l, token: token, fetcher: fetcher, clock: clock}
+// Reset makes s a new sheet that holds the given rows, read under the fetcher's locks.
+func (s *Sheet) Reset(l *Ledger, refs []storage.Ref, values [][]byte, fetcher Fetcher, clock func() time.Time) {
+	*s = Sheet{ledger: l, fetcher: fetcher, clock: clock}
 	s.rows = s.usualRows[:0]
 	for i, ref := range refs {
 		s.add(ref, values[i]).absent = values[i] == nil

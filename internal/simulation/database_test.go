@@ -90,7 +90,7 @@ func (tx *transaction) begin() (*storage.Opened, error) {
 			}
 		})
 	})
-	return &storage.Opened{Token: reply.Token, Obstacles: obstacles, Values: reply.Values}, nil
+	return &storage.Opened{Obstacles: obstacles, Values: reply.Values}, nil
 }
 
 // finish stores writes, if there are any, and releases the locks.
@@ -122,6 +122,8 @@ func (tx *transaction) statement(ctx context.Context, at boundary, faults []faul
 	})
 	return fmt.Errorf("%w: %w", storage.ErrLost, err)
 }
+
+func (tx *transaction) Token(context.Context) (storage.Token, error) { return tx.token, nil }
 
 func (tx *transaction) Get(ctx context.Context, refs []storage.Ref) (values [][]byte, _ error) {
 	err := tx.statement(ctx, atRead, readFaults, func() (err error) {

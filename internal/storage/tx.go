@@ -61,7 +61,7 @@ type Opening struct {
 	Claims [][]string
 	Reads  []Ref
 
-	// Lends says that the transaction may be lent, and needs a token.
+	// Lends says that the transaction may be lent.
 	Lends bool
 
 	// Bare asks only for a transaction to lend and roll back. It touches none of
@@ -74,7 +74,6 @@ type Opening struct {
 
 // Opened answers an Opening, item for item.
 type Opened struct {
-	Token     Token // above that of any earlier holder of the locks
 	Obstacles []Obstacle
 	Values    [][]byte
 }
@@ -103,6 +102,9 @@ func LeaseObstacle(claim []string, leases map[string]Lock, now time.Time) (o Obs
 // Tx is a transaction, for one goroutine. It must be ended by Rollback, also after Commit.
 type Tx interface {
 	Get(ctx context.Context, refs []Ref) ([][]byte, error)
+
+	// Token is above that of any earlier holder of the locks, and the same at each call.
+	Token(ctx context.Context) (Token, error)
 
 	// Lend calls use with a context from which TxHandle.Lent gets the transaction.
 	// It fails if use does, tries to end the transaction, or leaves it unusable.
