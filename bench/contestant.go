@@ -46,8 +46,8 @@ var contestants = map[string]contestant{
 	"postgres":                {"By hand, a transaction a message", inPostgres, postgresByHand(postgresWorkers, 1, oneByOne), false},
 	"postgres_batched":        {"By hand, batched", inPostgres, postgresByHand(4, 256, oneByOne), false},
 	"postgres_pipelined":      {"By hand, batched and pipelined", inPostgres, postgresByHand(4, 256, pipelined), false},
-	"lastword_postgres":       {"Lastword", inPostgres, lastwordOnPostgres(0), false},
-	"lastword_postgres_batch": {"Lastword with Batch", inPostgres, lastwordOnPostgres(1000), false},
+	"lastword_postgres":       {"Lastword", inPostgres, lastwordOnPostgres(postgresWorkers, 0), false},
+	"lastword_postgres_batch": {"Lastword with Batch", inPostgres, lastwordOnPostgres(4, 1000), false},
 
 	"sqlite":                {"By hand, a transaction a message", inSQLite, sqliteByHand(1), false},
 	"sqlite_batched":        {"By hand, batched", inSQLite, sqliteByHand(1000), false},

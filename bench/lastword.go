@@ -57,9 +57,9 @@ func lastwordOnRedis(ctx context.Context, e *entrant) error {
 	return e.runHandler(ctx, h)
 }
 
-func lastwordOnPostgres(batch int) func(context.Context, *entrant) error {
+func lastwordOnPostgres(workers int32, batch int) func(context.Context, *entrant) error {
 	return func(ctx context.Context, e *entrant) error {
-		pool, err := connectPostgres(ctx, e.Store, postgresWorkers+1) // the store leaves one free
+		pool, err := connectPostgres(ctx, e.Store, workers+1) // the store leaves one free
 		if err != nil {
 			return err
 		}

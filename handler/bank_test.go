@@ -43,10 +43,16 @@ type bank struct {
 	postgres *testenv.Database // nil for SQLite
 	teller   func() teller
 	after    txFunc
+	first    txFunc // before the row is added
 }
 
 func (b *bank) handle(tx txn, m *message) error {
 	b.locked(func() { b.calls = append(b.calls, *m) })
+	if b.first != nil {
+		if err := b.first(tx, m); err != nil {
+			return err
+		}
+	}
 	if err := tx.exec("INSERT INTO entries VALUES ($1)", m.ID); err != nil || b.after == nil {
 		return err
 	}

@@ -115,7 +115,7 @@ type Config struct {
 	Batch int
 
 	// MaxInFlight and MaxInFlightBytes bound the messages that Run or a replay
-	// holds. The defaults are 2,048, or twice Concurrency if that is more, and 32 MiB.
+	// holds. The defaults are 2,048, or twice Concurrency if that is more, and 16 MiB.
 	MaxInFlight      int
 	MaxInFlightBytes int
 

@@ -87,7 +87,7 @@ func (c Config) withDefaults() Config {
 	c.Concurrency = cmp.Or(c.Concurrency, 64)
 	c.Batch = cmp.Or(c.Batch, 1)
 	c.MaxInFlight = cmp.Or(c.MaxInFlight, max(2048, 2*c.Concurrency))
-	c.MaxInFlightBytes = cmp.Or(c.MaxInFlightBytes, 32<<20)
+	c.MaxInFlightBytes = cmp.Or(c.MaxInFlightBytes, 16<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
 }

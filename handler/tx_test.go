@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lastword/lastword/bus"
@@ -179,6 +180,47 @@ func TestBatchSharesATransactionAndKeepsFailuresApart(t *testing.T) {
 			t.Errorf("the receipts came as %s", order)
 		}
 	})
+}
+
+// A statement that a connection has run before goes to the server with its run's savepoint.
+func TestFailureInARunsFirstStatementUndoesNoOther(t *testing.T) {
+	t.Parallel()
+	b := pgxBank(t, testenv.NewDatabase(t), batching, "&pool_max_conns=1")
+	b.exec("ALTER TABLE entries ADD CHECK (id <> 'refused')")
+	b.after = func(txn, *message) error { return nil }
+	b.first = func(tx txn, m *message) error {
+		switch m.ID {
+		case "misspelt":
+			return tx.exec("INSERT INTO entrys VALUES ($1)", m.ID)
+		case "unencodable":
+			return tx.exec("INSERT INTO entries VALUES ($1)", make(chan int))
+		case "idle":
+			return errBoom
+		}
+		return nil
+	}
+	var messages []bus.Message
+	for _, id := range strings.Fields("a b refused c misspelt d unencodable e idle f") {
+		messages = append(messages, msg(id, id, "A", 1, "x"))
+	}
+	for id, err := range b.together(b.teller(), messages...) {
+		if (err != nil) != (len(id) > 1 && id != "opener") || len(b.callsOf(id)) != 1 {
+			t.Errorf("%s ran %d times: %v", id, len(b.callsOf(id)), err)
+		}
+	}
+	b.wantEntries("a", "b", "c", "d", "e", "f")
+}
+
+func TestServiceMayDeallocateTheStoresStatements(t *testing.T) {
+	t.Parallel()
+	b := postgresBank(t, testenv.NewDatabase(t), handler.Config{})
+	pool := testenv.NewPool(t, b.postgres.URL()+"&pool_max_conns=1")
+	h := newTeller(b, pgstore.NewTx(pool), pgxTxn, nil)
+	for _, id := range []string{"m1", "m2"} {
+		b.process(h.Handler, msg(id, id, "A", 1, "x"), handler.Applied)
+		testenv.Must(t, pool.AcquireFunc(t.Context(), func(conn *pgxpool.Conn) error { return conn.Conn().DeallocateAll(t.Context()) }))
+	}
+	b.wantEntries("m1", "m2")
 }
 
 func TestBatchThatAbortsIsRetriedSingly(t *testing.T) {

@@ -36,13 +36,16 @@ func NewSQLTx(pool *pgxpool.Pool, options ...Option) *dedupstore.TxStore[*sql.Tx
 // database is what the two kinds of transaction have in common.
 type database struct {
 	*driver
-	slots    chan struct{} // one for each transaction
-	prepares bool
+	slots            chan struct{} // one for each transaction
+	prepares, traced bool          // as the pool is set
 }
 
 func newDatabase(pool *pgxpool.Pool, options []Option) database {
 	config := pool.Config()
-	return database{newDriver(pool, options), make(chan struct{}, max(config.MaxConns-1, 1)), config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement}
+	return database{
+		driver: newDriver(pool, options), slots: make(chan struct{}, max(config.MaxConns-1, 1)),
+		prepares: config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement, traced: config.ConnConfig.Tracer != nil,
+	}
 }
 
 func (d database) TxLimits() storage.TxLimits {
@@ -52,9 +55,10 @@ func (d database) TxLimits() storage.TxLimits {
 
 // session is a connection that can be lent.
 type session struct {
-	link    link
-	lend    func(ctx context.Context, use func(context.Context) error) error
-	release func()
+	link      link
+	joinsExec bool // see prelude.go
+	lend      func(ctx context.Context, t *tx, use func(context.Context) error) error
+	release   func()
 }
 
 func (d database) begin(ctx context.Context, o *storage.Opening, connect func() (session, error)) (storage.Tx, *storage.Opened, error) {
@@ -71,7 +75,8 @@ func (d database) begin(ctx context.Context, o *storage.Opening, connect func() 
 		<-d.slots
 		return nil, nil, d.named(err)
 	}
-	t := &tx{p: pipeline{driver: d.driver, link: s.link}, lend: s.lend, release: func() { s.release(); <-d.slots }}
+	t := &tx{p: pipeline{driver: d.driver, link: s.link}, session: s}
+	t.release = func() { s.release(); <-d.slots }
 	return t.open(ctx, o)
 }
 
@@ -107,12 +112,13 @@ func standingTx(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
 	return tx, err
 }
 
-func (d *pgxDatabase) session(tx pgx.Tx, prepares bool, release func()) session {
-	return session{link: connLink{tx.Conn(), prepares}, release: release, lend: func(ctx context.Context, use func(context.Context) error) (err error) {
-		lent := lentTx{Tx: tx, loan: new(loan.Loan)}
+func (d *pgxDatabase) session(actual pgx.Tx, prepares bool, release func()) session {
+	lend := func(ctx context.Context, t *tx, use func(context.Context) error) (err error) {
+		lent := lentTx{Tx: actual, owner: t, loan: new(loan.Loan)}
 		defer func() { err = lent.loan.End(err) }()
 		return use(storage.WithLent[pgx.Tx](ctx, d, lent))
-	}}
+	}
+	return session{link: connLink{actual.Conn(), prepares}, joinsExec: prepares && !d.traced, lend: lend, release: release}
 }
 
 func (d *pgxDatabase) Join(tx pgx.Tx) storage.Joined {
@@ -139,7 +145,10 @@ func (d *sqlDatabase) Begin(ctx context.Context, o *storage.Opening) (storage.Tx
 }
 
 func (d *sqlDatabase) session(l link, runner loan.Runner, release func()) session {
-	return session{link: l, release: release, lend: func(ctx context.Context, use func(context.Context) error) error {
+	return session{link: l, release: release, lend: func(ctx context.Context, t *tx, use func(context.Context) error) error {
+		if err := t.sendPrelude(ctx); err != nil {
+			return err
+		}
 		return d.lender.Lend(runner, nil, func(tx *sql.Tx) error { return use(storage.WithLent[*sql.Tx](ctx, d, tx)) })
 	}}
 }
@@ -169,7 +178,7 @@ func (j joined) Begin(ctx context.Context, o *storage.Opening) (storage.Tx, *sto
 	if err != nil {
 		return nil, nil, j.driver.named(err)
 	}
-	t := &tx{p: pipeline{driver: j.driver, link: s.link}, lend: s.lend, release: s.release, joined: true}
+	t := &tx{p: pipeline{driver: j.driver, link: s.link}, session: s, joined: true}
 	return t.open(ctx, o)
 }
 

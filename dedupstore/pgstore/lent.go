@@ -9,23 +9,41 @@ import (
 	"github.com/lastword/lastword/dedupstore/internal/loan"
 )
 
-// lentTx is a transaction as a handler has it. Embedding passes on Conn,
-// LargeObjects and whatever methods pgx adds.
+// lentTx is a transaction as a handler has it. Embedding passes on whatever methods pgx adds.
 type lentTx struct {
 	pgx.Tx
+	owner  *tx
 	loan   *loan.Loan
 	nested bool // it is the handler's own savepoint
 }
 
+// ready says whether a statement may be run, and sends what must come before it.
+func (t lentTx) ready(ctx context.Context, sql string) error {
+	if err := t.loan.Allow(sql); err != nil {
+		return err
+	}
+	return t.owner.sendPrelude(ctx)
+}
+
+func (t lentTx) Conn() *pgx.Conn {
+	_ = t.ready(context.Background(), "") // its failure fails the run
+	return t.Tx.Conn()
+}
+
+func (t lentTx) LargeObjects() pgx.LargeObjects {
+	_ = t.ready(context.Background(), "") // likewise
+	return t.Tx.LargeObjects()
+}
+
 func (t lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
-	if err := t.loan.Check(); err != nil {
+	if err := t.ready(ctx, ""); err != nil {
 		return nil, err
 	}
 	nested, err := t.Tx.Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return lentTx{nested, t.loan, true}, nil
+	return lentTx{nested, t.owner, t.loan, true}, nil
 }
 
 func (t lentTx) Commit(ctx context.Context) error   { return t.end(ctx, "Commit", t.Tx.Commit) }
@@ -42,7 +60,7 @@ func (t lentTx) end(ctx context.Context, name string, end func(context.Context) 
 }
 
 func (t lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
-	if err := t.loan.Check(); err != nil {
+	if err := t.ready(ctx, ""); err != nil {
 		return 0, err
 	}
 	return t.Tx.CopyFrom(ctx, table, columns, rows)
@@ -50,7 +68,7 @@ func (t lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []st
 
 func (t lentTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
 	for _, queued := range batch.QueuedQueries {
-		if err := t.loan.Allow(queued.SQL); err != nil {
+		if err := t.ready(ctx, queued.SQL); err != nil {
 			return pgx.FailedBatchResults(batch, err)
 		}
 	}
@@ -59,7 +77,7 @@ func (t lentTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResult
 
 func (t lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
 	// Exec is later given the name, which says nothing of the statement.
-	if err := t.loan.Allow(sql); err != nil {
+	if err := t.ready(ctx, sql); err != nil {
 		return nil, err
 	}
 	return t.Tx.Prepare(ctx, name, sql)
@@ -69,18 +87,18 @@ func (t lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Comma
 	if err := t.loan.Allow(sql); err != nil {
 		return pgconn.CommandTag{}, err
 	}
-	return t.Tx.Exec(ctx, sql, args...)
+	return t.owner.execAfterPrelude(ctx, t.Tx, sql, args)
 }
 
 func (t lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	if err := t.loan.Allow(sql); err != nil {
+	if err := t.ready(ctx, sql); err != nil {
 		return pgx.FailedBatchResults(new(pgx.Batch), err).Query() // callers may use the rows regardless
 	}
 	return t.Tx.Query(ctx, sql, args...)
 }
 
 func (t lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	if err := t.loan.Allow(sql); err != nil {
+	if err := t.ready(ctx, sql); err != nil {
 		return pgx.FailedBatchResults(new(pgx.Batch), err).QueryRow()
 	}
 	return t.Tx.QueryRow(ctx, sql, args...)

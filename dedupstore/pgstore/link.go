@@ -6,6 +6,8 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"errors"
+	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -37,6 +39,10 @@ type connLink struct {
 	prepares bool
 }
 
+const usualBytes = 32 << 10 // of a statement's parameters
+
+var buffers = sync.Pool{New: func() any { return new([usualBytes]byte) }}
+
 var allBinary = []int16{pgtype.BinaryFormatCode}
 
 func (l connLink) run(ctx context.Context, statements []statement) (finished int, err error) {
@@ -54,8 +60,12 @@ func (l connLink) run(ctx context.Context, statements []statement) (finished int
 			}
 			scan(columns)
 		}
-		if _, err := rows.Close(); err != nil {
+		tag, err := rows.Close()
+		if err != nil {
 			break
+		}
+		if h := statements[finished].handlers; h != nil {
+			*h.tag = tag
 		}
 	}
 	if err = results.Close(); err != nil {
@@ -65,9 +75,15 @@ func (l connLink) run(ctx context.Context, statements []statement) (finished int
 }
 
 func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []statement) error {
-	conn, encoded, values := l.conn.PgConn(), make([]byte, 0, 1024), make([][]byte, 0, 8)
+	buffer := buffers.Get().(*[usualBytes]byte)
+	defer buffers.Put(buffer)
+	conn, encoded, values := l.conn.PgConn(), buffer[:], make([][]byte, 0, 9)
 	for i := range statements {
 		s := &statements[i]
+		if h := s.handlers; h != nil {
+			batch.ExecStatement(h.description, h.args.ParamValues, h.args.ParamFormats, h.args.ResultFormats)
+			continue
+		}
 		encoded, values = encoded[:0], values[:0]
 		for _, param := range s.params {
 			more, err := l.conn.TypeMap().Encode(param.oid, pgtype.BinaryFormatCode, param.value, encoded)
@@ -78,7 +94,7 @@ func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []st
 				values[len(values)-1], encoded = more[len(encoded):], more
 			}
 		}
-		if !l.prepares || len(s.params) == 0 { // there is nothing to plan, and ROLLBACK must work whatever has failed
+		if !l.prepares || s.sql == "COMMIT" || strings.HasPrefix(s.sql, "ROLLBACK") { // these must work whatever has failed
 			batch.ExecParams(s.sql, values, s.oids(), allBinary, allBinary)
 			continue
 		}

@@ -21,6 +21,8 @@ type statement struct {
 	sql    string
 	params []param
 	scan   func(columns [][]byte) // may be nil
+
+	handlers *handlersStatement // in place of the rest
 }
 
 func (s *statement) oids() []uint32 {
@@ -58,13 +60,13 @@ func (p *pipeline) exec(sql string, params ...param) { p.query(nil, sql, params.
 
 // query queues a statement. scan is called with each row, whose values it may keep.
 func (p *pipeline) query(scan func(columns [][]byte), sql string, params ...param) {
-	p.queued = append(p.queued, statement{p.driver.qualify(sql), params, scan})
+	p.queued = append(p.queued, statement{sql: p.driver.qualify(sql), params: params, scan: scan})
 }
 
 // send runs the queued statements, until one fails.
 func (p *pipeline) send(ctx context.Context) error {
 	queued := p.queued
-	p.queued = nil
+	p.queued = queued[:0] // nothing is queued while they run
 	finished, err := p.link.run(ctx, queued)
 	p.unfinished = len(queued) - finished
 	return err

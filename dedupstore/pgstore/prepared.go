@@ -34,9 +34,16 @@ func preparedOn(conn *pgconn.PgConn) prepared {
 	return statements
 }
 
+func (p prepared) fresh(sql string) *pgconn.StatementDescription {
+	if known, ok := p[sql]; ok && time.Since(known.at) < planLife {
+		return known.StatementDescription
+	}
+	return nil
+}
+
 func (p prepared) describe(ctx context.Context, conn *pgconn.PgConn, s *statement) (*pgconn.StatementDescription, error) {
-	if known, ok := p[s.sql]; ok && time.Since(known.at) < planLife {
-		return known.StatementDescription, nil
+	if description := p.fresh(s.sql); description != nil {
+		return description, nil
 	}
 	delete(p, s.sql)
 	name := fmt.Sprintf("lastword_%.12x", sha256.Sum256([]byte(s.sql)))

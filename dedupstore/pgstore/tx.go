@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,11 +21,11 @@ const (
 type tx struct {
 	p         pipeline
 	namespace param
-	lend      func(ctx context.Context, use func(context.Context) error) error
-	release   func()
+	session
 
-	joined           bool // it is a savepoint in the caller's transaction
-	saved, committed bool
+	joined    bool // it is a savepoint in the caller's transaction
+	committed bool
+	broken    error // a run has no savepoint
 
 	token storage.Token
 	role  string // before it was lent
@@ -76,7 +77,7 @@ func (t *tx) reclaim() {
 
 func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {
 	t.lent = true
-	err := t.lend(ctx, use)
+	err := cmp.Or(t.lend(ctx, t, use), t.broken)
 	state := t.p.link.state(context.WithoutCancel(ctx))
 	timedOut := ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) // pgx then hangs up
 	switch {
@@ -111,17 +112,17 @@ func sqlState(err error) string {
 	return ""
 }
 
-func (t *tx) Save(ctx context.Context) error {
+// Save releases no earlier savepoint. The commit does that for less.
+func (t *tx) Save(context.Context) error {
 	t.reclaim()
-	if t.saved {
-		t.p.exec("RELEASE " + runSavepoint)
-	}
-	t.saved = true
 	t.p.exec("SAVEPOINT " + runSavepoint)
-	return t.send(ctx)
+	return nil
 }
 
 func (t *tx) Undo(ctx context.Context) error {
+	if err := t.sendPrelude(ctx); err != nil {
+		return err
+	}
 	t.p.exec("ROLLBACK TO " + runSavepoint)
 	return t.send(ctx)
 }

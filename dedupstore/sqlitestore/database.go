@@ -39,7 +39,7 @@ func (d *database) Begin(ctx context.Context, o *storage.Opening) (storage.Tx, *
 	if err := d.do(ctx, func() error { return d.writer.begin(ctx) }); err != nil {
 		return nil, nil, err
 	}
-	t := &tx{database: d, serial: serial{d.writer, o.Namespace, time.Now()}, runner: d.writer.conn}
+	t := &tx{database: d, serial: serial{d.writer, o.Namespace, time.Now()}, runner: d.writer}
 	return t.open(ctx, o)
 }
 

@@ -114,3 +114,22 @@ func (w *writer) close() error {
 	w.conn = nil
 	return err
 }
+
+// ExecContext implements loan.Runner. It keeps a handler's statements prepared, since parsing
+// takes longer than running. Those with no arguments may be pragmas, which act as they are parsed.
+func (w *writer) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	const mostKept = 512
+	if len(args) == 0 || w.statements[query] == nil && len(w.statements) >= mostKept {
+		return w.conn.ExecContext(ctx, query, args...)
+	}
+	statement, err := w.prepare(query)
+	if err != nil {
+		return nil, err
+	}
+	return statement.ExecContext(ctx, args...)
+}
+
+// QueryContext implements loan.Runner.
+func (w *writer) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return w.conn.QueryContext(ctx, query, args...)
+}

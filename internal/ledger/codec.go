@@ -55,8 +55,12 @@ func (e *encoder) flags(flags ...bool) {
 
 func (e *encoder) time(t time.Time) {
 	if e.flags(!t.IsZero()); !t.IsZero() {
-		e.out = binary.BigEndian.AppendUint64(e.out, uint64(t.UnixNano()))
+		e.instant(t)
 	}
+}
+
+func (e *encoder) instant(t time.Time) {
+	e.out = binary.BigEndian.AppendUint64(e.out, uint64(t.UnixNano()))
 }
 
 // decoder returns zeros after its first fault, which finish reports. The byte
@@ -160,6 +164,10 @@ func (d *decoder) time() time.Time {
 	if d.flags(&present); !present {
 		return time.Time{}
 	}
+	return d.instant()
+}
+
+func (d *decoder) instant() time.Time {
 	return time.Unix(0, int64(binary.BigEndian.Uint64(d.take(8)))).UTC()
 }
 

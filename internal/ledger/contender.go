@@ -44,15 +44,17 @@ func (d *decoder) contenders() (contenders []rule.Contender, stands int) {
 var origins = []rule.Origin{rule.Sent, rule.Existing, rule.ExistingUnread, rule.Merged, rule.Implied}
 
 func (e *encoder) contender(c *rule.Contender) {
+	packed, isUUID := packUUID(c.ID)
 	isPart := c.Whole != rule.Digest{}
-	e.flags(c.Seq.Valid, c.Deleted, c.DataRow != "", isPart)
-	e.byte(byte(c.Origin))
-	e.id(c.ID)
-	if c.Seq.Valid {
+	if e.flags(c.Seq.Valid, c.Deleted, c.DataRow != "", isPart, isUUID, c.Origin != rule.Sent, c.Type != ""); c.Origin != rule.Sent {
+		e.byte(byte(c.Origin))
+	}
+	if e.bareID(c.ID, packed, isUUID); c.Seq.Valid {
 		e.int(c.Seq.N)
 	}
-	e.string(c.Source)
-	e.string(c.Type)
+	if e.string(c.Source); c.Type != "" {
+		e.string(c.Type)
+	}
 	if e.digest(c.Content); isPart {
 		e.digest(c.Whole)
 	}
@@ -64,13 +66,17 @@ func (e *encoder) contender(c *rule.Contender) {
 }
 
 func (d *decoder) contender() (c rule.Contender) {
-	var hasDataRow, isPart bool
-	d.flags(&c.Seq.Valid, &c.Deleted, &hasDataRow, &isPart)
-	c.Origin, c.ID = decodeCode(d, origins), d.id()
-	if c.Seq.Valid {
+	var hasDataRow, isPart, isUUID, hasOrigin, hasType bool
+	if d.flags(&c.Seq.Valid, &c.Deleted, &hasDataRow, &isPart, &isUUID, &hasOrigin, &hasType); hasOrigin {
+		c.Origin = decodeCode(d, origins)
+	}
+	if c.ID = d.bareID(isUUID); c.Seq.Valid {
 		c.Seq.N = d.int()
 	}
-	if c.Source, c.Type, c.Content = d.string(), d.string(), d.digest(); isPart {
+	if c.Source = d.string(); hasType {
+		c.Type = d.string()
+	}
+	if c.Content = d.digest(); isPart {
 		c.Whole = d.digest()
 	}
 	if hasDataRow {
@@ -83,7 +89,12 @@ func (d *decoder) contender() (c rule.Contender) {
 
 func (e *encoder) id(id string) {
 	packed, isUUID := packUUID(id)
-	if e.flags(isUUID); isUUID {
+	e.flags(isUUID)
+	e.bareID(id, packed, isUUID)
+}
+
+func (e *encoder) bareID(id string, packed uuid.UUID, isUUID bool) {
+	if isUUID {
 		e.digest(rule.Digest(packed))
 	} else {
 		e.string(id)
@@ -92,7 +103,12 @@ func (e *encoder) id(id string) {
 
 func (d *decoder) id() string {
 	var isUUID bool
-	if d.flags(&isUUID); isUUID {
+	d.flags(&isUUID)
+	return d.bareID(isUUID)
+}
+
+func (d *decoder) bareID(isUUID bool) string {
+	if isUUID {
 		return uuid.UUID(d.digest()).String()
 	}
 	return d.string()

@@ -110,21 +110,33 @@ func decodeRecord(value []byte) (r record, err error) {
 	return r, d.finish()
 }
 
+// A slot is brief, since there is one for every record. Usually it has one contender,
+// which ran soon after its own time.
 func (e *encoder) slot(s *slot) {
-	if e.flags(s.head.Held, s.hasTie, !s.ranAt.IsZero()); !s.ranAt.IsZero() {
-		e.int(s.ranAt.UnixMilli())
+	head, hasRun, alone := &s.head, !s.ranAt.IsZero(), len(s.head.Contenders) == 1
+	if e.flags(head.Held, s.hasTie, hasRun, alone); alone {
+		e.instant(head.Time)
+		e.contender(&head.Contenders[0])
+	} else {
+		e.time(head.Time)
+		e.contenders(head.Contenders, head.Stands)
 	}
-	e.time(s.head.Time)
-	e.contenders(s.head.Contenders, s.head.Stands)
+	if hasRun {
+		e.int(s.ranAt.UnixMilli() - head.Time.UnixMilli())
+	}
 }
 
 func (d *decoder) slot(name string) slot {
-	s, hasRun := slot{name: name}, false
-	if d.flags(&s.head.Held, &s.hasTie, &hasRun); hasRun {
-		s.ranAt = time.UnixMilli(d.int()).UTC()
+	s, hasRun, alone := slot{name: name}, false, false
+	if d.flags(&s.head.Held, &s.hasTie, &hasRun, &alone); alone {
+		s.head.Time, s.head.Contenders = d.instant(), []rule.Contender{d.contender()}
+	} else {
+		s.head.Time = d.time()
+		s.head.Contenders, s.head.Stands = d.contenders()
 	}
-	s.head.Time = d.time()
-	s.head.Contenders, s.head.Stands = d.contenders()
+	if hasRun {
+		s.ranAt = time.UnixMilli(s.head.Time.UnixMilli() + d.int()).UTC()
+	}
 	return s
 }
 
