@@ -21,6 +21,7 @@ import (
 // txn is a transaction of either type, so that one test serves for both.
 type txn struct {
 	exec             func(query string, args ...any) error
+	bypass           func(query string) error // pgx.Tx, through its connection
 	number           func(query string) (int64, error)
 	commit, rollback func() error
 	process          func(bus.Message) (handler.Outcome, error) // in it
@@ -71,6 +72,7 @@ func pgxTxn(ctx context.Context, tx pgx.Tx) txn {
 	return txn{
 		exec:   func(query string, args ...any) error { _, err := tx.Exec(ctx, query, args...); return err },
 		number: func(query string) (n int64, err error) { err = tx.QueryRow(ctx, query).Scan(&n); return n, err },
+		bypass: func(query string) error { _, err := tx.Conn().Exec(ctx, query); return err },
 		commit: func() error { return tx.Commit(ctx) }, rollback: func() error { return tx.Rollback(context.Background()) },
 	}
 }

@@ -211,6 +211,26 @@ func TestFailureInARunsFirstStatementUndoesNoOther(t *testing.T) {
 	b.wantEntries("a", "b", "c", "d", "e", "f")
 }
 
+func TestRunCannotGetPastItsSavepoint(t *testing.T) {
+	t.Parallel()
+	b := pgxBank(t, testenv.NewDatabase(t), batching, "")
+	b.after = func(txn, *message) error { return nil }
+	b.first = func(tx txn, m *message) error {
+		switch m.ID {
+		case "leaves a savepoint":
+			return tx.exec("SAVEPOINT own")
+		case "goes back to it":
+			return errors.Join(tx.exec("ROLLBACK TO own"), errBoom)
+		case "writes when refused":
+			return errors.Join(tx.rollback(), tx.bypass("INSERT INTO entries VALUES ('bypassed')"))
+		}
+		return nil
+	}
+	b.together(b.teller(), msg("leaves a savepoint", "a", "A", 1, "x"), msg("goes back to it", "b", "A", 1, "x"), msg("m3", "c", "A", 1, "x"),
+		msg("writes when refused", "d", "A", 1, "x"))
+	b.wantEntries("leaves a savepoint", "m3")
+}
+
 func TestServiceMayDeallocateTheStoresStatements(t *testing.T) {
 	t.Parallel()
 	b := postgresBank(t, testenv.NewDatabase(t), handler.Config{})
@@ -553,11 +573,12 @@ func TestRoleOfARunEndsWithIt(t *testing.T) {
 		b.exec("CREATE ROLE " + role)
 		b.after = func(tx txn, _ *message) error { return tx.exec("SET LOCAL ROLE " + role) }
 		h := b.teller()
+		b.process(h.Handler, msg("m0", "z", "A", 1, "x"), handler.Applied) // before the store has prepared its writes
 		errs := b.together(h, msg("m1", "a", "A", 1, "x"), msg("m2", "b", "A", 1, "x"))
 		own := h.begin()
 		wantOutcome(t, handler.Applied)(own.process(msg("m3", "c", "A", 1, "x")))
 		testenv.Must(t, errors.Join(errs["m1"], errs["m2"], own.exec(callersWrite), own.commit()))
-		b.wantEntries("m1", "m2", "m3", "caller")
+		b.wantEntries("m0", "m1", "m2", "m3", "caller")
 	})
 }
 

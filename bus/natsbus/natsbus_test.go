@@ -183,12 +183,12 @@ func TestLargeMessagesAreFetchedByTheirSize(t *testing.T) {
 	}
 	proceed := make(chan struct{})
 	c := consume(t, "h", natsbus.New(stream.JS).Source(natsbus.Consumer{Subjects: updates, Start: natsbus.FromFirst()}), func() { <-proceed })
-	testenv.Eventually(t, "32 MiB are held", func() bool {
+	testenv.Eventually(t, "16 MiB are held", func() bool {
 		info := stream.Consumer("h")
-		return info != nil && info.NumAckPending >= 32
+		return info != nil && info.NumAckPending >= 16
 	})
 	time.Sleep(300 * time.Millisecond)
-	if held := stream.Consumer("h").NumAckPending; held > 33 {
+	if held := stream.Consumer("h").NumAckPending; held > 17 {
 		t.Errorf("%d messages of 1 MiB are held", held)
 	}
 	close(proceed)

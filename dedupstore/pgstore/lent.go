@@ -25,14 +25,15 @@ func (t lentTx) ready(ctx context.Context, sql string) error {
 	return t.owner.sendPrelude(ctx)
 }
 
-func (t lentTx) Conn() *pgx.Conn {
-	_ = t.ready(context.Background(), "") // its failure fails the run
-	return t.Tx.Conn()
-}
+func (t lentTx) Conn() *pgx.Conn                { return t.unguarded().Conn() }
+func (t lentTx) LargeObjects() pgx.LargeObjects { return t.unguarded().LargeObjects() }
 
-func (t lentTx) LargeObjects() pgx.LargeObjects {
-	_ = t.ready(context.Background(), "") // likewise
-	return t.Tx.LargeObjects()
+// unguarded is for what gets past the loan, and so needs the savepoint even if the run has already failed.
+func (t lentTx) unguarded() pgx.Tx {
+	if !t.loan.IsOver() {
+		_ = t.owner.sendPrelude(context.Background()) // its failure fails the transaction
+	}
+	return t.Tx
 }
 
 func (t lentTx) Begin(ctx context.Context) (pgx.Tx, error) {

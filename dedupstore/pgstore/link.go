@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 
@@ -46,6 +47,17 @@ var buffers = sync.Pool{New: func() any { return new([usualBytes]byte) }}
 var allBinary = []int16{pgtype.BinaryFormatCode}
 
 func (l connLink) run(ctx context.Context, statements []statement) (finished int, err error) {
+	if len(statements) > 0 && strings.HasPrefix(statements[0].sql, "BEGIN") {
+		preparedOn(l.conn.PgConn()).forgetOld()
+	}
+	if next := 1 + slices.IndexFunc(statements, func(s statement) bool { return s.restoresRole }); next > 0 && slices.ContainsFunc(statements[next:], l.mustPrepare) {
+		if finished, err = l.run(ctx, statements[:next]); err != nil {
+			return finished, err
+		}
+		finished, err = l.run(ctx, statements[next:])
+		return next + finished, err
+	}
+
 	conn, batch := l.conn.PgConn(), new(pgconn.Batch)
 	if err := l.fill(ctx, batch, statements); err != nil {
 		return 0, err
@@ -74,6 +86,15 @@ func (l connLink) run(ctx context.Context, statements []statement) (finished int
 	return finished, err
 }
 
+// wantsPrepared leaves out the statements that must work whatever has failed.
+func (l connLink) wantsPrepared(s *statement) bool {
+	return l.prepares && s.handlers == nil && s.sql != "COMMIT" && !strings.HasPrefix(s.sql, "ROLLBACK")
+}
+
+func (l connLink) mustPrepare(s statement) bool {
+	return l.wantsPrepared(&s) && preparedOn(l.conn.PgConn())[s.sql].StatementDescription == nil
+}
+
 func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []statement) error {
 	buffer := buffers.Get().(*[usualBytes]byte)
 	defer buffers.Put(buffer)
@@ -94,7 +115,7 @@ func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []st
 				values[len(values)-1], encoded = more[len(encoded):], more
 			}
 		}
-		if !l.prepares || s.sql == "COMMIT" || strings.HasPrefix(s.sql, "ROLLBACK") { // these must work whatever has failed
+		if !l.wantsPrepared(s) {
 			batch.ExecParams(s.sql, values, s.oids(), allBinary, allBinary)
 			continue
 		}

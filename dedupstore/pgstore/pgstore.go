@@ -3,8 +3,8 @@
 // The first handler to start creates the tables. To run the migration yourself,
 // use [SQL]; the service's role then needs only to read and write them.
 //
-// It uses no prepared statements and no session state, so it works behind
-// PgBouncer in transaction mode whatever the pool's settings.
+// It works behind PgBouncer in transaction mode. Only transactional handlers use
+// prepared statements, and only if the pool's default_query_exec_mode does.
 package pgstore
 
 import (

@@ -22,7 +22,8 @@ type statement struct {
 	params []param
 	scan   func(columns [][]byte) // may be nil
 
-	handlers *handlersStatement // in place of the rest
+	restoresRole bool               // so that those after it cannot be prepared until it has run
+	handlers     *handlersStatement // in place of the rest
 }
 
 func (s *statement) oids() []uint32 {

@@ -10,7 +10,7 @@ import (
 
 // A run's savepoint would cost a round trip, as much as a simple handler does. So it stays
 // in the queue, as a prelude, until the handler first uses its transaction. If that is to
-// Exec a statement which has worked before, both are sent together.
+// Exec a statement that the connection has seen before, both are sent together.
 
 // sendPrelude fails the whole transaction if it fails, since there is then no savepoint to go back to.
 func (t *tx) sendPrelude(ctx context.Context) error {
@@ -29,10 +29,10 @@ func (t *tx) execAfterPrelude(ctx context.Context, actual pgx.Tx, sql string, ar
 	conn := actual.Conn()
 	known, suits := preparedOn(conn.PgConn()), t.joinsExec && len(t.p.queued) > 0 && isPlain(sql, args)
 	var built pgx.ExtendedQueryBuilder
-	if description := known.fresh(sql); suits && description != nil && ctx.Err() == nil && built.Build(conn.TypeMap(), description, args) == nil {
+	if description := known[sql].StatementDescription; suits && description != nil && ctx.Err() == nil && built.Build(conn.TypeMap(), description, args) == nil {
 		t.p.queued = append(t.p.queued, statement{handlers: &handlersStatement{description, &built, &tag}})
 		if err = t.p.send(ctx); err != nil {
-			delete(known, sql) // its table may have changed
+			known[sql] = preparation{} // its table may have changed
 		}
 		if t.p.unfinished > 1 {
 			t.broken = err
@@ -44,10 +44,12 @@ func (t *tx) execAfterPrelude(ctx context.Context, actual pgx.Tx, sql string, ar
 		return tag, err
 	}
 	const mostKnown = 128
-	if tag, err = actual.Exec(ctx, sql, args...); err == nil && suits && len(known) < mostKnown {
-		_, err = known.describe(ctx, conn.PgConn(), &statement{sql: sql})
+	if _, isKnown := known[sql]; suits && (isKnown || len(known) < mostKnown) {
+		if _, err := known.describe(ctx, conn.PgConn(), &statement{sql: sql}); err != nil {
+			return tag, err
+		}
 	}
-	return tag, err
+	return actual.Exec(ctx, sql, args...)
 }
 
 // handlersStatement is one whose arguments pgx has encoded.

@@ -12,7 +12,8 @@ import (
 // A transaction for each message would spend more time on parsing and planning than on all
 // else. So its statements are prepared, if the pool prepares the handler's own.
 
-// prepared is those that one connection has, by their text.
+// prepared is those that one connection has, by their text. An empty entry is still on the
+// server, and is to be prepared again before it is used.
 type prepared map[string]preparation
 
 type preparation struct {
@@ -34,18 +35,20 @@ func preparedOn(conn *pgconn.PgConn) prepared {
 	return statements
 }
 
-func (p prepared) fresh(sql string) *pgconn.StatementDescription {
-	if known, ok := p[sql]; ok && time.Since(known.at) < planLife {
-		return known.StatementDescription
+// forgetOld is called as a transaction begins, so that none goes between a look and a use.
+func (p prepared) forgetOld() {
+	now := time.Now()
+	for sql, known := range p {
+		if now.Sub(known.at) > planLife {
+			p[sql] = preparation{}
+		}
 	}
-	return nil
 }
 
 func (p prepared) describe(ctx context.Context, conn *pgconn.PgConn, s *statement) (*pgconn.StatementDescription, error) {
-	if description := p.fresh(s.sql); description != nil {
-		return description, nil
+	if known := p[s.sql]; known.StatementDescription != nil {
+		return known.StatementDescription, nil
 	}
-	delete(p, s.sql)
 	name := fmt.Sprintf("lastword_%.12x", sha256.Sum256([]byte(s.sql)))
 	if err := conn.Deallocate(ctx, name); err != nil { // which is no error if there is none
 		return nil, err

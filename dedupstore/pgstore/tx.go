@@ -23,9 +23,9 @@ type tx struct {
 	namespace param
 	session
 
-	joined    bool // it is a savepoint in the caller's transaction
-	committed bool
-	broken    error // a run has no savepoint
+	joined           bool // it is a savepoint in the caller's transaction
+	saved, committed bool
+	broken           error // a run has no savepoint
 
 	token storage.Token
 	role  string // before it was lent
@@ -71,6 +71,7 @@ func (t *tx) Get(ctx context.Context, refs []storage.Ref) ([][]byte, error) {
 func (t *tx) reclaim() {
 	if t.lent {
 		t.p.exec(`SELECT CASE WHEN current_setting('role') <> $1::text THEN set_config('role', $1::text, true) END`, text(t.role))
+		t.p.queued[len(t.p.queued)-1].restoresRole = true
 	}
 	t.lent = false
 }
@@ -112,9 +113,13 @@ func sqlState(err error) string {
 	return ""
 }
 
-// Save releases no earlier savepoint. The commit does that for less.
+// Save only queues its statements: see prelude.go.
 func (t *tx) Save(context.Context) error {
 	t.reclaim()
+	if t.saved { // and with it any that the last run has left
+		t.p.exec("RELEASE " + runSavepoint)
+	}
+	t.saved = true
 	t.p.exec("SAVEPOINT " + runSavepoint)
 	return nil
 }

@@ -30,9 +30,9 @@ func counting(t *testing.T, store *dedupstore.Store, runs *atomic.Int64) *handle
 
 var table = &storage.Table{ID: 1, Name: "t"}
 
-func write(number uint64, key string) *storage.Batch {
-	row := storage.Row{Ref: storage.Ref{Table: table, Key: key}, Value: []byte("v")}
-	return &storage.Batch{Namespace: "h", Session: "s", Number: number, Commits: []storage.Commit{{Writes: []storage.Write{{Row: row}}}}}
+func firstBatch() *storage.Batch {
+	row := storage.Row{Ref: storage.Ref{Table: table, Key: "k"}, Value: []byte("v")}
+	return &storage.Batch{Namespace: "h", Session: "s", Number: 1, Commits: []storage.Commit{{Writes: []storage.Write{{Row: row}}}}}
 }
 
 func TestFailoverLosesOnlyWhatWasNotWaitedFor(t *testing.T) {
@@ -47,7 +47,7 @@ func TestFailoverLosesOnlyWhatWasNotWaitedFor(t *testing.T) {
 	wantVerdict(t, counting(t, redisstore.New(primary.Client()), &runs), "not waited for", handler.Applied)
 	// The second time the batch writes nothing, which must not pass for having been confirmed.
 	for range 2 {
-		if _, err := testenv.Driver(waiting).Exchange(t.Context(), write(1, "k")); err == nil || !strings.Contains(err.Error(), "0 of the 1 replicas") {
+		if _, err := testenv.Driver(waiting).Exchange(t.Context(), firstBatch()); err == nil || !strings.Contains(err.Error(), "0 of the 1 replicas") {
 			t.Errorf("a primary with no replica answered %v", err)
 		}
 	}
@@ -83,7 +83,7 @@ func TestNewPrimaryCannotConfirmABatchThatItLacks(t *testing.T) {
 	replica.Follow(primary)
 	client := primary.Client()
 	client.AddHook(beforeWait(func() { testenv.Must(t, primary.Do("FLUSHALL").Err()) }))
-	_, err := testenv.Driver(redisstore.New(client, redisstore.WaitForReplicas(1))).Exchange(t.Context(), write(1, "k"))
+	_, err := testenv.Driver(redisstore.New(client, redisstore.WaitForReplicas(1))).Exchange(t.Context(), firstBatch())
 	if err == nil || !strings.Contains(err.Error(), "lacks the last write") {
 		t.Errorf("got %v", err)
 	}
@@ -105,12 +105,12 @@ func TestWaitingForTheAppendOnlyFile(t *testing.T) {
 	primary, replica := valkey.Start(t, "--appendfsync", "always"), valkey.Start(t, "--appendonly", "no")
 	replica.Follow(primary)
 	driver := testenv.Driver(redisstore.New(primary.Client(), redisstore.WaitForAppendOnlyFile(), redisstore.WaitForReplicas(1)))
-	if _, err := driver.Exchange(t.Context(), write(1, "k")); err == nil || !strings.Contains(err.Error(), "0 of the 1 replicas") {
+	if _, err := driver.Exchange(t.Context(), firstBatch()); err == nil || !strings.Contains(err.Error(), "0 of the 1 replicas") {
 		t.Errorf("a replica with no file gave %v", err)
 	}
 	testenv.Must(t, replica.Do("CONFIG", "SET", "appendonly", "yes").Err())
 	testenv.Eventually(t, "the replica's file has the write", func() bool {
-		_, err := driver.Exchange(t.Context(), write(1, "k"))
+		_, err := driver.Exchange(t.Context(), firstBatch())
 		return err == nil
 	})
 }
@@ -160,7 +160,7 @@ func TestClientThatPrefersReplicasStillReadsThePrimary(t *testing.T) {
 		return found
 	}
 	testenv.Eventually(t, "the client reads from a replica", func() bool {
-		_, err := driver.Exchange(t.Context(), write(1, "k"))
+		_, err := driver.Exchange(t.Context(), firstBatch())
 		return err == nil && client.HLen(t.Context(), "{h}").Err() == nil && replicasHaveRun("hlen")
 	})
 

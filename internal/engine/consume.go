@@ -51,7 +51,6 @@ func unlessEnded(ctx context.Context, err error) error {
 // serve runs the chores beside receive, and then drains.
 func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(context.Context, *intake) error) error {
 	e.crew.users.Add(1)
-	defer e.crew.users.Add(-1)
 	working, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
 	in := newIntake(working, fromBus)
@@ -71,9 +70,11 @@ func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(cont
 	stop()
 	finished := e.drain(in)
 	abort()
+	e.crew.users.Add(-1)
 	defer e.hurry()()
 	returned := finished || e.awaitEmpty(in, timeToReturn)
 	chores.Wait()
+	returned = returned || e.awaitEmpty(in, 0) // what was waiting for the store has now had as long as the chores
 	if e.halted.Err() == nil {
 		e.flushTally(in)
 	}

@@ -11,7 +11,7 @@ import (
 // has no work, but may first be waiting for a store that is down.
 type crew struct {
 	running atomic.Int64
-	users   atomic.Int64 // calls of Run and Maintain, and feeds
+	users   atomic.Int64 // feeds, and calls of Run and Maintain that have yet to drain
 
 	mu     sync.Mutex
 	calls  context.Context
@@ -47,7 +47,7 @@ func (c *crew) interrupt() {
 }
 
 // hurry interrupts the crew now and then, until it is told to stop, unless
-// another than its caller is using the engine.
+// the engine has other users.
 func (e *Engine) hurry() (stop func()) {
 	const every = 1200 * time.Millisecond // longer than a flush takes
 	ctx, cancel := context.WithCancel(context.Background())
@@ -65,7 +65,7 @@ func (e *Engine) hurry() (stop func()) {
 	}
 }
 
-func (e *Engine) hasOtherUsers() bool { return e.crew.users.Load() > 1 || e.InHand() > 0 }
+func (e *Engine) hasOtherUsers() bool { return e.crew.users.Load() > 0 || e.InHand() > 0 }
 
 // outlastCrew keeps goroutines from outliving Run, unless another user needs them. A client
 // that ignores contexts, as go-redis does by default, must first reach its own timeout.

@@ -64,7 +64,7 @@ var (
 )
 
 func (l link) Exchange(ctx context.Context, batch *storage.Batch) (*storage.Reply, error) {
-	at := atRenewal
+	batch, at := copyOf(batch), atRenewal
 	if slices.ContainsFunc(batch.Commits, func(c storage.Commit) bool { return !c.Renew }) {
 		at = atCommit
 	} else if len(batch.Claims) > 0 {
@@ -79,6 +79,19 @@ func (l link) Exchange(ctx context.Context, batch *storage.Batch) (*storage.Repl
 		}
 		return reply, err
 	})
+}
+
+// copyOf is what a network would carry. The engine uses a batch's lists again once its call has returned.
+func copyOf(original *storage.Batch) *storage.Batch {
+	b := *original
+	b.Commits, b.Claims, b.Reads = slices.Clone(b.Commits), slices.Clone(b.Claims), slices.Clone(b.Reads)
+	for i := range b.Commits {
+		b.Commits[i].Locks, b.Commits[i].Writes = slices.Clone(b.Commits[i].Locks), slices.Clone(b.Commits[i].Writes)
+	}
+	for i := range b.Claims {
+		b.Claims[i].Locks, b.Claims[i].Note = slices.Clone(b.Claims[i].Locks), slices.Clone(b.Claims[i].Note)
+	}
+	return &b
 }
 
 func (l link) Sweep(ctx context.Context, namespace string, table *storage.Table, before time.Time, limit int) (bool, error) {

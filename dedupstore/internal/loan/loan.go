@@ -40,6 +40,9 @@ func (l *Loan) Check() error {
 	return l.broken
 }
 
+// IsOver reports whether End has been called.
+func (l *Loan) IsOver() bool { return errors.Is(l.Check(), errOver) }
+
 // Refuse answers an attempt to end the transaction, and fails the run. Merely
 // ignoring a rollback would commit writes that the handler meant to undo.
 func (l *Loan) Refuse(attempt string) error {
