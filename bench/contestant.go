@@ -63,11 +63,7 @@ type tally struct {
 }
 
 func newTally(h heat) tally {
-	t := tally{Runs: make([]int32, h.Workload.Messages), Stale: make([]int32, h.Workload.Messages)}
-	if h.NotesTimes {
-		t.RanAt = make([]int64, h.Workload.Messages)
-	}
-	return t
+	return tally{Runs: make([]int32, h.Workload.Messages), Stale: make([]int32, h.Workload.Messages)}
 }
 
 func (t *tally) add(other *tally) {
@@ -77,12 +73,22 @@ func (t *tally) add(other *tally) {
 	t.RanAt, t.Allocations, t.PeakBytes = other.RanAt, t.Allocations+other.Allocations, max(t.PeakBytes, other.PeakBytes)
 }
 
+// counts has a byte for each message, so that it adds little to the memory that is measured.
+type counts []atomic.Uint32
+
+func (c counts) add(number int) uint8 {
+	shift := number % 4 * 8
+	return uint8(c[number/4].Add(1<<shift) >> shift)
+}
+
+func (c counts) of(number int) int32 { return int32(uint8(c[number/4].Load() >> (number % 4 * 8))) }
+
 // entrant is a contestant's view of a heat.
 type entrant struct {
 	heat
-	js     jetstream.JetStream
-	tally  tally
-	failed []atomic.Bool
+	js                    jetstream.JetStream
+	runs, stale, failures counts
+	ranAt                 []int64
 
 	// start says that the contestant has connected, and waits for the clock to start.
 	start func()
@@ -92,16 +98,16 @@ var errPlanned = errors.New("a planned failure")
 
 // handle is every contestant's handler. Unless the heat says otherwise it only counts.
 func (e *entrant) handle(number int) error {
-	if e.FailsOncePercent > 0 && rand.New(rand.NewPCG(5, uint64(number))).IntN(100) < e.FailsOncePercent && !e.failed[number].Swap(true) {
+	if e.FailsOncePercent > 0 && rand.New(rand.NewPCG(5, uint64(number))).IntN(100) < e.FailsOncePercent && e.failures.add(number) == 1 {
 		return errPlanned
 	}
 	if e.Takes > 0 && number%max(e.SlowEvery, 1) == 0 {
 		time.Sleep(e.Takes)
 	}
 	if e.NotesTimes {
-		e.tally.RanAt[number] = time.Now().UnixNano()
+		e.ranAt[number] = time.Now().UnixNano()
 	}
-	atomic.AddInt32(&e.tally.Runs[number], 1)
+	e.runs.add(number)
 	return nil
 }
 
@@ -119,7 +125,10 @@ func compete(settings string) error {
 	if e.js, err = jetstream.New(conn); err != nil {
 		return err
 	}
-	e.tally, e.failed = newTally(e.heat), make([]atomic.Bool, e.Workload.Messages)
+	words := e.Workload.Messages/4 + 1
+	if e.runs, e.stale, e.failures = make(counts, words), make(counts, words), make(counts, words); e.NotesTimes {
+		e.ranAt = make([]int64, e.Workload.Messages)
+	}
 	if e.Profile != "" {
 		cpu, cpuErr := os.Create(e.Profile + ".cpu")
 		allocs, err := os.Create(e.Profile + ".allocs")
@@ -145,6 +154,10 @@ func compete(settings string) error {
 		return err
 	}
 	runtime.ReadMemStats(&after)
-	e.tally.Allocations, e.tally.PeakBytes = after.Mallocs-before.Mallocs, testenv.PeakMemory(os.Getpid())
-	return answers.Encode(e.tally)
+	peak, t := testenv.PeakMemory(os.Getpid()), newTally(e.heat)
+	for number := range t.Runs {
+		t.Runs[number], t.Stale[number] = e.runs.of(number), e.stale.of(number)
+	}
+	t.RanAt, t.Allocations, t.PeakBytes = e.ranAt, after.Mallocs-before.Mallocs, peak
+	return answers.Encode(t)
 }

@@ -102,10 +102,11 @@ func (a *arena) latency() {
 	t.add("Added", only(percentiles[1][0]-percentiles[0][0]), only(percentiles[1][1]-percentiles[0][1]))
 }
 
-// shapes compares Lastword on Redis with itself.
+// shapes compares Lastword on Redis with itself, on half as many messages as usual.
 func (a *arena) shapes() {
 	with := func(change func(*heat)) heat {
 		h := heat{Contestant: "lastword", Workload: usual}
+		h.Workload.Messages /= 2
 		change(&h)
 		return h
 	}
@@ -117,10 +118,10 @@ func (a *arena) shapes() {
 		{"The usual workload", with(func(*heat) {})},
 		{"All duplicates", with(func(h *heat) { h.keepStore = true })},
 		{"A handler that decodes its JSON", with(func(h *heat) { h.Decodes = true })},
-		{"One hot key", with(func(h *heat) { h.Workload.Messages, h.Workload.Keys = 10_000, 1 })},
+		{"One hot key", with(func(h *heat) { h.Workload.Messages, h.Workload.Keys = 2000, 1 })},
 		{"A 10 ms handler, Concurrency 1,024", with(func(h *heat) { h.Takes, h.Concurrency = 10*time.Millisecond, 1024 })},
 		{"One run in 10,000 takes 100 ms", with(func(h *heat) { h.Takes, h.SlowEvery = 100*time.Millisecond, 10_000 })},
-		{"16 KiB messages", with(func(h *heat) { h.Workload.Messages, h.Workload.Keys, h.Workload.Bytes = 10_000, 1000, 16<<10 })},
+		{"16 KiB messages", with(func(h *heat) { h.Workload.Messages, h.Workload.Keys, h.Workload.Bytes = 5000, 1000, 16<<10 })},
 	}
 	for _, replicas := range []int{2, 4} {
 		shapes = append(shapes, shape{fmt.Sprint(replicas, " replicas"), with(func(h *heat) { h.replicas = replicas })})

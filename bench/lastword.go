@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,7 +26,7 @@ func (e *entrant) config(batch int) handler.Config {
 		Concurrency: e.Concurrency, Batch: batch, Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 		Observe: func(o handler.Outcome) {
 			if o.Verdict == handler.Stale {
-				atomic.AddInt32(&e.tally.Stale[numberOf(o.Message.Data)], 1)
+				e.stale.add(numberOf(o.Message.Data))
 			}
 		},
 	}

@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lastword/lastword/internal/testenv"
 )
@@ -19,6 +20,7 @@ import (
 type options struct {
 	rounds, divide                       int
 	only, contestants, profiles, chartTo string
+	startUntil                           time.Duration
 	json                                 bool
 }
 
@@ -57,6 +59,7 @@ func run() error {
 	flag.IntVar(&o.divide, "divide", 1, "make every workload `N` times smaller, to check the contestants and not to measure them")
 	flag.StringVar(&o.profiles, "profiles", "", "write each contestant's profiles in `DIR`")
 	flag.StringVar(&o.chartTo, "chart", "", "draw the contests in an SVG `FILE`")
+	flag.DurationVar(&o.startUntil, "start-until", 6*time.Minute+45*time.Second, "start no section after this long, which keeps a slow machine within eight minutes")
 	flag.Parse()
 	chosen := strings.Split(o.only, ",")
 	if flag.NArg() > 0 || o.rounds < 1 || o.divide < 1 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }) {
@@ -70,11 +73,16 @@ func run() error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
+	began := time.Now()
 	results := &report{Ratios: map[string]float64{}}
 	err = testenv.AsTest(ctx, dir, func(t *testenv.Host) {
 		a := newArena(t, o, results)
 		for _, s := range sections {
-			if slices.Contains(chosen, s.name) {
+			switch {
+			case !slices.Contains(chosen, s.name):
+			case time.Since(began) > o.startUntil:
+				fmt.Fprintf(os.Stderr, "out of time: measure %s with -only %[1]s\n", s.name)
+			default:
 				fmt.Fprintln(os.Stderr, "measuring:", s.name)
 				s.run(a)
 			}

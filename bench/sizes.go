@@ -73,7 +73,7 @@ func (a *arena) backlog() {
 		{"A million messages", tenTimes},
 		{"1,000 messages of 1 MiB", workload{Messages: 1000, Keys: 100, Bytes: nearlyMebibyte}},
 	} {
-		r := a.run(heat{Contestant: "lastword", Workload: queue.workload, Decodes: true, Takes: 20 * time.Millisecond, cutAfter: 5 * time.Second})
+		r := a.run(heat{Contestant: "lastword", Workload: queue.workload, Decodes: true, Takes: 20 * time.Millisecond, cutAfter: 4 * time.Second})
 		t.add(queue.title, only(megabytes(r)))
 	}
 }
