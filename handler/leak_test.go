@@ -49,8 +49,9 @@ func TestNoGoroutineOutlivesRun(t *testing.T) {
 		stream.AwaitAcknowledged(name)
 		test.fail()
 		testenv.Must(t, stop())
-		// go-redis goes on dialling a server that is down, until its client is closed.
-		if err := goleak.Find(before, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial")); err != nil {
+		// go-redis goes on dialling a server that is down, in goroutines of its own.
+		const pool = "github.com/redis/go-redis/v9/internal/pool.(*ConnPool)."
+		if err := goleak.Find(before, goleak.IgnoreAnyFunction(pool+"tryDial"), goleak.IgnoreAnyFunction(pool+"dialConn")); err != nil {
 			t.Errorf("when %s: %v", test.when, err)
 		}
 	}

@@ -113,7 +113,10 @@ func (c *campaign) launch(s *seat) {
 	testenv.Must(c.t, err)
 	cmd := exec.Command(program)
 	cmd.Env = append(os.Environ(), replicaVariable+"="+string(settings))
-	s.process = testenv.Launch(c.t, cmd, c.logPath(s.number), func() bool { return true })
+	s.process = testenv.Launch(c.t, cmd, c.logPath(s.number), func() bool {
+		log, err := os.Stat(c.logPath(s.number))
+		return err == nil && log.Size() > 0
+	})
 }
 
 // end notes a replica that has not lasted until it was told to stop, or has not stopped cleanly.

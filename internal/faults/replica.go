@@ -66,13 +66,18 @@ func (r *replica) excuse(e excuse) {
 func runReplica(settings string) int {
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	before := goleak.IgnoreCurrent()
+	fmt.Println("started") // and can now be told to stop
 	var r replica
 	err := json.Unmarshal([]byte(settings), &r)
 	if err == nil {
 		r.excuses, err = os.OpenFile(r.Excuses, os.O_WRONLY|os.O_APPEND, 0)
 	}
 	if err == nil {
-		err = errors.Join(r.consume(ctx), goleak.Find(before))
+		err = r.consume(ctx)
+	}
+	if err == nil && goleak.Find(before) != nil {
+		time.Sleep(2 * time.Second) // a client that has been closed may be between two dials
+		err = goleak.Find(before)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
