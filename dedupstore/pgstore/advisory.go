@@ -25,9 +25,17 @@ func (d *driver) advisoryLock(namespace, name string) int64 {
 // wholeNamespace is the lock that all transactions share.
 const wholeNamespace = ""
 
-// tryClaims returns an expression that tries each claim, first lock first, and lists the
-// numbers of those that are refused. Its parameters start at $2.
-func (d *driver) tryClaims(o *storage.Opening) (refusals string, params []param) {
+// tryClaims returns a statement that tries each claim, first lock first, and lists the
+// numbers of those that are refused in its last column.
+func (d *driver) tryClaims(o *storage.Opening, idle param) (sql string, params []param) {
+	const ifNotWhole, ifNot = `CASE WHEN NOT pg_try_advisory_xact_lock_shared($2) THEN `, ` WHEN NOT pg_try_advisory_xact_lock(`
+	whole := bigint(d.advisoryLock(o.Namespace, wholeNamespace))
+	if len(o.Claims) == 1 && len(o.Claims[0]) <= 2 { // which is usual, and much cheaper without arrays
+		claim := o.Claims[0]
+		return beforeClaims + ifNotWhole + `'0'` + ifNot + `$3) THEN '0'` + ifNot + `$4) THEN '0' END`,
+			[]param{idle, whole, bigint(d.advisoryLock(o.Namespace, claim[0])), bigint(d.advisoryLock(o.Namespace, claim[len(claim)-1]))}
+	}
+
 	var claims, firsts, others []int64
 	for i, claim := range o.Claims {
 		first := d.advisoryLock(o.Namespace, claim[0])
@@ -36,14 +44,9 @@ func (d *driver) tryClaims(o *storage.Opening) (refusals string, params []param)
 			others = append(others, d.advisoryLock(o.Namespace, other))
 		}
 	}
-	const refused = `CASE WHEN NOT pg_try_advisory_xact_lock_shared($2) THEN true WHEN NOT pg_try_advisory_xact_lock(first) THEN true
-		ELSE NOT pg_try_advisory_xact_lock(other) END`
-	whole := bigint(d.advisoryLock(o.Namespace, wholeNamespace))
-	if len(claims) == 1 { // which is usual, and much cheaper without arrays
-		return `(SELECT '0' FROM (SELECT $3 AS first, $4 AS other) AS w WHERE ` + refused + `)`, []param{whole, bigint(firsts[0]), bigint(others[0])}
-	}
-	return `(SELECT string_agg(claim::text, ' ') FROM unnest($3, $4, $5) AS w (claim, first, other) WHERE ` + refused + `)`,
-		[]param{whole, bigints(claims), bigints(firsts), bigints(others)}
+	return beforeClaims + `(SELECT string_agg(claim::text, ' ') FROM unnest($3, $4, $5) AS w (claim, first, other)
+		WHERE ` + ifNotWhole + `true` + ifNot + `first) THEN true` + ifNot + `other) THEN true END)`,
+		[]param{idle, whole, bigints(claims), bigints(firsts), bigints(others)}
 }
 
 // awaitLocks is for a caller's transaction, which may hold other locks already.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -37,13 +39,14 @@ func NewSQLTx(pool *pgxpool.Pool, options ...Option) *dedupstore.TxStore[*sql.Tx
 type database struct {
 	*driver
 	slots            chan struct{} // one for each transaction
+	waiting          *atomic.Int64 // for a slot
 	prepares, traced bool          // as the pool is set
 }
 
 func newDatabase(pool *pgxpool.Pool, options []Option) database {
 	config := pool.Config()
 	return database{
-		driver: newDriver(pool, options), slots: make(chan struct{}, max(config.MaxConns-1, 1)),
+		driver: newDriver(pool, options), slots: make(chan struct{}, max(config.MaxConns-1, 1)), waiting: new(atomic.Int64),
 		prepares: config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement, traced: config.ConnConfig.Tracer != nil,
 	}
 }
@@ -59,16 +62,15 @@ type session struct {
 	joinsExec bool // see prelude.go
 	lend      func(ctx context.Context, t *tx, use func(context.Context) error) error
 	release   func()
+	mayKeep   func() bool // for another transaction; nil if it is not the store's to keep
 }
 
 func (d database) begin(ctx context.Context, o *storage.Opening, connect func() (session, error)) (storage.Tx, *storage.Opened, error) {
 	if d.closed.Load() {
 		return nil, nil, storage.ErrClosed
 	}
-	select {
-	case d.slots <- struct{}{}:
-	case <-ctx.Done():
-		return nil, nil, d.named(errors.New("other handlers' transactions hold the pool's connections"))
+	if err := d.awaitSlot(ctx); err != nil {
+		return nil, nil, err
 	}
 	s, err := connect()
 	if err != nil {
@@ -76,8 +78,20 @@ func (d database) begin(ctx context.Context, o *storage.Opening, connect func() 
 		return nil, nil, d.named(err)
 	}
 	t := &tx{p: pipeline{driver: d.driver, link: s.link}, session: s}
-	t.release = func() { s.release(); <-d.slots }
+	since := time.Now()
+	t.release, t.mayKeep = func() { s.release(); <-d.slots }, func() bool { return d.mayKeep(since) }
 	return t.open(ctx, o)
+}
+
+func (d database) awaitSlot(ctx context.Context) error {
+	d.waiting.Add(1)
+	defer d.waiting.Add(-1)
+	select {
+	case d.slots <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return d.named(errors.New("other handlers' transactions hold the pool's connections"))
+	}
 }
 
 type pgxDatabase struct{ database }

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -47,10 +46,10 @@ var buffers = sync.Pool{New: func() any { return new([usualBytes]byte) }}
 var allBinary = []int16{pgtype.BinaryFormatCode}
 
 func (l connLink) run(ctx context.Context, statements []statement) (finished int, err error) {
-	if len(statements) > 0 && strings.HasPrefix(statements[0].sql, "BEGIN") {
+	if l.prepares && indexOf(statements, begins) >= 0 {
 		preparedOn(l.conn.PgConn()).forgetOld()
 	}
-	if next := 1 + slices.IndexFunc(statements, func(s statement) bool { return s.restoresRole }); next > 0 && slices.ContainsFunc(statements[next:], l.mustPrepare) {
+	if next := 1 + indexOf(statements, restoresRole); next > 0 && slices.ContainsFunc(statements[next:], l.mustPrepare) {
 		if finished, err = l.run(ctx, statements[:next]); err != nil {
 			return finished, err
 		}
@@ -86,9 +85,12 @@ func (l connLink) run(ctx context.Context, statements []statement) (finished int
 	return finished, err
 }
 
-// wantsPrepared leaves out the statements that must work whatever has failed.
+func indexOf(statements []statement, p purpose) int {
+	return slices.IndexFunc(statements, func(s statement) bool { return s.purpose == p })
+}
+
 func (l connLink) wantsPrepared(s *statement) bool {
-	return l.prepares && s.handlers == nil && s.sql != "COMMIT" && !strings.HasPrefix(s.sql, "ROLLBACK")
+	return l.prepares && s.handlers == nil && s.purpose != rollsBack
 }
 
 func (l connLink) mustPrepare(s statement) bool {
@@ -107,7 +109,7 @@ func (l connLink) fill(ctx context.Context, batch *pgconn.Batch, statements []st
 		}
 		encoded, values = encoded[:0], values[:0]
 		for _, param := range s.params {
-			more, err := l.conn.TypeMap().Encode(param.oid, pgtype.BinaryFormatCode, param.value, encoded)
+			more, err := param.appendBinary(encoded, l.conn.TypeMap())
 			if err != nil {
 				return err
 			}

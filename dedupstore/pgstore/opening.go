@@ -16,85 +16,123 @@ import (
 // An opening is one round trip, and as few statements as it can be: the locks, and
 // then the reads, which must have a snapshot from after the locks were had.
 
-func (t *tx) claimAndRead(ctx context.Context, o *storage.Opening) (*storage.Opened, error) {
-	p, names := &t.p, slices.Concat(o.Claims...)
-	opened := &storage.Opened{Obstacles: make([]storage.Obstacle, len(o.Claims))}
-	var oneSnapshot bool
-	noteSettings := func(c [][]byte) { t.role, oneSnapshot = string(c[0]), !strings.HasPrefix(string(c[1]), "read") }
+// opening is one that has been queued. Its results are filled in when that is sent.
+type opening struct {
+	*storage.Opening
+	storage.Opened
+
+	oneSnapshot bool
+	leases      map[string]storage.Lock
+	readAgain   bool // the usual read has found a lease, and not said which
+}
+
+func (t *tx) queueOpening(asked *storage.Opening) *opening {
+	p, o := &t.p, &opening{Opening: asked}
+	t.namespace, o.Obstacles = text(o.Namespace), make([]storage.Obstacle, len(o.Claims))
+	noteSettings := func(c [][]byte) { t.role, o.oneSnapshot = string(c[0]), !bytes.HasPrefix(c[1], []byte("read")) }
 	if t.joined {
-		awaitLocks(p, o.Namespace, names)
+		awaitLocks(p, o.Namespace, slices.Concat(o.Claims...))
 		p.query(noteSettings, `SELECT `+settings)
 	} else {
-		t.beginAndClaim(o, opened.Obstacles, noteSettings)
+		t.beginAndClaim(asked, o.Obstacles, noteSettings)
 	}
-	if o.Bare {
-		return nil, p.send(ctx)
+	switch {
+	case o.Bare:
+		return o
+	case len(o.Claims) == 1 && len(o.Claims[0]) == 2 && len(o.Reads) == 2:
+		t.queueUsualRead(o)
+	default:
+		t.queueRead(o)
 	}
-
-	leases := map[string]storage.Lock{}
-	values := queueRowsAndLeases(p, t.namespace, append(slices.Clip(o.Reads), o.Guard.Ref), names, leases)
 	if wanted := &p.driver.tokensWanted; wanted.Load() > 0 {
 		wanted.Add(-1)
 		t.queueToken()
 	}
-	if err := p.send(ctx); err != nil {
-		return nil, err
-	}
-	if !bytes.Equal(values[len(o.Reads)], o.Guard.Value) {
-		return nil, storage.ErrEmptied
-	}
+	return o
+}
 
-	opened.Values, names = values[:len(o.Reads)], nil
-	for i, claim := range o.Claims {
-		if opened.Obstacles[i] = cmp.Or(opened.Obstacles[i], storage.LeaseObstacle(claim, leases, serversNow)); opened.Obstacles[i] == (storage.Obstacle{}) {
-			names = append(names, claim...)
+// finishOpening follows its sending.
+func (t *tx) finishOpening(ctx context.Context, o *opening) error {
+	if o.Bare {
+		return nil
+	}
+	if o.readAgain {
+		t.queueRead(o)
+		if err := t.p.send(ctx); err != nil {
+			return err
 		}
 	}
-	if oneSnapshot && len(names) > 0 {
-		exposeLeases(p, t.namespace, names)
-		return opened, p.send(ctx)
+	if !bytes.Equal(o.Values[len(o.Reads)], o.Guard.Value) {
+		return storage.ErrEmptied
 	}
-	return opened, nil
+
+	o.Values = o.Values[:len(o.Reads)]
+	var granted []string
+	for i, claim := range o.Claims {
+		o.Obstacles[i] = cmp.Or(o.Obstacles[i], storage.LeaseObstacle(claim, o.leases, serversNow))
+		if o.oneSnapshot && o.Obstacles[i] == (storage.Obstacle{}) {
+			granted = append(granted, claim...)
+		}
+	}
+	if len(granted) == 0 {
+		return nil
+	}
+	exposeLeases(&t.p, t.namespace, granted)
+	return t.p.send(ctx)
 }
 
 const settings = `current_setting('role'), current_setting('transaction_isolation')`
 
+// beforeClaims starts the statement that tries them.
+const beforeClaims = `SELECT ` + settings + `, ` + durably + `, CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
+	THEN set_config('idle_in_transaction_session_timeout', $1, true) END, `
+
 // beginAndClaim leaves the isolation level of a transaction that is lent to the service,
 // whose statements may rely on it, and so too a limit on idling if it has set one.
 func (t *tx) beginAndClaim(o *storage.Opening, obstacles []storage.Obstacle, noteSettings func([][]byte)) {
-	const prefix = `SELECT ` + settings + `, ` + durably + `, CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
-		THEN set_config('idle_in_transaction_session_timeout', $1, true) END, `
 	p := &t.p
 	if o.Lends {
-		p.exec(`BEGIN`)
+		p.control(begins, `BEGIN`)
 	} else {
 		p.begin()
 	}
 	idle := text(strconv.FormatInt(min(o.Idle.Milliseconds(), math.MaxInt32), 10))
-	refusals, params := p.driver.tryClaims(o)
+	sql, params := p.driver.tryClaims(o, idle)
 	p.query(func(c [][]byte) {
 		noteSettings(c)
 		for claim := range strings.FieldsSeq(string(c[4])) {
 			i, _ := strconv.Atoi(claim) // the server has printed what it was given
 			obstacles[i].Busy = true
 		}
-	}, prefix+refusals, append([]param{idle}, params...)...)
+	}, sql, params...)
 }
 
 // serversNow is what the ends of leases are made relative to, since only the server's clock counts.
 var serversNow = time.UnixMicro(0)
 
-// queueRowsAndLeases is queueRows, and also fills in the leases that exist on some names.
-func queueRowsAndLeases(p *pipeline, namespace param, refs []storage.Ref, names []string, leases map[string]storage.Lock) [][]byte {
-	values := make([][]byte, len(refs))
-	p.query(func(c [][]byte) {
+// queueRead loads the rows, then the guard, and the leases that exist on the claims.
+func (t *tx) queueRead(o *opening) {
+	o.Values, o.leases = make([][]byte, len(o.Reads)+1), map[string]storage.Lock{}
+	t.p.query(func(c [][]byte) {
 		if n := readBigint(c[0]); c[2] == nil {
-			values[n-1] = c[1]
+			o.Values[n-1] = c[1]
 		} else {
-			leases[string(c[2])] = storage.Lock{Expires: time.UnixMicro(n)}
+			o.leases[string(c[2])] = storage.Lock{Expires: time.UnixMicro(n)}
 		}
 	}, `SELECT n, `+lookUp("value")+`, NULL FROM `+wantedRows+`
 		UNION ALL SELECT expires - `+microsNow+`, NULL, name FROM lastword.locks WHERE handler = $1 AND name = ANY((SELECT $4::bytea[])::bytea[])`,
-		append(refParams(namespace, refs), keys(names))...)
-	return values
+		append(refParams(t.namespace, append(slices.Clip(o.Reads), o.Guard.Ref)), keys(slices.Concat(o.Claims...)))...)
+}
+
+// queueUsualRead is queueRead for one message, which is much cheaper without arrays.
+func (t *tx) queueUsualRead(o *opening) {
+	const row = `(SELECT value FROM lastword.rows WHERE handler = $1::text AND `
+	params := append(make([]param, 0, 9), t.namespace)
+	for _, ref := range [...]storage.Ref{o.Reads[0], o.Reads[1], o.Guard.Ref} {
+		params = append(params, bigint(int64(ref.Table.ID)), bytea(keyBytes(ref.Key)))
+	}
+	t.p.query(func(c [][]byte) { o.Values, o.readAgain = [][]byte{c[0], c[1], c[2]}, c[3] != nil },
+		`SELECT `+row+`tbl = $2::bigint AND key = $3::bytea), `+row+`tbl = $4::bigint AND key = $5::bytea), `+row+`tbl = $6::bigint AND key = $7::bytea),
+		CASE WHEN EXISTS (SELECT FROM lastword.locks WHERE handler = $1 AND name IN ($8::bytea, $9::bytea)) THEN 'leased' END`,
+		append(params, bytea(keyBytes(o.Claims[0][0])), bytea(keyBytes(o.Claims[0][1])))...)
 }

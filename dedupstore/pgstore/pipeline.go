@@ -22,9 +22,18 @@ type statement struct {
 	params []param
 	scan   func(columns [][]byte) // may be nil
 
-	restoresRole bool               // so that those after it cannot be prepared until it has run
-	handlers     *handlersStatement // in place of the rest
+	purpose  purpose
+	handlers *handlersStatement // in place of the rest
 }
+
+// purpose is what a link must know of a statement to prepare it, or those around it.
+type purpose uint8
+
+const (
+	begins       purpose = iota + 1
+	rollsBack            // it must work whatever has failed, and so is never prepared
+	restoresRole         // those after it cannot be prepared until it has run
+)
 
 func (s *statement) oids() []uint32 {
 	oids := make([]uint32, len(s.params))
@@ -47,6 +56,21 @@ func byteas(b [][]byte) param  { return param{pgtype.ByteaArrayOID, pgtype.FlatA
 func bigints(n []int64) param  { return param{pgtype.Int8ArrayOID, pgtype.FlatArray[int64](n)} }
 func keyBytes(s string) []byte { return append([]byte{}, s...) } // a nil slice would be NULL
 
+// appendBinary returns nil for NULL. It spares the usual types the search for an encoder.
+func (p param) appendBinary(out []byte, types *pgtype.Map) ([]byte, error) {
+	switch value := p.value.(type) {
+	case string:
+		return append(out, value...), nil
+	case int64:
+		return binary.BigEndian.AppendUint64(out, uint64(value)), nil
+	case []byte:
+		if value != nil {
+			return append(out, value...), nil
+		}
+	}
+	return types.Encode(p.oid, pgtype.BinaryFormatCode, p.value, out)
+}
+
 func keys(names []string) param {
 	list := make([][]byte, len(names))
 	for i, name := range names {
@@ -58,6 +82,10 @@ func keys(names []string) param {
 func readBigint(column []byte) int64 { return int64(binary.BigEndian.Uint64(column)) }
 
 func (p *pipeline) exec(sql string, params ...param) { p.query(nil, sql, params...) }
+
+func (p *pipeline) control(purpose purpose, sql string, params ...param) {
+	p.queued = append(p.queued, statement{sql: sql, params: params, purpose: purpose})
+}
 
 // query queues a statement. scan is called with each row, whose values it may keep.
 func (p *pipeline) query(scan func(columns [][]byte), sql string, params ...param) {
@@ -83,7 +111,7 @@ const durably = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN se
 // all that was committed before it. If this process freezes within it, the
 // server ends it for the other replicas' sake.
 func (p *pipeline) begin() {
-	p.exec(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+	p.control(begins, `BEGIN ISOLATION LEVEL READ COMMITTED`)
 	p.exec(`SELECT set_config('idle_in_transaction_session_timeout', $1, true), `+durably, text(patience))
 }
 
@@ -91,7 +119,7 @@ func (p *pipeline) begin() {
 func (p *pipeline) rollBack(ctx context.Context) {
 	if state := p.link.state(ctx); state == working || state == aborted {
 		p.queued = nil
-		p.exec("ROLLBACK")
+		p.control(rollsBack, "ROLLBACK")
 		_ = p.send(ctx)
 	}
 }

@@ -17,15 +17,15 @@ const (
 	runSavepoint    = "lastword_run"
 )
 
-// tx implements storage.Tx. A message costs it two round trips of its own.
+// tx implements storage.Tx. A message costs it two round trips of its own, or one in a chain.
 type tx struct {
 	p         pipeline
 	namespace param
 	session
 
-	joined           bool // it is a savepoint in the caller's transaction
-	saved, committed bool
-	broken           error // a run has no savepoint
+	joined      bool // it is a savepoint in the caller's transaction
+	saved, over bool
+	broken      error // a run has no savepoint
 
 	token storage.Token
 	role  string // before it was lent
@@ -33,14 +33,21 @@ type tx struct {
 }
 
 func (t *tx) open(ctx context.Context, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
-	t.namespace = text(o.Namespace)
-	opened, err := t.claimAndRead(ctx, o)
+	queued := t.queueOpening(o)
+	return t.opened(ctx, queued, t.p.send(ctx))
+}
+
+// opened is given the result of sending an opening. It ends the transaction if that has failed.
+func (t *tx) opened(ctx context.Context, o *opening, err error) (storage.Tx, *storage.Opened, error) {
+	if err == nil {
+		err = t.finishOpening(ctx, o)
+	}
 	if err != nil {
 		err = t.failure(ctx, err)
 		t.Rollback(context.WithoutCancel(ctx))
 		return nil, nil, err
 	}
-	return t, opened, nil
+	return t, &o.Opened, nil
 }
 
 func (t *tx) Token(ctx context.Context) (storage.Token, error) {
@@ -70,8 +77,7 @@ func (t *tx) Get(ctx context.Context, refs []storage.Ref) ([][]byte, error) {
 // reclaim undoes a SET ROLE, as handlers use for row-level security.
 func (t *tx) reclaim() {
 	if t.lent {
-		t.p.exec(`SELECT CASE WHEN current_setting('role') <> $1::text THEN set_config('role', $1::text, true) END`, text(t.role))
-		t.p.queued[len(t.p.queued)-1].restoresRole = true
+		t.p.control(restoresRole, `SELECT CASE WHEN current_setting('role') <> $1::text THEN set_config('role', $1::text, true) END`, text(t.role))
 	}
 	t.lent = false
 }
@@ -128,11 +134,16 @@ func (t *tx) Undo(ctx context.Context) error {
 	if err := t.sendPrelude(ctx); err != nil {
 		return err
 	}
-	t.p.exec("ROLLBACK TO " + runSavepoint)
+	t.p.control(rollsBack, "ROLLBACK TO "+runSavepoint)
 	return t.send(ctx)
 }
 
 func (t *tx) Commit(ctx context.Context, writes []storage.Write) error {
+	t.queueCommit(writes)
+	return t.afterCommit(ctx, t.p.send(ctx))
+}
+
+func (t *tx) queueCommit(writes []storage.Write) {
 	t.reclaim()
 	queueWrites(&t.p, t.namespace, writes)
 	if t.joined {
@@ -140,8 +151,10 @@ func (t *tx) Commit(ctx context.Context, writes []storage.Write) error {
 	} else {
 		t.p.exec("COMMIT")
 	}
-	err := t.p.send(ctx)
-	if t.committed = err == nil; t.committed {
+}
+
+func (t *tx) afterCommit(ctx context.Context, err error) error {
+	if t.over = err == nil; t.over {
 		return nil
 	}
 	const resources, operator, system = "53", "57", "58" // classes of error that are not about the data
@@ -156,7 +169,7 @@ func (t *tx) Commit(ctx context.Context, writes []storage.Write) error {
 func (t *tx) Rollback(ctx context.Context) {
 	const timeToRollBack = 10 * time.Second
 	defer t.release()
-	if t.committed {
+	if t.over {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeToRollBack)
@@ -165,7 +178,7 @@ func (t *tx) Rollback(ctx context.Context) {
 		t.p.rollBack(ctx)
 		return
 	}
-	t.p.exec("ROLLBACK TO " + joinedSavepoint)
+	t.p.control(rollsBack, "ROLLBACK TO "+joinedSavepoint)
 	t.p.exec("RELEASE " + joinedSavepoint)
 	_ = t.p.send(ctx) // the caller's transaction then cannot commit
 }

@@ -63,25 +63,41 @@ func (d *desk) clerk() {
 			d.engine.crew.start(d.clerk)
 		}
 	}()
-	for s = d.next(); s != nil; s = d.next() {
-		if s.turns = slices.DeleteFunc(s.turns, (*txTurn).leaveIfInterrupted); len(s.turns) > 0 {
-			d.adjourn(s, s.hold(d.engine.crew.context()))
+	for s = d.next(true); s != nil; {
+		d.adjourn(s, s.hold(d.engine.crew.context()))
+		if s = s.successor; s == nil {
+			s = d.next(true)
 		}
 	}
 }
 
-// next takes the turn that has waited longest, with those that can share its
-// sitting. If there is none, the clerk has finished.
-func (d *desk) next() *sitting {
+// next returns a sitting to hold, or nil if nothing waits. A clerk that is idle has then finished.
+func (d *desk) next(idle bool) *sitting {
+	for {
+		s := d.take(idle)
+		if s == nil {
+			return nil
+		}
+		if s.turns = slices.DeleteFunc(s.turns, (*txTurn).leaveIfInterrupted); len(s.turns) > 0 {
+			return s
+		}
+	}
+}
+
+// take takes the turn that has waited longest, with those that can share its sitting.
+func (d *desk) take(idle bool) *sitting {
 	e := d.engine
-	s := &sitting{engine: e, ledger: e.ledger, transactor: e.cfg.Transactor, mostJobs: 1, mayRun: true}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if len(d.single)+len(d.grouped) == 0 {
+		if idle {
+			d.clerks--
+		}
+		return nil
+	}
+	s := &sitting{engine: e, ledger: e.ledger, transactor: e.cfg.Transactor, mostJobs: 1, mayRun: true}
 	queue := &d.single
 	switch {
-	case len(d.single)+len(d.grouped) == 0:
-		d.clerks--
-		return nil
 	case len(d.grouped) == 0 || len(d.single) > 0 && d.single[0].queued.Before(d.grouped[0].queued):
 	case d.mostRuns > 1:
 		queue, s.mostJobs = &d.grouped, d.mostRuns

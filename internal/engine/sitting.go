@@ -23,11 +23,15 @@ type sitting struct {
 	mayRun     bool // otherwise it settles only what needs no run
 	joined     bool // it is inside the caller's transaction
 
-	ctx   context.Context // for calls to the store
-	tx    storage.Tx
-	began time.Time
-	jobs  int
-	wrote bool
+	ctx    context.Context // for calls to the store
+	tx     storage.Tx
+	opened *storage.Opened
+	began  time.Time
+	jobs   int
+	wrote  bool
+
+	// successor is for the same clerk to hold next. Its transaction may have begun as this one ended.
+	successor *sitting
 
 	// These are of the latest run.
 	running *job
@@ -37,16 +41,7 @@ type sitting struct {
 // hold plays the turns and commits. After an error none of their results stands.
 func (s *sitting) hold(ctx context.Context) error {
 	s.ctx = ctx
-	opening := s.opening()
-	if err := context.Cause(s.engine.halted); err != nil {
-		return err
-	}
-	var opened *storage.Opened
-	err := s.call(func(ctx context.Context) (err error) {
-		s.tx, opened, err = s.transactor.Begin(ctx, opening)
-		return err
-	})
-	if err != nil {
+	if err := s.begin(); err != nil {
 		return err
 	}
 	defer s.tx.Rollback(context.WithoutCancel(ctx))
@@ -55,7 +50,7 @@ func (s *sitting) hold(ctx context.Context) error {
 	s.began = time.Now()
 	settler := spareSettlers.Get().(*settler)
 	defer settler.recycle()
-	writes := make([]storage.Write, 0, len(opening.Reads))
+	opened, writes := s.opened, make([]storage.Write, 0, len(s.opened.Values))
 	for _, t := range s.turns {
 		if len(t.portion) == 0 {
 			continue
@@ -67,21 +62,53 @@ func (s *sitting) hold(ctx context.Context) error {
 		}
 		settler.engine, settler.user = s.engine, t
 		settler.sheet.Reset(s.ledger, t.needs.Rows, values, s, s.engine.cfg.Clock)
-		if err := t.play(settler); err != nil {
+		err := t.play(settler)
+		if err == nil {
+			writes, err = settler.sheet.AppendWrites(writes)
+		}
+		if err != nil {
 			return err
 		}
-		if writes, err = settler.sheet.AppendWrites(writes); err != nil {
+	}
+	if err := s.end(writes); err != nil {
+		return err
+	}
+	s.wrote = len(writes) > 0
+	s.engine.signalOutbox(writes)
+	return nil
+}
+
+func (s *sitting) begin() error {
+	if s.tx != nil {
+		return nil
+	}
+	opening := s.opening()
+	if err := context.Cause(s.engine.halted); err != nil {
+		return err
+	}
+	return s.call(func(ctx context.Context) (err error) {
+		s.tx, s.opened, err = s.transactor.Begin(ctx, opening)
+		return err
+	})
+}
+
+// end commits if there are writes, as there are after every run that succeeds. If other
+// turns are waiting, the same round trip begins their sitting.
+func (s *sitting) end(writes []storage.Write) error {
+	chainer, chains := s.tx.(storage.Chainer)
+	if chains && !s.joined && s.engine.halted.Err() == nil && chainer.MayChain() {
+		s.successor = s.engine.desk.next(false)
+	}
+	switch next := s.successor; {
+	case next != nil:
+		return s.call(func(ctx context.Context) (err error) {
+			next.tx, next.opened, err = chainer.Chain(ctx, writes, next.opening())
 			return err
-		}
+		})
+	case len(writes) > 0:
+		return s.call(func(ctx context.Context) error { return s.tx.Commit(ctx, writes) })
 	}
-	if len(writes) == 0 {
-		return nil // every run that succeeds leaves a mark
-	}
-	err = s.call(func(ctx context.Context) error { return s.tx.Commit(ctx, writes) })
-	if s.wrote = err == nil; s.wrote {
-		s.engine.signalOutbox(writes)
-	}
-	return err
+	return nil
 }
 
 // opening gives each turn its portion of jobs. One that needs a lock of an earlier
@@ -90,6 +117,7 @@ func (s *sitting) opening() *storage.Opening {
 	cfg := &s.engine.cfg
 	o := &storage.Opening{Namespace: s.ledger.Name, Guard: s.ledger.Guard, Lends: s.mayRun, Idle: cfg.Timeout + cfg.Lease}
 	taken := map[string]bool{}
+	s.jobs = 0
 	for _, t := range s.turns {
 		t.txPlay = txPlay{sitting: s}
 		for _, j := range t.jobs[:min(len(t.jobs), s.mostJobs-s.jobs)] {

@@ -120,6 +120,16 @@ type Tx interface {
 	Rollback(ctx context.Context)
 }
 
+// Chainer is a Tx that can end, and begin the next, in one round trip.
+type Chainer interface {
+	// MayChain is false if somebody else should have the connection first.
+	MayChain() bool
+
+	// Chain commits, or with no writes rolls back, and then does as Begin. The error
+	// is about this transaction. The next is nil if it has not begun, for whatever cause.
+	Chain(ctx context.Context, writes []Write, next *Opening) (Tx, *Opened, error)
+}
+
 // TxHandle is the representation of a dedupstore.TxStore.
 type TxHandle[T any] struct{ database Database[T] }
 
