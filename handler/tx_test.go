@@ -182,6 +182,32 @@ func TestBatchSharesATransactionAndKeepsFailuresApart(t *testing.T) {
 	})
 }
 
+// Each begins in the round trip that ends the one before it.
+func TestQueuedTransactionsKeepTheirFailuresApart(t *testing.T) {
+	onPostgres(t, handler.Config{Mode: handler.Once, Concurrency: 1}, func(t *testing.T, b *bank) {
+		b.exec("ALTER TABLE entries ADD UNIQUE (id) DEFERRABLE INITIALLY DEFERRED")
+		b.after = func(tx txn, m *message) error {
+			switch m.ID {
+			case "refused":
+				return tx.exec("INSERT INTO entries VALUES ($1)", m.ID)
+			case "failing":
+				return errBoom
+			}
+			return nil
+		}
+		var messages []bus.Message
+		for _, id := range strings.Fields("m1 m2 refused m3 m2 m4 failing m5") {
+			messages = append(messages, msg(id, id, "A", 1, "x"))
+		}
+		for id, err := range b.together(b.teller(), messages...) {
+			if (err != nil) != (id == "refused" || id == "failing") || len(b.callsOf(id)) != 1 {
+				t.Errorf("%s ran %d times: %v", id, len(b.callsOf(id)), err)
+			}
+		}
+		b.wantEntries("m1", "m2", "m3", "m4", "m5")
+	})
+}
+
 // A statement that a connection has run before goes to the server with its run's savepoint.
 func TestFailureInARunsFirstStatementUndoesNoOther(t *testing.T) {
 	t.Parallel()

@@ -27,7 +27,7 @@ func (t *tx) Chain(ctx context.Context, writes []storage.Write, o *storage.Openi
 		t.queueCommit(writes)
 	} else {
 		t.p.queued = t.p.queued[:0]
-		t.p.control(rollsBack, "ROLLBACK")
+		t.p.control(ends, "ROLLBACK")
 	}
 	own, next := len(t.p.queued), &tx{p: t.p, session: t.session}
 	opening := next.queueOpening(o)

@@ -90,7 +90,7 @@ func indexOf(statements []statement, p purpose) int {
 }
 
 func (l connLink) wantsPrepared(s *statement) bool {
-	return l.prepares && s.handlers == nil && s.purpose != rollsBack
+	return l.prepares && s.handlers == nil && s.purpose != ends
 }
 
 func (l connLink) mustPrepare(s statement) bool {
@@ -187,7 +187,7 @@ func (l sqlLink) run(ctx context.Context, statements []statement) (finished int,
 func (l sqlLink) runOne(ctx context.Context, s *statement) error {
 	args := make([]any, len(s.params))
 	for i, param := range s.params {
-		encoded, err := l.types.Encode(param.oid, pgtype.TextFormatCode, param.value, nil)
+		encoded, err := l.types.Encode(param.oid, pgtype.TextFormatCode, param.value(), nil)
 		if args[i] = string(encoded); err != nil {
 			return err
 		}

@@ -129,10 +129,10 @@ func (t *tx) queueUsualRead(o *opening) {
 	const row = `(SELECT value FROM lastword.rows WHERE handler = $1::text AND `
 	params := append(make([]param, 0, 9), t.namespace)
 	for _, ref := range [...]storage.Ref{o.Reads[0], o.Reads[1], o.Guard.Ref} {
-		params = append(params, bigint(int64(ref.Table.ID)), bytea(keyBytes(ref.Key)))
+		params = append(params, bigint(int64(ref.Table.ID)), key(ref.Key))
 	}
 	t.p.query(func(c [][]byte) { o.Values, o.readAgain = [][]byte{c[0], c[1], c[2]}, c[3] != nil },
 		`SELECT `+row+`tbl = $2::bigint AND key = $3::bytea), `+row+`tbl = $4::bigint AND key = $5::bytea), `+row+`tbl = $6::bigint AND key = $7::bytea),
 		CASE WHEN EXISTS (SELECT FROM lastword.locks WHERE handler = $1 AND name IN ($8::bytea, $9::bytea)) THEN 'leased' END`,
-		append(params, bytea(keyBytes(o.Claims[0][0])), bytea(keyBytes(o.Claims[0][1])))...)
+		append(params, key(o.Claims[0][0]), key(o.Claims[0][1]))...)
 }

@@ -2,9 +2,6 @@ package pgstore
 
 import (
 	"context"
-	"encoding/binary"
-
-	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // pipeline collects statements, to send them together.
@@ -31,7 +28,7 @@ type purpose uint8
 
 const (
 	begins       purpose = iota + 1
-	rollsBack            // it must work whatever has failed, and so is never prepared
+	ends                 // it must work whatever has failed, and so is never prepared
 	restoresRole         // those after it cannot be prepared until it has run
 )
 
@@ -42,44 +39,6 @@ func (s *statement) oids() []uint32 {
 	}
 	return oids
 }
-
-// param is a statement's parameter with its type.
-type param struct {
-	oid   uint32
-	value any
-}
-
-func text(s string) param      { return param{pgtype.TextOID, s} }
-func bytea(b []byte) param     { return param{pgtype.ByteaOID, b} }
-func bigint(n int64) param     { return param{pgtype.Int8OID, n} }
-func byteas(b [][]byte) param  { return param{pgtype.ByteaArrayOID, pgtype.FlatArray[[]byte](b)} }
-func bigints(n []int64) param  { return param{pgtype.Int8ArrayOID, pgtype.FlatArray[int64](n)} }
-func keyBytes(s string) []byte { return append([]byte{}, s...) } // a nil slice would be NULL
-
-// appendBinary returns nil for NULL. It spares the usual types the search for an encoder.
-func (p param) appendBinary(out []byte, types *pgtype.Map) ([]byte, error) {
-	switch value := p.value.(type) {
-	case string:
-		return append(out, value...), nil
-	case int64:
-		return binary.BigEndian.AppendUint64(out, uint64(value)), nil
-	case []byte:
-		if value != nil {
-			return append(out, value...), nil
-		}
-	}
-	return types.Encode(p.oid, pgtype.BinaryFormatCode, p.value, out)
-}
-
-func keys(names []string) param {
-	list := make([][]byte, len(names))
-	for i, name := range names {
-		list[i] = keyBytes(name)
-	}
-	return byteas(list)
-}
-
-func readBigint(column []byte) int64 { return int64(binary.BigEndian.Uint64(column)) }
 
 func (p *pipeline) exec(sql string, params ...param) { p.query(nil, sql, params...) }
 
@@ -119,7 +78,7 @@ func (p *pipeline) begin() {
 func (p *pipeline) rollBack(ctx context.Context) {
 	if state := p.link.state(ctx); state == working || state == aborted {
 		p.queued = nil
-		p.control(rollsBack, "ROLLBACK")
+		p.control(ends, "ROLLBACK")
 		_ = p.send(ctx)
 	}
 }

@@ -35,6 +35,18 @@ func queueRows(p *pipeline, namespace param, refs []storage.Ref) [][]byte {
 }
 
 func queueWrites(p *pipeline, namespace param, writes []storage.Write) {
+	const replacing = ` ON CONFLICT (handler, tbl, key) DO UPDATE SET since = excluded.since, value = excluded.value`
+	if len(writes) == 2 && writes[0].Value != nil && writes[1].Value != nil { // a mark and a record, which is usual, and much cheaper without arrays
+		params := append(make([]param, 0, 9), namespace)
+		for i := range writes {
+			w := &writes[i]
+			params = append(params, bigint(int64(w.Table.ID)), key(w.Key), bigint(w.Since), bytea(w.Value))
+		}
+		p.exec(`INSERT INTO lastword.rows VALUES ($1::text, $2::bigint, $3::bytea, nullif($4::bigint, 0), $5::bytea),
+			($1, $6::bigint, $7::bytea, nullif($8::bigint, 0), $9::bytea)`+replacing, params...)
+		return
+	}
+
 	var puts, deletes struct {
 		tables, since []int64
 		keys, values  [][]byte
@@ -47,13 +59,7 @@ func queueWrites(p *pipeline, namespace param, writes []storage.Write) {
 		list.tables, list.since = append(list.tables, int64(w.Table.ID)), append(list.since, w.Since)
 		list.keys, list.values = append(list.keys, keyBytes(w.Key)), append(list.values, w.Value)
 	}
-	const replacing = ` ON CONFLICT (handler, tbl, key) DO UPDATE SET since = excluded.since, value = excluded.value`
-	if len(puts.keys) == 2 { // a mark and a record, which is usual, and much cheaper without arrays
-		p.exec(`INSERT INTO lastword.rows VALUES ($1::text, $2::bigint, $3::bytea, nullif($4::bigint, 0), $5::bytea),
-			($1, $6::bigint, $7::bytea, nullif($8::bigint, 0), $9::bytea)`+replacing, namespace,
-			bigint(puts.tables[0]), bytea(puts.keys[0]), bigint(puts.since[0]), bytea(puts.values[0]),
-			bigint(puts.tables[1]), bytea(puts.keys[1]), bigint(puts.since[1]), bytea(puts.values[1]))
-	} else if len(puts.keys) > 0 {
+	if len(puts.keys) > 0 {
 		p.exec(`
 			INSERT INTO lastword.rows SELECT $1::text, tbl, key, nullif(since, 0), value
 			FROM unnest($2::bigint[], $3::bytea[], $4::bigint[], $5::bytea[]) AS w (tbl, key, since, value)`+replacing,
@@ -90,7 +96,7 @@ func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) 
 const fromSpan = `FROM lastword.rows WHERE handler = $1 AND tbl = $2 AND key >= $3 AND ($4 = '' OR key < $4)`
 
 func spanParams(namespace string, span storage.Span) []param {
-	return []param{text(namespace), bigint(int64(span.Table.ID)), bytea(keyBytes(span.From)), bytea(keyBytes(span.To))}
+	return []param{text(namespace), bigint(int64(span.Table.ID)), key(span.From), key(span.To)}
 }
 
 // Count has to visit each row that has yet to be vacuumed, so it does stop.

@@ -134,7 +134,7 @@ func (t *tx) Undo(ctx context.Context) error {
 	if err := t.sendPrelude(ctx); err != nil {
 		return err
 	}
-	t.p.control(rollsBack, "ROLLBACK TO "+runSavepoint)
+	t.p.control(ends, "ROLLBACK TO "+runSavepoint)
 	return t.send(ctx)
 }
 
@@ -149,7 +149,7 @@ func (t *tx) queueCommit(writes []storage.Write) {
 	if t.joined {
 		t.p.exec("RELEASE " + joinedSavepoint)
 	} else {
-		t.p.exec("COMMIT")
+		t.p.control(ends, "COMMIT")
 	}
 }
 
@@ -178,7 +178,7 @@ func (t *tx) Rollback(ctx context.Context) {
 		t.p.rollBack(ctx)
 		return
 	}
-	t.p.control(rollsBack, "ROLLBACK TO "+joinedSavepoint)
+	t.p.control(ends, "ROLLBACK TO "+joinedSavepoint)
 	t.p.exec("RELEASE " + joinedSavepoint)
 	_ = t.p.send(ctx) // the caller's transaction then cannot commit
 }

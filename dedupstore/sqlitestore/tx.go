@@ -55,7 +55,7 @@ func (t *tx) claimAndRead(o *storage.Opening) (opened *storage.Opened, err error
 			return nil, err
 		}
 	}
-	leases, err := s.Locks(names)
+	leases, err := s.leasesOn(names)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +68,18 @@ func (t *tx) claimAndRead(o *storage.Opening) (opened *storage.Opened, err error
 	}
 	opened.Values = values[:len(o.Reads)]
 	return opened, err
+}
+
+// leasesOn first looks whether the handler has any, since a transactional one seldom does.
+func (s *serial) leasesOn(names []string) (map[string]storage.Lock, error) {
+	const worthAsking = 8
+	if len(names) >= worthAsking {
+		var exist bool
+		if err := queryRow(s.w, `SELECT EXISTS (SELECT 1 FROM lastword_locks WHERE handler = ?)`, []any{s.namespace}, &exist); err != nil || !exist {
+			return nil, err
+		}
+	}
+	return s.Locks(names)
 }
 
 var deleteBareLocks = newListStatement(`DELETE FROM lastword_locks WHERE handler = ? AND coalesce(length(note), 0) = 0 AND name IN (...)`, "?")

@@ -19,7 +19,9 @@ func (e *Engine) report(j *job) {
 		e.cfg.Log.LogAttrs(j.ctx, slog.LevelInfo, "a decision has been run", slog.String("case", j.entry.Order.Case), slog.String("result", resultOf(j)))
 	default:
 		e.tally.add(outcome.Verdict)
-		e.logOutcome(j)
+		if level, text := logLine(outcome); e.cfg.Log.Enabled(j.ctx, level) {
+			e.logOutcome(j, level, text)
+		}
 		if e.cfg.Observe != nil {
 			e.observe(j)
 		}
@@ -38,15 +40,15 @@ func (e *Engine) observe(j *job) {
 	e.cfg.Observe(j.outcome)
 }
 
-func (e *Engine) logOutcome(j *job) {
-	outcome := &j.outcome
-	level, text := slog.LevelDebug, "message settled"
+func logLine(outcome *Outcome) (slog.Level, string) {
 	if outcome.Case != "" {
-		level, text = slog.LevelWarn, "message is in the anomalies queue"
+		return slog.LevelWarn, "message is in the anomalies queue"
 	}
-	if !e.cfg.Log.Enabled(j.ctx, level) {
-		return
-	}
+	return slog.LevelDebug, "message settled"
+}
+
+func (e *Engine) logOutcome(j *job, level slog.Level, text string) {
+	outcome := &j.outcome
 	attrs := append(about(j), slog.String("verdict", string(outcome.Verdict)))
 	if outcome.Case != "" {
 		attrs = append(attrs, slog.String("case", outcome.Case))
