@@ -47,18 +47,27 @@ const (
 	Dismiss Action = "dismiss"
 )
 
-func actionsFor(kind Kind, shape ledger.Shape) []Action {
-	switch {
-	case kind == Tie:
+// Actions returns what may be decided about cases of a kind. One case may allow
+// less: see [Case].Actions.
+func (k Kind) Actions() []Action {
+	switch k {
+	case Tie:
 		return []Action{Pick, Merge, Ask, Dismiss}
-	case kind == Failed, kind == Invalid, kind == Undeliverable:
+	case Failed, Invalid, Undeliverable:
 		return []Action{Retry, Dismiss}
-	case kind == Future, kind == Expired, kind == Reused:
+	case Future, Expired, Reused:
 		return []Action{Apply, Dismiss}
-	case kind == Uncertain && !shape.Once: // which keeps no records
+	case Uncertain:
 		return []Action{Reapply, Dismiss}
 	}
 	return []Action{Dismiss}
+}
+
+func actionsFor(kind Kind, shape ledger.Shape) []Action {
+	if kind == Uncertain && shape.Once { // which keeps no records
+		return []Action{Dismiss}
+	}
+	return kind.Actions()
 }
 
 // Decision is an action on a case, with who takes it and why.

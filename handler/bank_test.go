@@ -25,6 +25,7 @@ type txn struct {
 	number           func(query string) (int64, error)
 	commit, rollback func() error
 	process          func(bus.Message) (handler.Outcome, error) // in it
+	processEnvelope  func(bus.Envelope) (handler.Outcome, error)
 }
 
 type txFunc func(tx txn, m *message) error
@@ -90,6 +91,7 @@ func newTeller[Tx any](b *bank, store *dedupstore.TxStore[Tx], wrap func(context
 			testenv.Must(t, tx.exec(statement))
 		}
 		tx.process = func(m bus.Message) (handler.Outcome, error) { return h.ProcessIn(t.Context(), own, m) }
+		tx.processEnvelope = func(e bus.Envelope) (handler.Outcome, error) { return h.ProcessEnvelopeIn(t.Context(), own, e) }
 		return tx
 	}}
 }

@@ -28,6 +28,7 @@ func TestMessageCommitsOrRollsBackWithItsCaller(t *testing.T) {
 		own := h.begin(callersWrite)
 		wantOutcome(t, handler.Applied)(own.process(m1))
 		wantOutcome(t, handler.Duplicate)(own.process(m1))
+		wantOutcome(t, handler.Duplicate)(own.processEnvelope(m1.Envelope("contacts")))
 		testenv.Must(t, own.rollback())
 		b.wantEntries()
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/lastword/lastword/conflicts"
@@ -38,7 +39,7 @@ func (s *server) bulkPage(c *call) error {
 		return err
 	}
 	for _, kind := range conflicts.Kinds() {
-		if n := counts[kind]; n > 0 && (v.Action == conflicts.Dismiss || retriable(conflicts.Counts{kind: n}) > 0) {
+		if n := counts[kind]; n > 0 && slices.Contains(kind.Actions(), v.Action) {
 			v.Kinds, v.Total = append(v.Kinds, tab{Label: string(kind), Count: n}), v.Total+n
 		}
 	}

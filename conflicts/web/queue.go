@@ -111,7 +111,7 @@ func (s *server) queuePage(c *call) error {
 	if f.Kind != "" {
 		counts = conflicts.Counts{f.Kind: counts[f.Kind]}
 	}
-	v.MayRetry = retriable(counts) > 0
+	v.MayRetry = anyRetriable(counts)
 	return render(c, http.StatusOK, "queue", "Queue", v)
 }
 
@@ -127,8 +127,10 @@ func (s *server) leaveFruitlessSearch(c *call, f filter) bool {
 	return true
 }
 
-func retriable(counts conflicts.Counts) int {
-	return counts[conflicts.Failed] + counts[conflicts.Invalid] + counts[conflicts.Undeliverable]
+func anyRetriable(counts conflicts.Counts) bool {
+	return slices.ContainsFunc(conflicts.Kinds(), func(kind conflicts.Kind) bool {
+		return counts[kind] > 0 && slices.Contains(kind.Actions(), conflicts.Retry)
+	})
 }
 
 func (v *queueView) addTabs(handlers []string, decided tab) {

@@ -319,20 +319,3 @@ func ValidID(id string) bool {
 func isNilUUID(id string) bool {
 	return strings.Trim(id, "0-{}") == "" && strings.Count(id, "0") == 32
 }
-
-// Quote shortens and quotes a user's text for an error message.
-func Quote(text string) string {
-	const most = 80
-	if len(text) > most {
-		return strconv.Quote(strings.ToValidUTF8(text[:most], "")) + "..."
-	}
-	return strconv.Quote(text)
-}
-
-// NoFormula keeps a spreadsheet from running a user's text in a cell of CSV.
-func NoFormula(text string) string {
-	if trimmed := strings.TrimLeft(text, " "); trimmed != "" && strings.ContainsRune("=+-@\t\r\n", rune(trimmed[0])) {
-		return "'" + text
-	}
-	return text
-}
