@@ -1,3 +1,44 @@
-// Package admin operates on the state that handlers keep in a store. Like package
-// conflicts it needs only the store, not the handlers' code.
+// Package admin operates on handlers' stored state: it reports on it, erases one
+// record or all, and backs it up into a file that any kind of store can restore.
+// It needs only the store, not the handlers' code, and works beside running consumers.
 package admin
+
+import (
+	"context"
+	"errors"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// ErrNoHandler means that no handler of that name has ever started on the store.
+var ErrNoHandler = ledger.ErrNoHandler
+
+func driverOf(store *dedupstore.Store) (storage.Driver, error) {
+	if driver := (*storage.Handle)(store).Driver(); driver != nil {
+		return driver, nil
+	}
+	return nil, errors.New("admin: the store is nil")
+}
+
+func find(ctx context.Context, store *dedupstore.Store, handler string) (*ledger.Ledger, error) {
+	driver, err := driverOf(store)
+	if err != nil {
+		return nil, err
+	}
+	return ledger.Find(ctx, driver, handler)
+}
+
+// Reset deletes all of a handler's state, at once and for good: its marks, records,
+// history, cases and decisions, what it has yet to publish, and its settings. Every
+// message is then new to it, and it may start with another mode or granularity.
+//
+// Stop its consumers first. One that is running stops with dedupstore.ErrEmptied.
+func Reset(ctx context.Context, store *dedupstore.Store, handler string) error {
+	driver, err := driverOf(store)
+	if err != nil {
+		return err
+	}
+	return ledger.Reset(ctx, driver, handler)
+}

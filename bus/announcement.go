@@ -2,9 +2,9 @@ package bus
 
 import "time"
 
-// AnomaliesSubject begins the subjects on which cases are announced, which
+// AnomaliesSubjectPrefix begins the subjects on which cases are announced, which
 // are lastword.anomalies.<handler>.<kind>.
-const AnomaliesSubject = "lastword.anomalies"
+const AnomaliesSubjectPrefix = "lastword.anomalies"
 
 // Announcement is the JSON body of the message that says a case has opened.
 // It is sent at least once, with stamps in its headers, so that a Lastword

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// DoubleChecksSubject begins the subjects on which sources are asked about ties.
-const DoubleChecksSubject = "lastword.doublecheck"
+// DoubleCheckSubjectPrefix begins the subjects on which sources are asked about ties.
+const DoubleCheckSubjectPrefix = "lastword.doublecheck"
 
 // DoubleCheck is the JSON body of a message that asks a source what a record
 // should be, since its update has tied with another. The source answers with an
@@ -49,7 +49,7 @@ func DoubleCheckSubject(handler, source string) string {
 			fmt.Fprintf(&token, "%%%02X", c)
 		}
 	}
-	prefix := DoubleChecksSubject + "." + handler + "."
+	prefix := DoubleCheckSubjectPrefix + "." + handler + "."
 	switch {
 	case source == "":
 		return prefix + "%"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/ledger"
 )
 
 // Consumer says whether anything is there to run a handler's decisions.
@@ -22,7 +22,7 @@ type Consumer struct {
 }
 
 // Running reports whether a replica has been seen in the last half minute.
-func (c Consumer) Running() bool { return time.Since(c.LastSeen) < 30*time.Second }
+func (c Consumer) Running() bool { return ledger.IsRecent(c.LastSeen) }
 
 // Consumers returns that of a handler, or with no name those of all.
 func (q *Queue) Consumers(ctx context.Context, handler string) (consumers []Consumer, err error) {
@@ -37,8 +37,8 @@ func (q *Queue) Consumers(ctx context.Context, handler string) (consumers []Cons
 	return consumers, err
 }
 
-// Period counts the verdicts of ten minutes, by name.
-type Period struct {
+// ActivityPeriod counts the verdicts of ten minutes, by name.
+type ActivityPeriod struct {
 	Start    time.Time
 	Verdicts map[string]int
 }
@@ -46,9 +46,9 @@ type Period struct {
 // Activity returns the periods since a time in which a handler, or with no name
 // any, gave verdicts, oldest first. They are kept for a month. Replicas store their
 // counts every few seconds, so a crash loses some. ProcessIn is not counted.
-func (q *Queue) Activity(ctx context.Context, handler string, since time.Time) ([]Period, error) {
+func (q *Queue) Activity(ctx context.Context, handler string, since time.Time) ([]ActivityPeriod, error) {
 	ledgers, err := q.ledgers(ctx, handler)
-	byStart := map[time.Time]Period{}
+	byStart := map[time.Time]ActivityPeriod{}
 	for _, l := range ledgers {
 		periods, err := l.Activity(ctx, since)
 		if err != nil {
@@ -56,14 +56,10 @@ func (q *Queue) Activity(ctx context.Context, handler string, since time.Time) (
 		}
 		for _, p := range periods {
 			if _, ok := byStart[p.Start]; !ok {
-				byStart[p.Start] = Period{p.Start, map[string]int{}}
+				byStart[p.Start] = ActivityPeriod{p.Start, map[string]int{}}
 			}
-			for i, n := range p.Tally {
-				if n > 0 {
-					byStart[p.Start].Verdicts[string(rule.Verdicts[i])] += int(n)
-				}
-			}
+			p.Tally.AddTo(byStart[p.Start].Verdicts)
 		}
 	}
-	return slices.SortedFunc(maps.Values(byStart), func(a, b Period) int { return a.Start.Compare(b.Start) }), err
+	return slices.SortedFunc(maps.Values(byStart), func(a, b ActivityPeriod) int { return a.Start.Compare(b.Start) }), err
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/lastword/lastword/internal/jsonvalue"
 )
 
-// Field is one field of some messages' data, side by side.
-type Field struct {
+// ComparedField is one field of some messages' data, side by side.
+type ComparedField struct {
 	// Path is the names that lead to it. It is empty if the data is compared whole.
 	Path []string
 
@@ -24,16 +24,16 @@ type Field struct {
 }
 
 // Differs reports whether the messages disagree on the field.
-func (f Field) Differs() bool { return slices.Max(f.Variants) > 0 }
+func (f ComparedField) Differs() bool { return slices.Max(f.Variants) > 0 }
 
 // Comparison is the fields of some messages, in order of first appearance.
-type Comparison []Field
+type Comparison []ComparedField
 
 // Compare lays out messages field by field. It goes into JSON objects, and takes
 // arrays whole. If any data is not a JSON object, there is one field: all of it.
 // A delete has no values.
 func Compare(messages []bus.Message) (c Comparison) {
-	roots, whole := make([]*jsonvalue.Value, len(messages)), Field{Values: make([][]byte, len(messages))}
+	roots, whole := make([]*jsonvalue.Value, len(messages)), ComparedField{Values: make([][]byte, len(messages))}
 	identities := make([]string, len(messages))
 	allObjects := true
 	for i, m := range messages {
@@ -52,7 +52,7 @@ func Compare(messages []bus.Message) (c Comparison) {
 		allObjects = allObjects && root.Kind() == jsonvalue.Object
 	}
 	if allObjects {
-		c.addMembers(Field{}, roots)
+		c.addMembers(ComparedField{}, roots)
 	}
 	if len(c) == 0 && len(messages) > 0 {
 		whole.Variants = variants(identities)
@@ -62,7 +62,7 @@ func Compare(messages []bus.Message) (c Comparison) {
 }
 
 // addMembers adds the fields of objects, which are nil where a message has none.
-func (c *Comparison) addMembers(parent Field, objects []*jsonvalue.Value) {
+func (c *Comparison) addMembers(parent ComparedField, objects []*jsonvalue.Value) {
 	var names []jsonvalue.Value
 	members := map[string][]*jsonvalue.Value{}
 	for i, object := range objects {
@@ -78,7 +78,7 @@ func (c *Comparison) addMembers(parent Field, objects []*jsonvalue.Value) {
 	}
 
 	for _, name := range names {
-		f := Field{Path: append(slices.Clip(parent.Path), name.Text()), quotedPath: append(slices.Clip(parent.quotedPath), name.Raw())}
+		f := ComparedField{Path: append(slices.Clip(parent.Path), name.Text()), quotedPath: append(slices.Clip(parent.quotedPath), name.Raw())}
 		values := members[name.Text()]
 		if !slices.ContainsFunc(values, func(v *jsonvalue.Value) bool { return v != nil && !hasMembers(*v) }) {
 			c.addMembers(f, values)

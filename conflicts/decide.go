@@ -144,8 +144,8 @@ func (q *Queue) AddNote(ctx context.Context, id, by, note string) (Case, error) 
 	return q.Get(ctx, c.ID)
 }
 
-// Bulk is one action on many cases.
-type Bulk struct {
+// BulkDecision is one action on many cases.
+type BulkDecision struct {
 	// Action is Retry or Dismiss.
 	Action   Action
 	By, Note string
@@ -165,7 +165,7 @@ type BulkResult struct {
 
 // DecideAll acts on every open case that a filter selects. Beside an error, the
 // result counts what was done until then, and calling it again does the rest.
-func (q *Queue) DecideAll(ctx context.Context, f Filter, b Bulk) (result BulkResult, err error) {
+func (q *Queue) DecideAll(ctx context.Context, f Filter, b BulkDecision) (result BulkResult, err error) {
 	const atOnce = 16
 	if b.Action != Retry && b.Action != Dismiss {
 		return result, refuse("only retry and dismiss can be done to many cases at once")

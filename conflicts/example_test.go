@@ -17,7 +17,7 @@ import (
 // storeWithTie has had two updates of one contact from the same instant, and a late one.
 func storeWithTie(ctx context.Context) *dedupstore.Store {
 	store, at := memstore.New(), time.Date(2026, 3, 2, 9, 0, 0, 0, time.UTC)
-	contacts, err := handler.NewRecords("contacts", store, handler.Config{Logger: slog.New(slog.DiscardHandler)})
+	contacts, err := handler.NewRecordKeeper("contacts", store, handler.Config{Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -17,7 +17,7 @@ type Explanation struct {
 	Handler string
 
 	// Message is nil unless the handler remembers it as an ID.
-	Message *Fate
+	Message *MessageState
 
 	// Record is nil unless it is the key of a record.
 	Record *Record
@@ -27,8 +27,8 @@ type Explanation struct {
 	MoreCases bool
 }
 
-// Fate is what has become of a transaction ID.
-type Fate struct {
+// MessageState is what has become of a transaction ID.
+type MessageState struct {
 	// Verdict is "applied", "stale", "agreed", "conflict" or "dismissed", and was
 	// stored At. Any later copy was a duplicate. It is empty if the ID has not been settled.
 	Verdict string
@@ -115,7 +115,7 @@ func (q *Queue) Explain(ctx context.Context, handler, idOrKey string) (explanati
 		if err != nil {
 			return nil, err
 		}
-		e.Message, e.Cases, e.MoreCases = fateOf(mark), page.Cases, page.Next != ""
+		e.Message, e.Cases, e.MoreCases = messageStateOf(mark), page.Cases, page.Next != ""
 		if e.Message != nil || e.Record != nil || len(e.Cases) > 0 {
 			explanations = append(explanations, e)
 		}
@@ -123,14 +123,14 @@ func (q *Queue) Explain(ctx context.Context, handler, idOrKey string) (explanati
 	return explanations, err
 }
 
-func fateOf(mark ledger.Mark) *Fate {
-	f := &Fate{Verdict: string(mark.Verdict), At: mark.SettledAt, Attempts: mark.Attempts.Spent, Failure: mark.Attempts.Failure}
+func messageStateOf(mark ledger.Mark) *MessageState {
+	f := &MessageState{Verdict: string(mark.Verdict), At: mark.SettledAt, Attempts: mark.Attempts.Spent, Failure: mark.Attempts.Failure}
 	switch r := mark.Rivalry; {
 	case r != nil:
 		f.Key, f.Time, f.Rival = r.Key, r.Time, &bus.Message{ID: r.RivalID, Key: r.Key, Source: r.RivalSource, Time: r.RivalTime}
 		f.Why = whyNotApplied(mark.Verdict, r)
 	case mark.Verdict == rule.Dismissed:
-		f.Why = "A reviewer dismissed its case, so it was not applied, and nothing more will be under its ID."
+		f.Why = "A reviewer dismissed its case, or its key was forgotten, so it was not applied, and nothing more will be under its ID."
 	case mark.Verdict == rule.Agreed:
 		f.Why = "There was nothing to do: it gave no field a value."
 	case mark.Verdict != "":
@@ -154,6 +154,8 @@ func whyNotApplied(verdict rule.Verdict, r *ledger.Rivalry) string {
 		rival += " from " + wire.Quote(r.RivalSource)
 	}
 	switch key := wire.Quote(r.Key); {
+	case r.RivalSource == ledger.ForgottenSource:
+		return fmt.Sprintf("Record %s has been forgotten, with all that was submitted up to %s.", key, stamp(r.RivalTime))
 	case verdict == rule.Agreed:
 		return fmt.Sprintf("There was nothing to do: record %s already had the same content from the same instant, by %s.", key, rival)
 	case verdict == rule.Conflict:

@@ -22,9 +22,9 @@ type Filter struct {
 	// Search is a whole key, or the whole transaction ID of a contender.
 	Search string
 
-	// Group is the ID of an [ErrorGroup], whose cases are all open. It cannot be
+	// ErrorGroup is the ID of an [ErrorGroup], whose cases are all open. It cannot be
 	// combined with Search.
-	Group string
+	ErrorGroup string
 }
 
 // Check returns an error, which is [ErrRefused], if the filter cannot be used.
@@ -36,19 +36,19 @@ func (f Filter) Check() error {
 // shelves returns one for each state.
 func (f Filter) shelves() (shelves []ledger.Shelf, err error) {
 	facet := ledger.AllCases
-	group, _ := hex.DecodeString(f.Group) // its length is checked
+	group, _ := hex.DecodeString(f.ErrorGroup) // its length is checked
 	switch {
 	case f.State != "" && !slices.Contains(States(), f.State):
 		return nil, refuse("state %s is not one of %s", wire.Quote(string(f.State)), States())
 	case f.Kind != "" && !slices.Contains(Kinds(), f.Kind):
 		return nil, refuse("kind %s is not one of %s", wire.Quote(string(f.Kind)), Kinds())
-	case f.Search != "" && f.Group != "":
+	case f.Search != "" && f.ErrorGroup != "":
 		return nil, refuse("a search cannot be combined with a group of errors")
 	case f.Search != "":
 		facet = ledger.Mentioning(f.Search)
-	case f.Group != "" && len(group) != len(rule.Digest{}):
-		return nil, refuse("%s is not the ID of a group of errors", wire.Quote(f.Group))
-	case f.Group != "":
+	case f.ErrorGroup != "" && len(group) != len(rule.Digest{}):
+		return nil, refuse("%s is not the ID of a group of errors", wire.Quote(f.ErrorGroup))
+	case f.ErrorGroup != "":
 		facet = ledger.InGroup(rule.Digest(group))
 	}
 	for _, state := range ledger.States {

@@ -89,22 +89,6 @@ func (q *Queue) find(ctx context.Context, prefix string) (owner *ledger.Ledger, 
 }
 
 // ledgers opens the named handler's ledger, or with no name those of all.
-func (q *Queue) ledgers(ctx context.Context, handler string) (ledgers []*ledger.Ledger, err error) {
-	names := []string{handler}
-	if handler == "" {
-		if names, err = q.Handlers(ctx); err != nil {
-			return nil, err
-		}
-	}
-	for _, name := range names {
-		l, err := ledger.Find(ctx, q.driver, name)
-		if handler == "" && errors.Is(err, ledger.ErrNoHandler) {
-			continue // it is listed just before it is created
-		}
-		if err != nil {
-			return nil, err
-		}
-		ledgers = append(ledgers, l)
-	}
-	return ledgers, nil
+func (q *Queue) ledgers(ctx context.Context, handler string) ([]*ledger.Ledger, error) {
+	return ledger.FindAll(ctx, q.driver, handler)
 }

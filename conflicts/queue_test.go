@@ -19,7 +19,7 @@ func TestListAndGet(t *testing.T) {
 	testenv.EachStore(t, func(t *testing.T, backend testenv.Backend) {
 		store := backend.Open()
 		process := func(name string, messages ...bus.Message) {
-			h, err := handler.NewRecords(name, store, handler.Config{Logger: slog.New(slog.DiscardHandler)})
+			h, err := handler.NewRecordKeeper(name, store, handler.Config{Logger: slog.New(slog.DiscardHandler)})
 			testenv.Must(t, err)
 			for _, m := range messages {
 				_, err := h.Process(t.Context(), m)

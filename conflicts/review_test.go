@@ -107,15 +107,15 @@ func TestCountPageGroupAndDecideInBulk(t *testing.T) {
 
 		bulk := func(f conflicts.Filter, action conflicts.Action, want conflicts.BulkResult) {
 			t.Helper()
-			if got, err := queue.DecideAll(ctx, f, conflicts.Bulk{Action: action, By: "ada"}); err != nil || got != want {
+			if got, err := queue.DecideAll(ctx, f, conflicts.BulkDecision{Action: action, By: "ada"}); err != nil || got != want {
 				t.Errorf("%s on %+v: %+v, %v; want %+v", action, f, got, err, want)
 			}
 		}
-		bulk(conflicts.Filter{Group: groups[0].ID}, conflicts.Dismiss, conflicts.BulkResult{Decided: 140})
+		bulk(conflicts.Filter{ErrorGroup: groups[0].ID}, conflicts.Dismiss, conflicts.BulkResult{Decided: 140})
 		bulk(conflicts.Filter{}, conflicts.Retry, conflicts.BulkResult{Decided: 10, Skipped: 1})
 		wantCounts(conflicts.Filter{State: conflicts.Dismissed, Handler: "a"}, conflicts.Counts{conflicts.Failed: 140})
 		wantCounts(conflicts.Filter{State: conflicts.Decided, Handler: "b"}, conflicts.Counts{conflicts.Failed: 10})
-		wantCounts(conflicts.Filter{Group: groups[0].ID}, conflicts.Counts{})
+		wantCounts(conflicts.Filter{ErrorGroup: groups[0].ID}, conflicts.Counts{})
 		wantCounts(conflicts.Filter{}, conflicts.Counts{conflicts.Tie: 1, conflicts.Failed: 150})
 	})
 }

@@ -62,6 +62,8 @@ func conform(t *testing.T, backend testenv.Backend) {
 		"GuardStopsTheWholeBatch":           guardStopsTheWholeBatch,
 		"NamespacesShareNothing":            namespacesShareNothing,
 		"DropTakesOneNamespaceWholly":       dropTakesOneNamespaceWholly,
+		"WalkShowsOneMoment":                walkShowsOneMoment,
+		"InspectReadsTheClock":              inspectReadsTheClock,
 		"AnyBytesInByteOrder":               anyBytesInByteOrder,
 		"LargeBatchesAndValues":             largeBatchesAndValues,
 		"SweepTakesOnlyWhatIsDue":           sweepTakesOnlyWhatIsDue,

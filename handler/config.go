@@ -124,6 +124,9 @@ type Config struct {
 	// not wait for that key. A crash can skip a call: effects belong in the handler.
 	Observe func(Outcome)
 
+	// Telemetry gets a span for each message, and metrics. By default there are none, and they cost nothing.
+	Telemetry *Telemetry
+
 	// Logger defaults to slog.Default(). Messages' data is never logged.
 	Logger *slog.Logger
 }

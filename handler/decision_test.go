@@ -397,7 +397,7 @@ func TestRetriesThatAllFailGoBackToTheQueueAndPauseNothing(t *testing.T) {
 			s.process(h, m, handler.Failed)
 		}
 		s.before = func(ctx context.Context, m *message) error { time.Sleep(time.Second); return failWhere("bad")(ctx, m) }
-		_, err := r.DecideAll(t.Context(), conflicts.Filter{}, conflicts.Bulk{Action: conflicts.Retry, By: "ada"})
+		_, err := r.DecideAll(t.Context(), conflicts.Filter{}, conflicts.BulkDecision{Action: conflicts.Retry, By: "ada"})
 		testenv.Must(t, err)
 		s.maintain(h)
 		time.Sleep(time.Minute)

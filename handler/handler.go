@@ -50,10 +50,10 @@ func New[T any](name string, store *dedupstore.Store, fn Func[T], config Config)
 	return build(name, leasing(store), config, code{bind: bindTo(fn)})
 }
 
-// NewRecords returns a handler with no code, as the command line makes. It
+// NewRecordKeeper returns a handler with no code, as the command line makes. It
 // only keeps the standing message of each record, for replay.Records to read.
 // A name cannot serve both for such a handler and for one with code.
-func NewRecords(name string, store *dedupstore.Store, config Config) (*Handler, error) {
+func NewRecordKeeper(name string, store *dedupstore.Store, config Config) (*Handler, error) {
 	if config.Current != nil {
 		return nil, fmt.Errorf("handler %s: Config.Current needs a handler with code", name)
 	}
@@ -101,6 +101,14 @@ func build(name string, store backing, config Config, code code) (*Handler, erro
 }
 
 func (h *Handler) engine() *engine.Engine { return (*engine.Engine)(h) }
+
+// Name returns the name that the handler's state is kept under.
+func (h *Handler) Name() string { return h.engine().Config().Name }
+
+// Health returns nil if a message that came now would be handled: Run or Maintain is going, the
+// store answers and took its last write, a source from natsbus is connected, and consumption is
+// not paused because every run fails. It reads one row. Package health serves it over HTTP.
+func (h *Handler) Health(ctx context.Context) error { return h.engine().Health(ctx) }
 
 // Run consumes source until ctx ends, and does the work of [Handler.Maintain].
 // A message is acknowledged only after its verdict is stored.

@@ -89,7 +89,7 @@ func TestStoredShapeMustMatch(t *testing.T) {
 		if wantError(t, err, "Mode is stored as Latest, and is now Once"); !errors.Is(err, handler.ErrMismatch) {
 			t.Errorf("%v is not ErrMismatch", err)
 		}
-		records, err := handler.NewRecords(name, s.backend.Open(), handler.Config{})
+		records, err := handler.NewRecordKeeper(name, s.backend.Open(), handler.Config{})
 		testenv.Must(t, err)
 		_, err = records.Process(t.Context(), m1)
 		wantError(t, err, "belongs to a service")

@@ -16,7 +16,7 @@ const (
 	// Duplicate means a message with its ID and content has been settled before.
 	Duplicate Verdict = "duplicate"
 
-	// Stale means the record has a later message, or one that outranks this.
+	// Stale means the record has a later message or one that outranks this, or has been forgotten since.
 	Stale Verdict = "stale"
 
 	// Agreed means the record has the same content from the same instant.

@@ -234,7 +234,7 @@ func (o model) checkHistory(r round, now bus.Message) {
 // checkBytes compares exports with those of a handler that had each message once, in another order.
 func (o model) checkBytes(r round) {
 	other := memstore.New()
-	h, err := handler.NewRecords(r.name, other, o.config)
+	h, err := handler.NewRecordKeeper(r.name, other, o.config)
 	for i := 0; i < len(o.messages) && err == nil; i++ {
 		_, err = h.Process(r.Context(), o.messages[i])
 	}

@@ -173,7 +173,7 @@ func (r round) deliver(config handler.Config, messages []bus.Message, save handl
 			replicas = append(replicas, h.Handler)
 			continue
 		}
-		h, err := handler.NewRecords(name, store, config)
+		h, err := handler.NewRecordKeeper(name, store, config)
 		if hasCode {
 			h, err = handler.New(name, store, save, config)
 		}

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
@@ -19,7 +20,7 @@ import (
 )
 
 // reapply returns the keys that the handler was given meanwhile, sorted.
-func (s *service) reapply(options replay.ReapplyOptions) (result replay.Reapplied, keys []string) {
+func (s *service) reapply(options replay.ReapplyOptions) (result replay.ReapplyResult, keys []string) {
 	s.t.Helper()
 	before := len(s.callsOf(""))
 	result, err := replay.Reapply(s.t.Context(), s.backend.Open(), name, options)
@@ -133,7 +134,7 @@ func TestReapplyIsThrottledAndOutlastsItsCallerAndItsConsumer(t *testing.T) {
 		})
 		before := len(s.callsOf(""))
 		_, err = replay.Reapply(t.Context(), s.backend.Open(), name, options)
-		if time.Sleep(time.Hour); !errors.Is(err, replay.ErrCancelled) || len(s.callsOf(""))-before > 6*rate {
+		if time.Sleep(time.Hour); !errors.Is(err, replay.ErrReapplyCancelled) || len(s.callsOf(""))-before > 6*rate {
 			t.Errorf("after it was cancelled, %d have run: %v", len(s.callsOf(""))-before, err)
 		}
 	})
@@ -167,7 +168,7 @@ func TestReapplyRefuses(t *testing.T) {
 	t.Parallel()
 	s := newService(t, testenv.Memory(t), handler.Config{Mode: handler.Once})
 	s.fill(s.replica(), 1)
-	noCode, err := handler.NewRecords("records", s.backend.Open(), quiet(handler.Config{}))
+	noCode, err := handler.NewRecordKeeper("records", s.backend.Open(), quiet(handler.Config{}))
 	testenv.Must(t, err)
 	s.fill(noCode, 1)
 	for want, request := range map[string]struct {
@@ -190,11 +191,11 @@ func TestReapplyRefuses(t *testing.T) {
 func TestResetEmptiesOneHandler(t *testing.T) {
 	onStore(t, handler.Config{History: true}, func(t *testing.T, s *service, h *handler.Handler) {
 		store := s.backend.Open()
-		other, err := handler.NewRecords("other", store, quiet(handler.Config{}))
+		other, err := handler.NewRecordKeeper("other", store, quiet(handler.Config{}))
 		testenv.Must(t, err)
 		s.fill(other, 1)
 		s.tie(h, "k")
-		testenv.Must(t, replay.Reset(t.Context(), store, name))
+		testenv.Must(t, admin.Reset(t.Context(), store, name))
 
 		if _, err := h.Process(t.Context(), msg("k1", "k", "A", 10, "x")); !errors.Is(err, dedupstore.ErrEmptied) {
 			t.Errorf("a replica from before got %v", err)

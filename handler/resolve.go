@@ -39,7 +39,7 @@ func (c Config) resolve(bind binder) (engine.Config, error) {
 			Granularity: granularity, History: c.History,
 		},
 		Ties: ledger.TieSettings{AnnounceAfter: c.AnnounceAfter, AskSources: c.AskSources},
-		Log:  c.Logger, Clock: time.Now,
+		Log:  c.Logger, Clock: time.Now, Telemetry: c.Telemetry.provider(),
 		MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff,
 		Timeout: c.Timeout, Lease: c.Lease, DrainTimeout: c.DrainTimeout,
 		Concurrency: c.Concurrency, Batch: c.Batch, MaxInFlight: c.MaxInFlight, MaxInFlightBytes: c.MaxInFlightBytes,

@@ -163,26 +163,7 @@ func (s *service) cuttableReplica() (*handler.Handler, *link) {
 	})), l
 }
 
-// start runs a function until the test ends, or stop is called.
-func start(t *testing.T, run func(context.Context) error) (stop func() error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error, 1)
-	go func() { done <- run(ctx) }()
-	stopped := false
-	stop = func() error {
-		cancel()
-		stopped = true
-		return <-done
-	}
-	t.Cleanup(func() {
-		if !stopped {
-			if err := stop(); err != nil {
-				t.Errorf("at shutdown: %v", err)
-			}
-		}
-	})
-	return stop
-}
+var start = testenv.Background
 
 func (s *service) run(h *handler.Handler, source bus.Source) (stop func() error) {
 	return start(s.t, func(ctx context.Context) error { return h.Run(ctx, source) })

@@ -20,7 +20,7 @@ type queue struct {
 }
 
 func (q *queue) offer(e bus.Envelope) {
-	unwanted := len(q.subjects) == 0 && (strings.HasPrefix(e.Subject, bus.AnomaliesSubject+".") || strings.HasPrefix(e.Subject, bus.DoubleChecksSubject+"."))
+	unwanted := len(q.subjects) == 0 && (strings.HasPrefix(e.Subject, bus.AnomaliesSubjectPrefix+".") || strings.HasPrefix(e.Subject, bus.DoubleCheckSubjectPrefix+"."))
 	if !unwanted && subject.Overlaps(e.Subject, q.subjects) {
 		q.fresh = append(q.fresh, e)
 		q.unacknowledged++

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/internal/subject"
+	"github.com/lastword/lastword/internal/natscheck"
 )
 
 // Consumer describes a durable consumer for [Broker.Source] to make.
@@ -107,7 +108,7 @@ func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger
 	if err != nil {
 		return nil, fmt.Errorf("natsbus: read the consumer's settings: %w", err)
 	}
-	if err := s.prepare(ctx, info, bus.AnomaliesSubject+"."+handler+".*"); err != nil {
+	if err := s.prepare(ctx, info, bus.AnomaliesSubjectPrefix+"."+handler+".*"); err != nil {
 		return nil, fmt.Errorf("natsbus: consumer %s of stream %s: %w", info.Name, info.Stream, err)
 	}
 	if most := info.Config.MaxAckPending; most > 0 {
@@ -118,7 +119,7 @@ func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger
 }
 
 func (s *source) prepare(ctx context.Context, info *jetstream.ConsumerInfo, announcements string) error {
-	if err := checkSettings(&info.Config); err != nil {
+	if err := natscheck.Refusal(natscheck.Consumer(&info.Config)...); err != nil {
 		return err
 	}
 	stream, err := s.js.Stream(ctx, info.Stream)
@@ -131,22 +132,6 @@ func (s *source) prepare(ctx context.Context, info *jetstream.ConsumerInfo, anno
 	}
 	s.replicas.Store(int64(input.Replicas))
 	return s.ensure(ctx, &s.anomalies, announcements)
-}
-
-// checkSettings refuses a consumer that could lose a message.
-func checkSettings(c *jetstream.ConsumerConfig) error {
-	switch {
-	case c.AckPolicy != jetstream.AckExplicitPolicy:
-		return fmt.Errorf("AckPolicy is %s, and must be explicit, so that only stored messages are acknowledged", c.AckPolicy)
-	case c.MaxDeliver > 0:
-		return fmt.Errorf("MaxDeliver is %d, and must be -1: the broker would drop a message that has only been waiting, "+
-			"while handler.Config.MaxAttempts turns one that fails into a case", c.MaxDeliver)
-	case c.HeadersOnly:
-		return errors.New("HeadersOnly is set, so messages would arrive without their data")
-	case len(c.PriorityGroups) > 0:
-		return errors.New("PriorityGroups are not supported")
-	}
-	return nil
 }
 
 func filters(c *jetstream.ConsumerConfig) []string {

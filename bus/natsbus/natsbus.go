@@ -29,8 +29,8 @@ type Broker struct {
 func New(js jetstream.JetStream) *Broker {
 	return &Broker{
 		js:           js,
-		anomalies:    ownStream{name: AnomaliesStream, prefix: bus.AnomaliesSubject, holds: "announcements"},
-		doubleChecks: ownStream{name: DoubleChecksStream, prefix: bus.DoubleChecksSubject, holds: "double-checks"},
+		anomalies:    ownStream{name: AnomaliesStream, prefix: bus.AnomaliesSubjectPrefix, holds: "announcements"},
+		doubleChecks: ownStream{name: DoubleChecksStream, prefix: bus.DoubleCheckSubjectPrefix, holds: "double-checks"},
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/lastword/lastword/internal/natscheck"
 )
 
 // The streams that are created for Lastword's own messages, if none takes their
@@ -51,9 +53,8 @@ func (b *Broker) ensure(ctx context.Context, own *ownStream, subject string) err
 	if err != nil {
 		return fmt.Errorf("find or create a stream for %s.>: %w", own.prefix, err)
 	}
-	if config := stream.CachedInfo().Config; config.Retention == jetstream.InterestPolicy {
-		return fmt.Errorf("stream %s takes %s with interest retention, so it discards %s that nobody is waiting for; use limits retention",
-			config.Name, subject, own.holds)
+	if err := natscheck.Refusal(natscheck.Own(&stream.CachedInfo().Config, subject, own.holds)); err != nil {
+		return err
 	}
 	own.checked.Store(true)
 	return nil

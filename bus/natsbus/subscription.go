@@ -4,13 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/natscheck"
 )
 
 type subscription struct {
@@ -19,11 +20,26 @@ type subscription struct {
 	info     *jetstream.ConsumerInfo
 	log      *slog.Logger
 	held     *held
+	failure  atomic.Pointer[error] // of the last pull, if it failed
 }
 
 func newSubscription(js jetstream.JetStream, consumer jetstream.Consumer, info *jetstream.ConsumerInfo, log *slog.Logger) *subscription {
-	ackWait := slices.Min(append([]time.Duration{info.Config.AckWait}, info.Config.BackOff...))
-	return &subscription{js, consumer, info, log.With("consumer", info.Name), newHeld(js.Conn(), ackWait)}
+	ackWait := natscheck.AckWait(&info.Config)
+	return &subscription{js: js, consumer: consumer, info: info, log: log.With("consumer", info.Name), held: newHeld(js.Conn(), ackWait)}
+}
+
+// Name is stored, for lastword doctor to find the consumer by. Neither part can have a dot.
+func (s *subscription) Name() string { return s.info.Stream + "." + s.info.Name }
+
+// Trouble is for the handler's health check.
+func (s *subscription) Trouble() error {
+	if !s.js.Conn().IsConnected() {
+		return nats.ErrDisconnected
+	}
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 func (s *subscription) Receive(ctx context.Context, r bus.Receiver) error {
@@ -43,11 +59,13 @@ func (s *subscription) Receive(ctx context.Context, r bus.Receiver) error {
 		case ctx.Err() != nil:
 			return nil
 		case err != nil:
+			s.failure.Store(new(err))
 			if err := s.endure(ctx, &trouble, err); err != nil {
 				return fmt.Errorf("natsbus: %w", err)
 			}
 		case trouble.failures > 0:
 			s.log.Info("the broker has recovered")
+			s.failure.Store(nil)
 			trouble = outage{}
 		}
 	}

@@ -54,30 +54,38 @@ func (f *natsFlags) options() ([]nats.Option, error) {
 	return append(options, nkey), nil
 }
 
-// withBroker gives use nil if no broker is needed. No error repeats the URL, which may hold a password.
+// withBroker gives use nil if no broker is needed.
 func (f *natsFlags) withBroker(needed bool, use func(*natsbus.Broker) error) error {
 	if !needed {
 		return use(nil)
 	}
+	js, err := f.connect()
+	if _, wrong := errors.AsType[usageError](err); wrong {
+		return err
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nName the server with --nats or $%s", err, natsVariable)
+	}
+	defer js.Conn().Close()
+	return use(natsbus.New(js))
+}
+
+// connect repeats the URL, which may hold a password, in no error.
+func (f *natsFlags) connect() (jetstream.JetStream, error) {
 	address := cmp.Or(f.url, os.Getenv(natsVariable), defaultNATS)
 	if slices.ContainsFunc(strings.Split(address, ","), spillsPassword) {
-		return malformedURL("--nats")
+		return nil, malformedURL("--nats")
 	}
 	options, err := f.options()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	conn, err := nats.Connect(address, options...)
 	if _, malformed := errors.AsType[*url.Error](err); malformed {
-		return malformedURL("--nats")
+		return nil, malformedURL("--nats")
 	}
 	if err != nil {
-		return fmt.Errorf("connect to NATS: %w\nName the server with --nats or $%s", err, natsVariable)
+		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
-	defer conn.Close()
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return err
-	}
-	return use(natsbus.New(js))
+	return jetstream.New(conn)
 }

@@ -101,7 +101,7 @@ func awaitRun(ctx context.Context, queue *conflicts.Queue, c conflicts.Case, con
 
 func (a *app) decideAll(ctx context.Context, f *decisionFlags) error {
 	return a.withFilter(ctx, f.filter, conflicts.Open, func(queue *conflicts.Queue, filter conflicts.Filter) error {
-		result, err := queue.DecideAll(ctx, filter, conflicts.Bulk{Action: f.Action, By: f.By, Note: f.Note})
+		result, err := queue.DecideAll(ctx, filter, conflicts.BulkDecision{Action: f.Action, By: f.By, Note: f.Note})
 		if err == nil && f.Action == conflicts.Retry {
 			err = checkRetries(ctx, queue, filter, result)
 		}

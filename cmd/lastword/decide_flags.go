@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"io"
 	"os"
 	"strings"
@@ -89,7 +90,9 @@ func readData(path string) ([]byte, error) {
 	file := os.Stdin
 	if path != "-" {
 		var err error
-		if file, err = os.Open(path); err != nil {
+		if file, err = os.Open(path); err != nil && strings.HasPrefix(path, "{") && json.Valid([]byte(path)) {
+			return []byte(path), nil // the data itself, in place of a file's name
+		} else if err != nil {
 			return nil, err
 		}
 		defer func() { _ = file.Close() }() // it was only read

@@ -29,10 +29,10 @@ func (a *app) exportCommand() *cobra.Command {
 			"  lastword export --as-of 2026-03-01T09:30:00Z\n  lastword export --history --out history.csv",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := cmp.Or(f.resolve(cmd), a.checkOutput("out", f.out)); err != nil {
+			if err := cmp.Or(f.resolve(cmd), a.checkOutput("--out", f.out)); err != nil {
 				return err
 			}
-			err := writeTo(f.out, a.results, func(w io.Writer) error {
+			err := writeTo(f.out, anyone, a.results, func(w io.Writer) error {
 				return a.readHandler(cmd.Context(), func(store *dedupstore.Store) error {
 					return replay.Export(cmd.Context(), w, store, a.handler, f.ExportOptions)
 				})
@@ -51,7 +51,7 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.BoolVar(&f.Tombstones, "tombstones", false, "include deleted records")
 	flags.StringVar(&f.out, "out", "", "write to `FILE`, which is replaced only when all is written")
 	flags.StringVar(&f.format, "format", "", "`jsonl|csv` (default jsonl, or csv if --out is named so)")
-	flags.BoolVar(&f.Raw, "raw", false, "in CSV, do not put ' before text that a spreadsheet would run as a formula")
+	flags.BoolVar(&f.KeepFormulas, "raw", false, "in CSV, do not put ' before text that a spreadsheet would run as a formula")
 	return cmd
 }
 

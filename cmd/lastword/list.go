@@ -29,7 +29,7 @@ func (f *filterFlags) register(flags *pflag.FlagSet) {
 
 // withFilter checks the flags before it opens the store.
 func (a *app) withFilter(ctx context.Context, f filterFlags, state conflicts.State, use func(*conflicts.Queue, conflicts.Filter) error) error {
-	filter := conflicts.Filter{State: state, Kind: conflicts.Kind(f.kind), Search: f.search, Group: f.group}
+	filter := conflicts.Filter{State: state, Kind: conflicts.Kind(f.kind), Search: f.search, ErrorGroup: f.group}
 	if err := filter.Check(); err != nil {
 		return usageError{err}
 	}

@@ -1,5 +1,5 @@
 // Command lastword replays files and streams of messages, exports the records that
-// result, and works the anomalies queue. Run "lastword help" for more.
+// result, works the anomalies queue, and looks after a store. Run "lastword help" for more.
 package main
 
 import (
@@ -44,8 +44,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	a := &app{results: newOutput(stdout), advice: newOutput(stderr)}
 	root := a.rootCommand()
 	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
 	cmd, err := root.ExecuteContextC(ctx)
 	if flushErr := a.results.flush(); err == nil {
 		err = flushErr
@@ -64,7 +62,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("lastword", "Replay messages so that the last writer wins, and review what no rule can settle")
-	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Example = "  lastword replay updates.csv --key contact --source source --time updated_at\n  lastword anomalies list\n  lastword serve"
+	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, version()
+	root.SetVersionTemplate("lastword {{.Version}}\n")
+	root.SetOut(a.results.direct)
+	root.SetErr(a.advice.direct)
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) { a.started, a.handlerGiven = true, cmd.Flags().Changed("handler") }
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.storeFlag, "store", "", "sqlite:PATH, or the `URL` of PostgreSQL, Redis or Valkey (default $"+storeVariable+", or "+defaultStore+")")
@@ -74,26 +76,37 @@ func (a *app) rootCommand() *cobra.Command {
 
 	anomalies := group("anomalies", "Work with the cases that need a person")
 	anomalies.AddCommand(a.listCommand(), a.showCommand(), a.resolveCommand(), a.retryCommand(), a.dismissCommand(), a.askCommand(), a.noteCommand())
-	root.AddCommand(a.replayCommand(), a.exportCommand(), a.reapplyCommand(), a.resetCommand(), anomalies, a.explainCommand(), a.serveCommand(), a.schemaCommand())
+	anomalies.Example = "  lastword anomalies list\n  lastword anomalies show df29a3df\n  lastword anomalies resolve df29a3df --pick 0195a1c2 --by ada"
+	addUnder(root, "Messages and records:", a.replayCommand(), a.publishCommand(), a.exportCommand(), a.reapplyCommand())
+	addUnder(root, "Review:", anomalies, a.explainCommand(), a.serveCommand())
+	addUnder(root, "Operations:", a.statusCommand(), a.doctorCommand(), a.forgetCommand(), a.backupCommand(), a.restoreCommand(), a.resetCommand(), a.schemaCommand())
+	a.addCompletion(root)
 	return root
+}
+
+func addUnder(root *cobra.Command, heading string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: heading, Title: heading})
+	for _, cmd := range commands {
+		cmd.GroupID = heading
+	}
+	root.AddCommand(commands...)
 }
 
 // group returns a command that only has subcommands. Cobra would print help
 // and exit 0 for one that is misspelt.
 func group(name, short string) *cobra.Command {
-	return &cobra.Command{
-		Use: name, Short: short, Args: cobra.ArbitraryArgs,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			var names []string
-			for _, sub := range cmd.Commands() {
-				names = append(names, sub.Name())
-			}
-			if len(args) == 0 {
-				return usagef("name a command: %s", strings.Join(names, ", "))
-			}
-			return usagef("unknown command %q; the commands are %s", args[0], strings.Join(names, ", "))
-		},
+	return &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, RunE: needSubcommand}
+}
+
+func needSubcommand(cmd *cobra.Command, args []string) error {
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
 	}
+	if len(args) == 0 {
+		return usagef("name a command: %s", strings.Join(names, ", "))
+	}
+	return usagef("unknown command %q; the commands are %s", args[0], strings.Join(names, ", "))
 }
 
 // usageError is a mistake on the command line.

@@ -13,6 +13,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -104,11 +105,11 @@ func (s *shell) replays(status int, args string, want counts) {
 	s.t.Helper()
 	stdout, _ := s.run(status, "replay --json "+args)
 	got := decodeLines[counts](s.t, stdout)
-	if len(got) != 1 || len(got[0]) != 1+len(verdicts) {
+	if len(got) != 1 || len(got[0]) != 1+len(rule.Verdicts) {
 		s.t.Fatalf("replay %s printed %s", args, stdout)
 	}
 	read := 0
-	for _, verdict := range verdicts {
+	for _, verdict := range rule.Verdicts {
 		if read += want[string(verdict)]; got[0][string(verdict)] != want[string(verdict)] {
 			s.t.Fatalf("replay %s printed %swant %v", args, stdout, want)
 		}

@@ -10,10 +10,13 @@ import (
 	"strings"
 )
 
+// The permissions of a new file, before the umask.
+const anyone, ownerOnly os.FileMode = 0o666, 0o600
+
 // writeTo replaces a file only if write succeeds, so that no reader sees a part of
 // it. With no path it writes to standard. The libraries for this either lack
 // Windows, or make a new file that only its owner can read.
-func writeTo(path string, standard io.Writer, write func(io.Writer) error) (err error) {
+func writeTo(path string, readers os.FileMode, standard io.Writer, write func(io.Writer) error) (err error) {
 	if path == "" || path == "-" {
 		return write(standard)
 	}
@@ -29,7 +32,7 @@ func writeTo(path string, standard io.Writer, write func(io.Writer) error) (err 
 		return errors.Join(write(file), file.Close())
 	}
 
-	draft, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".lastword-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	draft, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".lastword-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, readers)
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
 	}
@@ -51,19 +54,19 @@ func writeTo(path string, standard io.Writer, write func(io.Writer) error) (err 
 	return err
 }
 
-// checkOutput refuses a flag's file if it is the store, or one of the inputs.
-func (a *app) checkOutput(flag, path string, inputs ...string) error {
+// checkOutput refuses a file if it is the store, or one of the inputs.
+func (a *app) checkOutput(what, path string, inputs ...string) error {
 	out, notThere := os.Stat(path)
 	isOut := func(other os.FileInfo, err error) bool {
 		return notThere == nil && err == nil && out.Mode().IsRegular() && os.SameFile(out, other)
 	}
 	store, isFile := strings.CutPrefix(a.storeAddress(), "sqlite:")
 	if isFile && (filepath.Clean(path) == filepath.Clean(store) || isOut(os.Stat(store)) || isOut(os.Stat(store+"-wal"))) {
-		return usagef("--%s would overwrite the store", flag)
+		return usagef("%s would overwrite the store", what)
 	}
 	for _, input := range inputs {
 		if input == "-" && isOut(os.Stdin.Stat()) || isOut(os.Stat(input)) {
-			return usagef("--%s would overwrite %s, which is being replayed", flag, path)
+			return usagef("%s would overwrite %s, which is being replayed", what, path)
 		}
 	}
 	return nil

@@ -116,5 +116,12 @@ func prose(text string) string {
 	return strings.ReplaceAll(string(escapeControls([]byte(text))), "\n", `\n`)
 }
 
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return strconv.Itoa(n) + " " + noun + "s"
+}
+
 func minute(t time.Time) string { return t.UTC().Format("2006-01-02 15:04Z") }
 func second(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05Z") }

@@ -39,7 +39,7 @@ A handler keeps its settings, --ties to --history, until they are given again.`,
   lastword replay --stream CONTACTS --since 2026-03-01 --handler contacts --dry-run
   lastword replay --stream CONTACTS --since 2026-03-01 --to contacts.updated --rate 500`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			if err := cmp.Or(f.resolve(paths), a.checkOutput("report", f.report, paths...)); err != nil {
+			if err := cmp.Or(f.resolve(paths), a.checkOutput("--report", f.report, paths...)); err != nil {
 				return err
 			}
 			return f.nats.withBroker(f.readsStream() || f.publishes(), func(broker *natsbus.Broker) error {
@@ -91,7 +91,7 @@ func (a *app) targetOf(ctx context.Context, store *dedupstore.Store, broker *nat
 		return to, err
 	}
 	config.Logger = slog.New(slog.NewTextHandler(a.advice.direct, &slog.HandlerOptions{Level: slog.LevelError}))
-	h, err := handler.NewRecords(a.handler, store, config)
+	h, err := handler.NewRecordKeeper(a.handler, store, config)
 	return replay.Into(h), err
 }
 

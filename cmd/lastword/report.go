@@ -59,7 +59,7 @@ func (r *report) start(afresh bool) error {
 }
 
 // write makes one call of the system, so that a kill leaves whole lines.
-func (r *report) write(rows []replay.Row) error {
+func (r *report) write(rows []replay.RowResult) error {
 	if !r.started {
 		if err := r.start(rows[0].Number == 1); err != nil {
 			return err

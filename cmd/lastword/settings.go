@@ -43,7 +43,7 @@ func (f *settingFlags) check() error {
 	if err != nil {
 		return err
 	}
-	if _, err := handler.NewRecords("flags", memstore.New(), config); err != nil {
+	if _, err := handler.NewRecordKeeper("flags", memstore.New(), config); err != nil {
 		_, problem, _ := strings.Cut(err.Error(), "Config.")
 		return usagef("%s", strings.NewReplacer("Groups", "--group", "NullIsAbsent", "--null-is-absent",
 			"Granularity PerField", "--granularity field", "Granularity WholeRecord", "--granularity record").Replace(problem))

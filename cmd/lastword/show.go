@@ -180,5 +180,5 @@ func lastSeen(c conflicts.Consumer) string {
 	if c.LastSeen.IsZero() {
 		return "which has never been seen to call Run or Maintain"
 	}
-	return fmt.Sprintf("last seen %s ago", max(time.Since(c.LastSeen), 0).Round(time.Second))
+	return "last seen " + ago(c.LastSeen)
 }

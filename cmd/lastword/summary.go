@@ -9,6 +9,7 @@ import (
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/wire"
 )
 
@@ -58,12 +59,6 @@ func withAdvice(err error, more ...string) error {
 	return fmt.Errorf("%w%s", err, strings.Join(append(lines, more...), "\n"))
 }
 
-// verdicts are in the order of printing.
-var verdicts = []handler.Verdict{
-	handler.Applied, handler.Duplicate, handler.Stale, handler.Agreed, handler.Conflict,
-	handler.Reused, handler.Future, handler.Expired, handler.Invalid, handler.Failed,
-}
-
 type count struct {
 	name string
 	n    int
@@ -93,8 +88,8 @@ func (a *app) printSummary(summary replay.Summary, f *replayFlags) {
 		a.printCounts(append(counts, count{"published", summary.Read}), f.json)
 		return
 	}
-	for _, verdict := range verdicts {
-		counts = append(counts, count{string(verdict), summary.Verdicts[verdict]})
+	for _, verdict := range rule.Verdicts {
+		counts = append(counts, count{string(verdict), summary.Verdicts[handler.Verdict(verdict)]})
 	}
 	if f.Snapshot != nil && !f.json { // where the counts add up to read
 		counts = append(counts, count{"deleted", summary.Deleted})
@@ -105,7 +100,7 @@ func (a *app) printSummary(summary replay.Summary, f *replayFlags) {
 	}
 
 	if tied := summary.Verdicts[handler.Conflict]; tied > 0 {
-		a.advise("The order of the rows is not determined: %d tied with another of the same key and time.%s", tied, hintFor(summary.Hint, f))
+		a.advise("The order of the rows is not determined: %d tied with another of the same key and time.%s", tied, hintFor(summary.SeqHint, f))
 	}
 	switch {
 	case f.DryRun:
@@ -115,7 +110,7 @@ func (a *app) printSummary(summary replay.Summary, f *replayFlags) {
 	}
 }
 
-func hintFor(hint *replay.Hint, f *replayFlags) string {
+func hintFor(hint *replay.SeqHint, f *replayFlags) string {
 	if hint == nil {
 		return ""
 	}

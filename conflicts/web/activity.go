@@ -75,7 +75,7 @@ func (s *server) activityPage(c *call) error {
 	return render(c, http.StatusOK, "activity", "Activity", v)
 }
 
-func seriesOf(verdict string, periods []conflicts.Period, from time.Time, shown span) series {
+func seriesOf(verdict string, periods []conflicts.ActivityPeriod, from time.Time, shown span) series {
 	const leastVisible = 4
 	s := series{Verdict: verdict, Bars: make([]bar, shown.bars)}
 	for _, p := range periods {

@@ -155,7 +155,7 @@ type fieldBody struct {
 
 func (s *server) compare(c *call) (comparisonBody, error) {
 	found, err := s.queue.Get(c.Context(), c.PathValue("id"))
-	return comparisonBody{found.Revision, casejson.Each(conflicts.Compare(found.Contenders), func(f conflicts.Field) fieldBody {
+	return comparisonBody{found.Revision, casejson.Each(conflicts.Compare(found.Contenders), func(f conflicts.ComparedField) fieldBody {
 		return fieldBody{append([]string{}, f.Path...), f.Differs(), casejson.Each(f.Values, func(v []byte) *string {
 			if v == nil {
 				return nil
@@ -246,8 +246,8 @@ func (s *server) postBulk(c *call) (bulkResultBody, error) {
 	if err != nil {
 		return bulkResultBody{}, err
 	}
-	filter := conflicts.Filter{Handler: string(b.Handler), Kind: conflicts.Kind(b.Kind), Search: string(b.Search), Group: string(b.Group)}
-	result, err := s.queue.DecideAll(c.Context(), filter, conflicts.Bulk{Action: b.Action, By: c.user.Name, Note: b.Note, SeenAt: b.SeenAt})
+	filter := conflicts.Filter{Handler: string(b.Handler), Kind: conflicts.Kind(b.Kind), Search: string(b.Search), ErrorGroup: string(b.Group)}
+	result, err := s.queue.DecideAll(c.Context(), filter, conflicts.BulkDecision{Action: b.Action, By: c.user.Name, Note: b.Note, SeenAt: b.SeenAt})
 	body := bulkResultBody{casejson.BulkResult(result), err == nil}
 	if outOfTime := c.Context().Err() != nil; outOfTime && result.Decided > 0 {
 		err = nil // the body says that it has not finished
@@ -296,5 +296,5 @@ func (s *server) listVerdicts(c *call) (_ verdictsBody, err error) {
 		}
 	}
 	found, err := s.queue.Activity(c.Context(), c.URL.Query().Get("handler"), since)
-	return verdictsBody{casejson.Each(found, func(p conflicts.Period) periodBody { return periodBody(p) })}, err
+	return verdictsBody{casejson.Each(found, func(p conflicts.ActivityPeriod) periodBody { return periodBody(p) })}, err
 }

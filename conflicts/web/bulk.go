@@ -54,7 +54,7 @@ func (s *server) decideBulk(c *call) error {
 	if v.SeenAt, err = time.Parse(time.RFC3339Nano, c.PostForm.Get("seen")); err != nil {
 		return badRequest("The form does not say when the cases were seen. Load it again.")
 	}
-	result, err := s.queue.DecideAll(c.Context(), v.Filter.Filter, conflicts.Bulk{Action: v.Action, By: c.user.Name, Note: formText(c, "note"), SeenAt: v.SeenAt})
+	result, err := s.queue.DecideAll(c.Context(), v.Filter.Filter, conflicts.BulkDecision{Action: v.Action, By: c.user.Name, Note: formText(c, "note"), SeenAt: v.SeenAt})
 	status := http.StatusOK
 	switch v.Result = &result; {
 	case errors.Is(err, conflicts.ErrRefused):

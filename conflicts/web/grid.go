@@ -83,6 +83,6 @@ func gridOf(messages []bus.Message, standing int, comparison conflicts.Compariso
 }
 
 // takesText spares a reviewer the quotes, where the field is a string in every message that has it.
-func takesText(f conflicts.Field) bool {
+func takesText(f conflicts.ComparedField) bool {
 	return !slices.ContainsFunc(f.Values, func(v []byte) bool { return len(v) > 0 && v[0] != '"' && string(v) != "null" })
 }

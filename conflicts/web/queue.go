@@ -19,7 +19,7 @@ const allStates = "all"
 
 func filterOf(query url.Values) filter {
 	f := conflicts.Filter{
-		Handler: query.Get("handler"), Kind: conflicts.Kind(query.Get("kind")), Search: query.Get("q"), Group: query.Get("group"),
+		Handler: query.Get("handler"), Kind: conflicts.Kind(query.Get("kind")), Search: query.Get("q"), ErrorGroup: query.Get("group"),
 		State: cmp.Or(conflicts.State(query.Get("state")), conflicts.Open),
 	}
 	if f.State == allStates {
@@ -31,7 +31,7 @@ func filterOf(query url.Values) filter {
 // Link returns a page's URL with the filter, and with some parameters changed.
 func (f filter) Link(page string, changes ...string) string {
 	state := cmp.Or(string(f.State), allStates)
-	query := url.Values{"handler": {f.Handler}, "kind": {string(f.Kind)}, "q": {f.Search}, "group": {f.Group}, "state": {state}}
+	query := url.Values{"handler": {f.Handler}, "kind": {string(f.Kind)}, "q": {f.Search}, "group": {f.ErrorGroup}, "state": {state}}
 	for change := range slices.Chunk(changes, 2) {
 		query.Set(change[0], change[1])
 	}
@@ -103,7 +103,7 @@ func (s *server) queuePage(c *call) error {
 	}
 
 	v.Groups = slices.DeleteFunc(v.Groups, func(g conflicts.ErrorGroup) bool {
-		return f.Kind != "" && g.Kind != f.Kind || f.Group != "" && g.ID != f.Group
+		return f.Kind != "" && g.Kind != f.Kind || f.ErrorGroup != "" && g.ID != f.ErrorGroup
 	})
 	v.Groups, v.MoreGroups = v.Groups[:min(len(v.Groups), groupsShown)], v.MoreGroups || len(v.Groups) > groupsShown
 	v.addTabs(handlers, tab{Count: waiting.Total(), AtLeast: len(waitingAtLeast) > 0})

@@ -25,7 +25,7 @@ import (
 
 // apply starts a replica, and has it apply a new message.
 func apply(ctx context.Context, store *dedupstore.Store, id string) error {
-	h, err := handler.NewRecords("h", store, handler.Config{Logger: slog.New(slog.DiscardHandler)})
+	h, err := handler.NewRecordKeeper("h", store, handler.Config{Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}

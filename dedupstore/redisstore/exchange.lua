@@ -7,7 +7,7 @@
 -- commands that arrive ready-made, each for many rows, because whatever Lua
 -- does for each row costs more than Redis itself does.
 
-local locks, notes, receipt, guardTable = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local locks, notes, receipt, guardTable, journal = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local number, lease, sessionLife = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
 local guardKey, guardValue = ARGV[4], ARGV[5]
 local commitResults = ARGV[6] -- kept in the receipt
@@ -97,8 +97,14 @@ for _, group in ipairs(checked) do -- renewals come first
   end
 end
 
+local journalled, ARGS_PER_ROW = #writes > 0 and call('EXISTS', journal) == 1, {2, 1} -- see walk.go
 for from = 1, #writes, 5 do
   local name, key, count = decode(COMMAND, writes, from)
+  if journalled and ARGS_PER_ROW[name] then
+    for i = at, at + count - 1, ARGS_PER_ROW[name] do
+      call('HSETNX', journal, KEYS[key] .. '\0' .. argv[i], call('HGET', KEYS[key], argv[i]) or '')
+    end
+  end
   call(NAMES[name], KEYS[key], unpack(argv, at, at + count - 1))
   at = at + count
 end

@@ -32,6 +32,14 @@ func bucketOf(since int64) bucket {
 	return bucket(max(since/int64(storage.SweepGrain/time.Second), 1))
 }
 
+// lastSecond is the latest Since that a bucket has.
+func (b bucket) lastSecond() int64 {
+	if b == never {
+		return 0
+	}
+	return (int64(b)+1)*int64(storage.SweepGrain/time.Second) - 1
+}
+
 func (b bucket) String() string { return strconv.FormatUint(uint64(b), 10) }
 
 func (b bucket) appendPrefix(out []byte) []byte {
@@ -81,9 +89,9 @@ func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, 
 			return fmt.Errorf("%w: expiry bucket %q", storage.ErrVersion, due[0])
 		}
 		b := bucket(number)
-		more = true
-		keys := []string{space.rows(t), space.order(t), space.buckets(t), space.bucket(t, b)}
-		return sweepScript.Run(ctx, d.client, keys, due[0], b.appendPrefix(nil), limit).Err()
+		keys := []string{space.rows(t), space.order(t), space.buckets(t), space.bucket(t, b), space.journal()}
+		more, err = sweepScript.Run(ctx, d.client, keys, due[0], b.appendPrefix(nil), limit).Bool()
+		return err
 	})
 	return more, err
 }

@@ -66,9 +66,13 @@ func (d *driver) loadNotes(ctx context.Context, space keyspace, b *storage.Batch
 		}
 		note, ok := findNote(element[string](loaded[holder], 0), element[string](loaded[holder], 1), b.Claims[claim].Locks[0])
 		if !ok {
-			return fmt.Errorf("%w: the notes of token %d are damaged", storage.ErrVersion, holder)
+			return damagedNotes(holder)
 		}
 		reply.Grants[claim] = storage.Grant{Status: storage.Abandoned, Holder: holder, Note: note}
 	}
 	return nil
+}
+
+func damagedNotes(holder storage.Token) error {
+	return fmt.Errorf("%w: the notes of token %d are damaged", storage.ErrVersion, holder)
 }

@@ -103,7 +103,11 @@ func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Sp
 	return counts, d.do(func() error {
 		pipeline, commands := d.readPipeline(), make([]*redis.IntCmd, len(spans))
 		for i, span := range spans {
-			commands[i] = pipeline.ZLexCount(ctx, d.keyspace(namespace).order(span.Table), "["+span.From, upperBound(span))
+			if space := d.keyspace(namespace); span.Table.Ordered {
+				commands[i] = pipeline.ZLexCount(ctx, space.order(span.Table), "["+span.From, upperBound(span))
+			} else {
+				commands[i] = pipeline.HLen(ctx, space.rows(span.Table))
+			}
 		}
 		_, err := pipeline.Exec(ctx)
 		for i, command := range commands {

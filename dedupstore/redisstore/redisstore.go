@@ -8,11 +8,8 @@
 package redisstore
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -59,6 +56,7 @@ func (d *driver) keyspace(namespace string) keyspace {
 
 func (k keyspace) locks() string                 { return string(k) + "locks" }
 func (k keyspace) notes() string                 { return string(k) + "notes" }
+func (k keyspace) journal() string               { return string(k) + "journal" }
 func (k keyspace) receipt(session string) string { return string(k) + "session:" + session }
 
 // rows is a hash of a table's rows, and order a sorted set of their keys.
@@ -89,48 +87,4 @@ func (d *driver) do(calls func() error) error {
 		return fmt.Errorf("redis: %w", err)
 	}
 	return nil
-}
-
-// Check reads INFO, because hosted Redis often refuses CONFIG.
-func (d *driver) Check(ctx context.Context, namespace string) error {
-	return d.do(func() error {
-		node, err := d.primary(ctx, d.keyspace(namespace))
-		if err == nil {
-			err = d.checkWaiting(ctx, node)
-		}
-		if err != nil {
-			return err
-		}
-		info, err := node.Info(ctx).Result()
-		if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {
-			return nil // it cannot be known
-		}
-		if err != nil {
-			return err
-		}
-		return d.checkInfo(info)
-	})
-}
-
-func (d *driver) checkInfo(info string) error {
-	version := infoField(info, "redis_version")
-	major, _, _ := strings.Cut(version, ".")
-	if n, err := strconv.Atoi(major); err == nil && n < 7 {
-		return fmt.Errorf("%w: before 7.0 a script can stop halfway through its writes, and this is Redis %s", storage.ErrUnsafe, version)
-	}
-	policy := infoField(info, "maxmemory_policy")
-	if policy != "" && policy != "noeviction" && !d.allowEviction {
-		return fmt.Errorf("%w: maxmemory-policy is %s, under which Redis may forget what was handled; "+
-			"set it to noeviction, or accept the risk with redisstore.AllowEviction", storage.ErrUnsafe, policy)
-	}
-	return nil
-}
-
-func infoField(info, name string) string {
-	for line := range strings.Lines(info) {
-		if value, ok := strings.CutPrefix(line, name+":"); ok {
-			return strings.TrimSpace(value)
-		}
-	}
-	return ""
 }

@@ -2,8 +2,10 @@
 -- Deletes rows that one bucket of the expiry index lists. It may run when
 -- Redis is full, since it only frees memory.
 
-local rows, order, buckets, bucket = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local rows, order, buckets, bucket, journal = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local bucketName, prefix, limit = ARGV[1], ARGV[2], tonumber(ARGV[3])
+
+if redis.call('EXISTS', journal) == 1 then return 0 end -- a walk needs the rows
 
 while limit > 0 do
   local packed = redis.call('LPOP', bucket)
@@ -27,4 +29,4 @@ while limit > 0 do
 end
 
 if redis.call('EXISTS', bucket) == 0 then redis.call('ZREM', buckets, bucketName) end
-return 0
+return 1

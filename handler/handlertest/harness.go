@@ -206,7 +206,7 @@ func (r *Result) describe() string {
 type outbox struct{ *Harness }
 
 func (o outbox) Send(_ context.Context, e bus.Envelope) error {
-	if strings.HasPrefix(e.Subject, bus.AnomaliesSubject+".") || strings.HasPrefix(e.Subject, bus.DoubleChecksSubject+".") {
+	if strings.HasPrefix(e.Subject, bus.AnomaliesSubjectPrefix+".") || strings.HasPrefix(e.Subject, bus.DoubleCheckSubjectPrefix+".") {
 		return nil
 	}
 	reader, err := wire.NewReader(bus.Fields{}, wire.Needs{})

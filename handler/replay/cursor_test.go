@@ -32,7 +32,7 @@ func interrupt(t *testing.T, from replay.Input, to replay.Target, options replay
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	options.Rate, options.Report = 5, func(rows []replay.Row) error {
+	options.Rate, options.Report = 5, func(rows []replay.RowResult) error {
 		reported = rows[len(rows)-1].Number
 		cancel()
 		return nil
@@ -69,7 +69,7 @@ func TestCursorStaysBehindAnUnfinishedRow(t *testing.T) {
 		}, config)
 		var lines []int
 		input, options := file(t, numbered(rows)), mapped
-		options.Report = func(rows []replay.Row) error {
+		options.Report = func(rows []replay.RowResult) error {
 			for _, row := range rows {
 				lines = append(lines, row.Place.Line)
 			}
@@ -148,7 +148,7 @@ func TestRateAndProgress(t *testing.T) {
 func TestReportThatFailsStopsTheReplayAndMissesNoRow(t *testing.T) {
 	t.Parallel()
 	input, to, options, errFull := file(t, numbered(5)), into(t, memstore.New(), quiet), mapped, errors.New("the disk is full")
-	options.Report = func([]replay.Row) error { return errFull }
+	options.Report = func([]replay.RowResult) error { return errFull }
 	if _, err := replay.Run(t.Context(), input, to, options); !errors.Is(err, errFull) {
 		t.Errorf("got %v", err)
 	}
@@ -165,7 +165,7 @@ func TestHintNamesOnlyAFieldThatOrdersRows(t *testing.T) {
 	}
 	options := mapped
 	options.Fields.Source = "by"
-	for text, want := range map[string]*replay.Hint{
+	for text, want := range map[string]*replay.SeqHint{
 		log.String(): {Field: "meta.n", AcrossSources: true},
 		strings.ReplaceAll(log.String(), "SECOND", "a"):   {Field: "meta.n"},
 		strings.ReplaceAll(log.String(), `"n":`, `"n":-`): nil,
@@ -173,8 +173,8 @@ func TestHintNamesOnlyAFieldThatOrdersRows(t *testing.T) {
 		"sku,at,by,price\na,1,x,1\na,1,x,2\n":             nil,
 	} {
 		summary, err := load(t, memstore.New(), text, options)
-		if err != nil || summary.Verdicts[handler.Conflict] == 0 || fmt.Sprint(summary.Hint) != fmt.Sprint(want) {
-			t.Errorf("%.80s: the hint is %v, want %v: %v", text, summary.Hint, want, err)
+		if err != nil || summary.Verdicts[handler.Conflict] == 0 || fmt.Sprint(summary.SeqHint) != fmt.Sprint(want) {
+			t.Errorf("%.80s: the hint is %v, want %v: %v", text, summary.SeqHint, want, err)
 		}
 	}
 }

@@ -38,7 +38,7 @@ func readOnly(t *testing.T, store *dedupstore.Store) *dedupstore.Store {
 
 func verdictsOf(t *testing.T, from replay.Input, to replay.Target, dryRun bool) (rows []string) {
 	t.Helper()
-	_, err := replay.Run(t.Context(), from, to, replay.Options{DryRun: dryRun, KeepGoing: true, Report: func(some []replay.Row) error {
+	_, err := replay.Run(t.Context(), from, to, replay.Options{DryRun: dryRun, KeepGoing: true, Report: func(some []replay.RowResult) error {
 		for _, row := range some {
 			rows = append(rows, fmt.Sprint(row.Place.Line, " ", row.Verdict, " ", row.Case))
 		}

@@ -15,7 +15,7 @@ import (
 // The file has a late update, and a repeat. The late one changes no record, but takes its place in history.
 func ExampleRun() {
 	ctx, store := context.Background(), memstore.New()
-	contacts, err := handler.NewRecords("contacts", store, handler.Config{History: true})
+	contacts, err := handler.NewRecordKeeper("contacts", store, handler.Config{History: true})
 	if err != nil {
 		log.Fatal(err)
 	}

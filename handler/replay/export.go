@@ -28,8 +28,8 @@ type ExportOptions struct {
 	Tombstones bool
 
 	// CSV has a column for each member of line form, with the data as JSON. Text that a
-	// spreadsheet would run as a formula gets a ' before it, unless Raw is set.
-	CSV, Raw bool
+	// spreadsheet would run as a formula gets a ' before it, unless KeepFormulas is set.
+	CSV, KeepFormulas bool
 }
 
 // Export writes a handler's records in line form, a line each: see [bus.Message.Line].
@@ -109,7 +109,7 @@ func (o *ExportOptions) cells(m bus.Message, lineForm []byte) ([]string, error) 
 	}
 	err := json.Unmarshal(lineForm, &spelt)
 	text := wire.NoFormula
-	if o.Raw {
+	if o.KeepFormulas {
 		text = func(s string) string { return s }
 	}
 	seq := ""

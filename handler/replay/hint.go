@@ -15,9 +15,9 @@ import (
 	"github.com/lastword/lastword/internal/rule"
 )
 
-// Hint names a field that, as Fields.Seq, would order rows that have tied. It
+// SeqHint names a field that, as Fields.Seq, would order rows that have tied. It
 // tells them apart, and rises with time among the rows of a record.
-type Hint struct {
+type SeqHint struct {
 	Field string
 
 	// AcrossSources says that some ties are between sources, and so also need handler.SeqPerRecord.
@@ -43,7 +43,7 @@ type evidence struct {
 var errEnough = errors.New("there is evidence enough")
 
 // hint reads files again, until it has seen enough of the rows of tied keys.
-func (r *run) hint(ctx context.Context, tiedKeys map[string]bool) (*Hint, error) {
+func (r *run) hint(ctx context.Context, tiedKeys map[string]bool) (*SeqHint, error) {
 	const enoughTies, mostPerKey = 20, 100
 	if _, isFiles := r.source.(*files); !isFiles {
 		return nil, nil
@@ -94,12 +94,12 @@ func (e *evidence) weigh(a, b *sample, policy *rule.Policy) {
 var counterName = regexp.MustCompile(`(?i)seq|version|revision|mod_?count|offset|lsn`)
 
 // best takes few rises for chance, as of a price, unless the name speaks for the field.
-func (e *evidence) best() (hint *Hint) {
+func (e *evidence) best() (hint *SeqHint) {
 	const enoughRises, risesPerFall = 10, 20
 	for _, field := range slices.Sorted(maps.Keys(e.settles)) {
 		counts := e.rises[field] >= risesPerFall*e.falls[field] && (e.rises[field] >= enoughRises || counterName.MatchString(field))
 		if counts && e.settles[field]*10 >= e.ties*9 && (hint == nil || e.settles[field] > e.settles[hint.Field]) {
-			hint = &Hint{Field: field, AcrossSources: e.acrossSources}
+			hint = &SeqHint{Field: field, AcrossSources: e.acrossSources}
 		}
 	}
 	return hint

@@ -35,8 +35,8 @@ type ReapplyOptions struct {
 	Progress func(Progress)
 }
 
-// Reapplied says how far [Reapply] has come.
-type Reapplied struct {
+// ReapplyResult says how far [Reapply] has come.
+type ReapplyResult struct {
 	// Done is how many records the handler has been given again.
 	Done int
 
@@ -51,8 +51,8 @@ type Reapplied struct {
 	Resumed bool
 }
 
-// ErrCancelled means that [CancelReapply] has been called.
-var ErrCancelled = errors.New("the request to reapply has been cancelled")
+// ErrReapplyCancelled means that [CancelReapply] has been called.
+var ErrReapplyCancelled = errors.New("the request to reapply has been cancelled")
 
 // Reapply gives a handler what stands in some of its records again, with new
 // idempotency keys: to mend what a bug wrote, or to rebuild a projection. Deleted
@@ -61,7 +61,7 @@ var ErrCancelled = errors.New("the request to reapply has been cancelled")
 // The request is stored, and the handler's consumers carry it out from their Run
 // or Maintain, between live messages. Reapply waits for that. If ctx ends first, the
 // work goes on, through restarts too, and the same call takes up the wait.
-func Reapply(ctx context.Context, store *dedupstore.Store, handler string, options ReapplyOptions) (result Reapplied, err error) {
+func Reapply(ctx context.Context, store *dedupstore.Store, handler string, options ReapplyOptions) (result ReapplyResult, err error) {
 	if err := options.check(); err != nil {
 		return result, err
 	}
@@ -95,7 +95,7 @@ func Reapply(ctx context.Context, store *dedupstore.Store, handler string, optio
 		case progress.Finished:
 			return result, nil
 		case !requested:
-			return result, ErrCancelled
+			return result, ErrReapplyCancelled
 		}
 		if err := wait(ctx, progressEvery); err != nil {
 			return result, err

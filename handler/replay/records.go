@@ -20,8 +20,8 @@ var (
 	// ErrNoHistory means that the handler last started without Config.History.
 	ErrNoHistory = ledger.ErrNoHistory
 
-	// ErrIncomplete means that a [Snapshot] is being loaded, or was interrupted.
-	ErrIncomplete = errors.New("a snapshot is incomplete")
+	// ErrSnapshotIncomplete means that a [Snapshot] is being loaded, or was interrupted.
+	ErrSnapshotIncomplete = errors.New("a snapshot is incomplete")
 )
 
 // Records yields what stands in each of a handler's records, in byte order of key.
@@ -130,7 +130,7 @@ func checkComplete(ctx context.Context, l *ledger.Ledger) error {
 	unfinished, err := l.Unfinished(ctx)
 	if len(unfinished) > 0 {
 		return fmt.Errorf("%w: that of partition %s at %s is being loaded, or was interrupted; run it again, or a later one",
-			ErrIncomplete, wire.Quote(unfinished[0].Partition), unfinished[0].At.Format(time.RFC3339Nano))
+			ErrSnapshotIncomplete, wire.Quote(unfinished[0].Partition), unfinished[0].At.Format(time.RFC3339Nano))
 	}
 	return err
 }

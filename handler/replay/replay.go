@@ -52,7 +52,7 @@ type Options struct {
 
 	// Report is given the rows that have been settled, in order, some at a time. Its
 	// error stops the replay. After a crash, the last few may be given again, as duplicates.
-	Report func([]Row) error
+	Report func([]RowResult) error
 
 	// Progress is called a few times a second. Neither it nor Report is called twice at once.
 	Progress func(Progress)
@@ -154,7 +154,7 @@ func (r *run) load(ctx context.Context) error {
 		err = r.snapshot.finish(ctx)
 	}
 	if err = errors.Join(err, t.stop(ctx, err == nil)); err == nil && len(t.tiedKeys) > 0 {
-		r.summary.Hint, err = r.hint(ctx, t.tiedKeys)
+		r.summary.SeqHint, err = r.hint(ctx, t.tiedKeys)
 	}
 	return err
 }

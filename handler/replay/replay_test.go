@@ -45,7 +45,7 @@ type verdicts = map[handler.Verdict]int
 
 func into(t *testing.T, store *dedupstore.Store, config handler.Config) replay.Target {
 	config.Logger = quiet.Logger
-	h, err := handler.NewRecords("records", store, config)
+	h, err := handler.NewRecordKeeper("records", store, config)
 	testenv.Must(t, err)
 	return replay.Into(h)
 }

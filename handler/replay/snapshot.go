@@ -24,7 +24,7 @@ import (
 // The same snapshot again changes nothing, and one older than the partition's
 // latest changes no record, but takes its place in history.
 // Until one that has been begun is finished, or a later one is, reading the
-// handler's records fails with [ErrIncomplete].
+// handler's records fails with [ErrSnapshotIncomplete].
 type Snapshot struct {
 	Partition string
 	At        time.Time
@@ -279,7 +279,7 @@ func (s *snapshotLoad) finish(ctx context.Context) error {
 		overtaken = append(slices.Clip(overtaken), s.Snapshot)
 	}
 	for i := range overtaken {
-		if err := s.ledger.Forget(ctx, &overtaken[i]); err != nil {
+		if err := s.ledger.DropSnapshot(ctx, &overtaken[i]); err != nil {
 			return err
 		}
 	}

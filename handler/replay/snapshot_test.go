@@ -154,7 +154,7 @@ func TestInterruptedSnapshotHoldsUpExports(t *testing.T) {
 		w.load("leeds", 1, "a1 b1")
 		interrupt(w.T, input, to, snapshotOf("leeds", 2))
 		w.load("york", 3, "y1")
-		if err := replay.Export(w.Context(), io.Discard, w.store, "records", replay.ExportOptions{}); !errors.Is(err, replay.ErrIncomplete) || !strings.Contains(err.Error(), "leeds") {
+		if err := replay.Export(w.Context(), io.Discard, w.store, "records", replay.ExportOptions{}); !errors.Is(err, replay.ErrSnapshotIncomplete) || !strings.Contains(err.Error(), "leeds") {
 			w.Errorf("an export: %v", err)
 		}
 		if summary, err := replay.Run(w.Context(), input, to, snapshotOf("leeds", 2)); err != nil || summary.Resumed == 0 || summary.Deleted != 2 {
@@ -242,7 +242,7 @@ func TestPartitionsAreLoadedOneAtATime(t *testing.T) {
 	var group errgroup.Group
 	for n, partition := range []string{"leeds", "york"} {
 		input, to, options := stockFile(t, "a1 b1 c1"), into(t, w.store, w.config), snapshotOf(partition, n+1)
-		options.Rate, options.Report = 5, func(rows []replay.Row) error {
+		options.Rate, options.Report = 5, func(rows []replay.RowResult) error {
 			if rows[0].Number == 1 && loading.Add(1) > 1 {
 				return errors.New("two are being loaded at once, and could each take a record for its own")
 			}

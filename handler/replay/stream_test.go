@@ -27,7 +27,7 @@ func updates(count int) (messages []bus.Message) {
 
 func positionsOf(t *testing.T, archive bus.Archive) (positions []uint64, _ replay.Summary) {
 	t.Helper()
-	summary, err := replay.Run(t.Context(), replay.Stream(archive), into(t, memstore.New(), quiet), replay.Options{Report: func(rows []replay.Row) error {
+	summary, err := replay.Run(t.Context(), replay.Stream(archive), into(t, memstore.New(), quiet), replay.Options{Report: func(rows []replay.RowResult) error {
 		for _, row := range rows {
 			positions = append(positions, row.Place.Position)
 		}
@@ -115,7 +115,7 @@ func TestStreamIsResumedAndOutlastsARestartOfTheBroker(t *testing.T) {
 	options := replay.Options{KeepGoing: true}
 	reported := interrupt(t, input, to, options)
 	restarted := false
-	options.Rate, options.Report = 2000, func([]replay.Row) error {
+	options.Rate, options.Report = 2000, func([]replay.RowResult) error {
 		if !restarted {
 			s.Stop()
 			s.Start()

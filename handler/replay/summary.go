@@ -23,8 +23,8 @@ type Summary struct {
 	// StartMissing says that a stream no longer held the start that was asked for.
 	StartMissing bool
 
-	// Hint is set if rows tied, and a field of the files would have ordered them.
-	Hint *Hint
+	// SeqHint is set if rows tied, and a field of the files would have ordered them.
+	SeqHint *SeqHint
 
 	// Invalid describes the rows that became invalid cases, and is nil if there were none.
 	Invalid *InvalidRowsError
@@ -33,8 +33,8 @@ type Summary struct {
 	Notes []string
 }
 
-// Row is what became of one row, or one message of a stream.
-type Row struct {
+// RowResult is what became of one row, or one message of a stream.
+type RowResult struct {
 	Place Place
 
 	// Number counts the rows of the whole input from 1.

@@ -28,7 +28,7 @@ type broker struct {
 }
 
 // Into settles messages with a handler in this process. One from
-// handler.NewRecords only keeps them in its store.
+// handler.NewRecordKeeper only keeps them in its store.
 func Into(h *handler.Handler) Target { return Target{handler: h} }
 
 // Onto sends messages to a broker, with their own IDs and times, and with nothing

@@ -33,7 +33,7 @@ type tracker struct {
 // ticket is a row that has yet to be reported.
 type ticket struct {
 	tracker  *tracker
-	row      Row
+	row      RowResult
 	position uint64
 	waiting  int // for so many messages
 }
@@ -78,7 +78,7 @@ func (t *tracker) issue(ctx context.Context, it *item) (*ticket, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.issued++
-	k := &ticket{tracker: t, row: Row{Place: it.place, Number: t.issued}, position: it.position, waiting: 1}
+	k := &ticket{tracker: t, row: RowResult{Place: it.place, Number: t.issued}, position: it.position, waiting: 1}
 	t.tickets = append(t.tickets, k)
 	return k, t.err
 }
@@ -143,7 +143,7 @@ func (t *tracker) report(finished []*ticket) bool {
 	if t.run.Report == nil {
 		return true
 	}
-	rows := make([]Row, len(finished))
+	rows := make([]RowResult, len(finished))
 	for i, k := range finished {
 		rows[i] = k.row
 	}

@@ -117,15 +117,15 @@ type BulkResult struct {
 
 // Explanation is a conflicts.Explanation.
 type Explanation struct {
-	Handler   string    `json:"handler"`
-	Message   *Fate     `json:"message,omitempty"`
-	Record    *Record   `json:"record,omitempty"`
-	Cases     []Summary `json:"cases"`
-	MoreCases bool      `json:"more_cases,omitempty"`
+	Handler   string        `json:"handler"`
+	Message   *MessageState `json:"message,omitempty"`
+	Record    *Record       `json:"record,omitempty"`
+	Cases     []Summary     `json:"cases"`
+	MoreCases bool          `json:"more_cases,omitempty"`
 }
 
-// Fate is a conflicts.Fate.
-type Fate struct {
+// MessageState is a conflicts.MessageState.
+type MessageState struct {
 	Verdict  string          `json:"verdict,omitempty"`
 	At       time.Time       `json:"at,omitzero"`
 	Why      string          `json:"why"`
@@ -158,7 +158,7 @@ func headOf(h conflicts.Head) Head {
 func ExplanationOf(e conflicts.Explanation) Explanation {
 	out := Explanation{Handler: e.Handler, Cases: Each(e.Cases, SummaryOf), MoreCases: e.MoreCases}
 	if f := e.Message; f != nil {
-		out.Message = &Fate{Verdict: f.Verdict, At: f.At, Why: f.Why, Key: f.Key, Time: f.Time, Attempts: f.Attempts, Failure: f.Failure}
+		out.Message = &MessageState{Verdict: f.Verdict, At: f.At, Why: f.Why, Key: f.Key, Time: f.Time, Attempts: f.Attempts, Failure: f.Failure}
 		if f.Rival != nil {
 			out.Message.Rival = line(*f.Rival)
 		}

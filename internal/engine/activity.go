@@ -2,7 +2,10 @@ package engine
 
 import (
 	"context"
+	"os"
 	"slices"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,10 +42,19 @@ func (t tally) moveTo(sheet *ledger.Sheet) {
 	sheet.AddActivity(counts)
 }
 
-// reportForDuty also tells reviewers that there is a consumer to run their decisions.
-func (e *Engine) reportForDuty(ctx context.Context) error {
+var replicaName = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // the process ID will have to do
+	return host + ":" + strconv.Itoa(os.Getpid())
+})
+
+// reportFor also tells reviewers that there is a consumer to run their decisions.
+func (e *Engine) reportFor(ctx context.Context, duty *duty) error {
+	var queue string
+	if duty.queue != nil {
+		queue = duty.queue.Name()
+	}
 	return ignoreBusy(e.exclusively(ctx, ledger.ActivityLock, func(_ context.Context, sheet *ledger.Sheet) error {
-		sheet.MarkSeen()
+		sheet.MarkSeen(replicaName(), queue)
 		e.tally.moveTo(sheet)
 		return nil
 	}))

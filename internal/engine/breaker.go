@@ -77,6 +77,12 @@ func (b *breaker) failed(key string, previousFailure time.Time, lastAttempt bool
 	return b.pausedWait(), true
 }
 
+func (b *breaker) isPaused() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.resumed != nil
+}
+
 func (b *breaker) succeededSince(failure time.Time) bool {
 	return !failure.IsZero() && failure.UnixNano() < b.lastSuccess.Load()
 }

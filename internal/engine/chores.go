@@ -21,11 +21,11 @@ type chore struct {
 	do    func(context.Context) error
 }
 
-func (e *Engine) chores(in *intake, sender bus.Sender) []chore {
+func (e *Engine) chores(in *intake, sender bus.Sender, duty *duty) []chore {
 	chores := []chore{
 		{what: "checking the store", every: time.Second, do: e.ledger.Verify},
 		{what: "recovering expired locks", every: e.cfg.Lease, do: e.lockRecovery(in)},
-		{what: "recording activity", every: recordActivityEvery, do: e.reportForDuty},
+		{what: "recording activity", every: recordActivityEvery, do: func(ctx context.Context) error { return e.reportFor(ctx, duty) }},
 		{what: "sweeping old activity", every: time.Hour, do: func(ctx context.Context) error { return e.ledger.SweepActivity(ctx, e.cfg.Clock()) }},
 		e.follow(ledger.Decisions, in).chore("running decisions", 500*time.Millisecond),
 		e.follow(ledger.HeldBack, in).chore("announcing ties that have lasted", time.Second),

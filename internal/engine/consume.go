@@ -19,7 +19,7 @@ func (e *Engine) Run(ctx context.Context, source bus.Source) error {
 	if err != nil {
 		return unlessEnded(ctx, e.named(err))
 	}
-	err = e.serve(ctx, source, func(ctx context.Context, in *intake) error {
+	err = e.serve(ctx, source, newDuty(subscription), func(ctx context.Context, in *intake) error {
 		r := &receiver{engine: e, intake: in}
 		r.done = r.settle
 		return subscription.Receive(ctx, r)
@@ -32,7 +32,7 @@ func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
 	if err := e.openPatiently(ctx); err != nil {
 		return unlessEnded(ctx, err)
 	}
-	return e.serve(ctx, sender, func(ctx context.Context, _ *intake) error {
+	return e.serve(ctx, sender, new(duty), func(ctx context.Context, _ *intake) error {
 		<-ctx.Done()
 		return nil
 	})
@@ -49,7 +49,10 @@ func unlessEnded(ctx context.Context, err error) error {
 }
 
 // serve runs the chores beside receive, and then drains.
-func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(context.Context, *intake) error) error {
+func (e *Engine) serve(ctx context.Context, sender bus.Sender, duty *duty, receive func(context.Context, *intake) error) error {
+	if sender != nil && e.cfg.Telemetry != nil {
+		sender = e.cfg.Telemetry.Sender(sender)
+	}
 	e.crew.users.Add(1)
 	working, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
@@ -59,12 +62,13 @@ func (e *Engine) serve(ctx context.Context, sender bus.Sender, receive func(cont
 	defer stop()
 	defer context.AfterFunc(e.halted, stop)()
 	var chores sync.WaitGroup
-	for _, chore := range e.chores(in, sender) {
+	for _, chore := range e.chores(in, sender, duty) {
 		chores.Go(func() { e.repeat(ctx, chore) })
 	}
 
+	endDuty := e.duties.add(duty)
 	err := receive(ctx, in)
-	if err != nil {
+	if endDuty(); err != nil {
 		err = e.named(err)
 	}
 	stop()
@@ -144,6 +148,7 @@ func (r *receiver) Deliver(d bus.Delivery) {
 	a.Parsed, a.Err = e.cfg.Reader.Envelope(a.Raw)
 	j := e.admit(&a, r.intake, e.ledger)
 	j.delivery, j.done = d, r.done
+	e.beginSpan(j, &a.Raw)
 	e.enqueue(j)
 }
 

@@ -26,6 +26,7 @@ func (e *Engine) decisionJob(ctx context.Context, listed *ledger.Case, in *intak
 	}
 	j := newJob(runDecision, entry.Lock, in)
 	j.entry, j.size, j.outcome.Message = entry, len(entry.Data), entry.BusMessage()
+	e.beginSpan(j, &bus.Envelope{Header: c.Trace})
 	return j, nil
 }
 
@@ -86,7 +87,7 @@ func (s *settler) afterDecision(j *job) {
 		outcome.Case = order.Case
 		s.sheet.Return(order.Case, order.Revision, outcome.Reason)
 	default:
-		s.sheet.Conclude(order, resultOf(j))
+		s.sheet.Conclude(order, j.entry.Key, resultOf(j))
 	}
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/telemetry"
 	"github.com/lastword/lastword/internal/wire"
 )
 
@@ -52,9 +53,10 @@ type Config struct {
 	// does not exist, and nil Data if that is unknown.
 	Current func(ctx context.Context, key string) (bus.Message, error)
 
-	Observe func(Outcome) // may be nil
-	Log     *slog.Logger
-	Clock   func() time.Time // for the rule and what is stored, not for leases or waits
+	Observe   func(Outcome)      // may be nil
+	Telemetry telemetry.Provider // may be nil
+	Log       *slog.Logger
+	Clock     func() time.Time // for the rule and what is stored, not for leases or waits
 
 	MaxAttempts                   int
 	MinBackoff, MaxBackoff        time.Duration
@@ -114,6 +116,8 @@ type Engine struct {
 
 	direct *intake // of Process
 	tally  tally
+	duties duties
+	meter  telemetry.Meter // nil without telemetry
 
 	// visiting says that the engine is a reviewer's, and lacks the handler's code.
 	visiting bool
@@ -140,6 +144,9 @@ func New(cfg Config) *Engine {
 	e.direct = newIntake(context.Background(), fromCaller)
 	if cfg.Transactor != nil {
 		e.desk = newDesk(e)
+	}
+	if cfg.Telemetry != nil {
+		e.meter = cfg.Telemetry.Meter(cfg.Name)
 	}
 	return e
 }
@@ -204,7 +211,9 @@ func (e *Engine) openLedger(ctx context.Context, through storage.Driver) (*ledge
 func (e *Engine) keep(l *ledger.Ledger) {
 	e.keeping.Do(func() {
 		e.ledger, e.pipe = l, newPipe(e)
-		e.opened.Store(true)
+		if e.opened.Store(true); e.meter != nil {
+			e.meter.Watch(l)
+		}
 	})
 }
 

@@ -59,6 +59,7 @@ func (f *Feed) Add(a *Arrival, settled func(*Outcome)) error {
 	if err := context.Cause(in.ctx); err != nil {
 		return err
 	}
+	e.beginSpan(j, &a.Raw)
 	l, jobs := e.addToLane(j)
 	if f.gathered++; f.unstarted != nil && (f.unstarted.lock != j.lock || f.gathered == mostJobsPerTurn) {
 		f.start()

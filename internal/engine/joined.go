@@ -12,7 +12,7 @@ import (
 
 // processIn settles a message inside the caller's transaction. It keeps out of
 // the lanes, whose turns may be waiting for what that transaction holds.
-func (e *Engine) processIn(ctx context.Context, in storage.Joined, a *Arrival) (Outcome, error) {
+func (e *Engine) processIn(ctx context.Context, in storage.Joined, a *Arrival) (_ Outcome, err error) {
 	const patience = time.Second // for a lease, which a reviewer holds for moments
 	l, err := e.ledgerBeside(ctx, in)
 	if err != nil {
@@ -20,6 +20,8 @@ func (e *Engine) processIn(ctx context.Context, in storage.Joined, a *Arrival) (
 	}
 	j := e.admit(a, e.direct, l)
 	j.ctx = ctx
+	e.beginSpan(j, &a.Raw)
+	defer func() { j.endSpan(err) }()
 	t := &txTurn{engine: e, jobs: []*job{j}}
 	for started := time.Now(); ; {
 		s := &sitting{engine: e, ledger: l, transactor: in, turns: []*txTurn{t}, mostJobs: 1, mayRun: true, joined: true}

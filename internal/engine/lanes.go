@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -157,9 +158,11 @@ func (l *lane) withdraw(chosen func(*job) bool) (withdrawn []*job) {
 // withdrawJob forgets a job whose caller has gone, unless it has started.
 func (e *Engine) withdrawJob(j *job) {
 	e.lanes.mu.Lock()
-	defer e.lanes.mu.Unlock()
-	if l := e.lanes.byLock[j.lock]; l != nil {
-		l.withdraw(func(other *job) bool { return other == j })
+	l := e.lanes.byLock[j.lock]
+	withdrawn := l != nil && len(l.withdraw(func(other *job) bool { return other == j })) > 0
+	e.lanes.mu.Unlock()
+	if withdrawn {
+		j.endSpan(context.Canceled)
 	}
 }
 

@@ -27,7 +27,8 @@ type pipe struct {
 	down     context.Context
 	markDown context.CancelCauseFunc
 
-	failures atomic.Uint64 // ever
+	failures atomic.Uint64         // ever
+	failure  atomic.Pointer[error] // of the last batch, if it failed
 
 	// These belong to the pump.
 	session string
@@ -150,6 +151,7 @@ func (p *pipe) exchange(requests []*request) {
 		reply, err := p.send(batch)
 		if err == nil {
 			p.trouble.over()
+			p.failure.Store(nil)
 			p.releaseUnwanted(batch, reply, unwanted)
 			for _, w := range waiters {
 				w.accept(reply, sent)
@@ -164,6 +166,7 @@ func (p *pipe) exchange(requests []*request) {
 		}
 
 		lastErr.Store(&err)
+		p.failure.Store(&err)
 		p.failures.Add(1)
 		wait, unavailable := p.trouble.note(err), p.engine.unavailable(err)
 		waiters = slices.DeleteFunc(waiters, func(w waiter) bool {
@@ -252,14 +255,17 @@ func resize[T any](list *[]T, length int) []T {
 // callTimeout ends a call to the store that hangs.
 const callTimeout = 30 * time.Second
 
-func (p *pipe) send(batch *storage.Batch) (*storage.Reply, error) {
+func (p *pipe) send(batch *storage.Batch) (reply *storage.Reply, err error) {
 	e := p.engine
 	if err := context.Cause(e.halted); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(e.crew.context(), callTimeout)
 	defer cancel()
-	reply, err := e.cfg.Driver.Exchange(ctx, batch)
+	err = e.callStore(ctx, func(ctx context.Context) (err error) {
+		reply, err = e.cfg.Driver.Exchange(ctx, batch)
+		return err
+	})
 	return reply, e.haltIfLasting(err)
 }
 

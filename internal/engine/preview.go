@@ -18,7 +18,7 @@ func runNothing(context.Context, Call) (Output, error) { return Output{}, nil }
 func (e *Engine) Preview(scratch storage.Driver) *Engine {
 	cfg := e.cfg
 	cfg.Driver, cfg.Transactor, cfg.Observe, cfg.Log, cfg.Policy.History = scratch, nil, nil, slog.New(slog.DiscardHandler), false
-	cfg.MaxAttempts = 1
+	cfg.MaxAttempts, cfg.Telemetry = 1, nil
 	if e.cfg.Bind != nil {
 		cfg.Bind = func(m bus.Message) (Effect, error) {
 			_, err := e.cfg.Bind(m)

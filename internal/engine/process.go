@@ -55,7 +55,10 @@ func (e *Engine) process(ctx context.Context, in storage.Joined, a *Arrival) (Ou
 	if err := e.open(ctx); err != nil {
 		return Outcome{}, err
 	}
-	return e.finish(ctx, e.admit(a, e.direct, e.ledger))
+	j := e.admit(a, e.direct, e.ledger)
+	j.ctx = ctx
+	e.beginSpan(j, &a.Raw)
+	return e.finish(j.ctx, j)
 }
 
 // finish queues a caller's job, and waits for its result.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
 )
@@ -108,7 +109,9 @@ func failureOfRun(j *job) (failure string, _ error) {
 func (e *Engine) finishAll(ctx context.Context, jobs []*job, gap time.Duration) error {
 	done, started := make(chan struct{}, len(jobs)), time.Now()
 	for i, j := range jobs {
-		j.done = func(*job) { done <- struct{}{} }
+		if j.done = func(*job) { done <- struct{}{} }; j.task == runDecision {
+			e.beginSpan(j, new(bus.Envelope))
+		}
 		if e.enqueue(j); gap > 0 && !sleep(ctx, time.Until(started.Add(time.Duration(i+1)*gap))) {
 			return ctx.Err()
 		}

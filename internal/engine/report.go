@@ -26,7 +26,7 @@ func (e *Engine) report(j *job) {
 			e.observe(j)
 		}
 	}
-	if j.done != nil {
+	if j.endSpan(j.err); j.done != nil {
 		j.done(j)
 	}
 }

@@ -40,6 +40,7 @@ type userCaller interface {
 // the sheet. A failure of the handler is such a result; an error is not.
 func (s *settler) settle(j *job) error {
 	j.outcome, j.err, s.output = Outcome{Message: j.outcome.Message}, nil, Output{}
+	s.sheet.Trace = j.entry.Trace
 	order := j.entry.Order
 	if order.HasCase() && !s.sheet.IsDue(order, s.inherited || j.task == settleOrphan) {
 		return nil // another replica has run or tried it, or a message has overtaken it
@@ -61,7 +62,11 @@ func (s *settler) settleEntry(j *job) error {
 		return nil // an earlier holder of the repair has done it
 	}
 	j.entry.RanBefore = s.inherited || j.ranBefore || slate.RanBefore()
-	if verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock()); ends && !j.entry.Order.OfRecord() {
+	verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock())
+	if s.dropIfForgotten(j, verdict) {
+		return nil
+	}
+	if ends && !j.entry.Order.OfRecord() {
 		j.outcome.Verdict = verdict
 		if verdict != rule.Duplicate {
 			s.setAside(j, slate)
@@ -83,6 +88,18 @@ func (s *settler) settleEntry(j *job) error {
 	j.outcome.Verdict, j.outcome.Result = ruling.Verdict, s.output.Result
 	j.outcome.Case = slate.Settle(ruling, s.output.Result, cfg.Policy.Retention > 0)
 	return nil
+}
+
+// dropIfForgotten keeps a message from before its key was forgotten out of heads, history and cases.
+// In mode Once, one that would run has never run, and is let through.
+func (s *settler) dropIfForgotten(j *job, screened rule.Verdict) (dropped bool) {
+	policy, order := &s.engine.cfg.Policy, j.entry.Order
+	if screened == rule.Duplicate || order.OfRecord() || policy.Once && (screened == "" || order != nil) || !s.slate.Forgotten() {
+		return false
+	}
+	j.outcome.Verdict = rule.Stale
+	s.slate.SettleForgotten(policy.Retention > 0)
+	return true
 }
 
 // setAside opens the case of a message that is reused, future or expired.
@@ -147,6 +164,9 @@ func (s *settler) judgeAndRun(j *job, slate *ledger.Slate, ruling *rule.Ruling) 
 	effect, handed, err := s.effectOf(j, slate, ruling)
 	if err != nil {
 		return err
+	}
+	if j.span != nil {
+		effect = timed(j.span, effect)
 	}
 	err = s.user.callUser(j, slate, func(ctx context.Context) (err error) {
 		call := Call{IdempotencyKey: slate.IdempotencyKey(handed), Attempt: slate.Attempts.Spent + 1}

@@ -146,11 +146,11 @@ func (s *sitting) opening() *storage.Opening {
 
 func (s *sitting) call(store func(context.Context) error) error {
 	if s.joined { // a timeout of ours would take the caller's transaction with it
-		return store(s.ctx)
+		return s.engine.callStore(s.ctx, store)
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
 	defer cancel()
-	return store(ctx)
+	return s.engine.callStore(ctx, store)
 }
 
 // Fetch implements ledger.Fetcher.

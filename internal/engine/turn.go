@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -181,6 +182,10 @@ func (t *turn) needs() (needs ledger.Needs, note []byte) {
 // on its key. It may have taken effect: if an older message ran now, the
 // target could skip the retry of this one as a repeat, and keep the older value.
 func (e *Engine) adopt(j *job, grant storage.Grant) step {
+	if j.needs.DropsNote {
+		j.inherit = grant.Holder
+		return step{}
+	}
 	if e.visiting {
 		return j.fail(ErrAbandoned)
 	}
@@ -196,6 +201,7 @@ func (e *Engine) adopt(j *job, grant storage.Grant) step {
 	orphan := newJob(settleOrphan, j.lock, j.intake)
 	orphan.entry, orphan.inherit, orphan.size = entry, grant.Holder, len(entry.Data)
 	orphan.outcome.Message = entry.BusMessage()
+	e.beginSpan(orphan, &bus.Envelope{Header: entry.Trace})
 	return step{first: orphan}
 }
 
@@ -276,6 +282,6 @@ func (t *turn) doubt() *job {
 		reason = "the store lost the handler's lock before the lease ended, so its effect may have overwritten a newer one"
 	}
 	j := newFiling(t.engine.ledger.UncertainCase(&t.job.entry, t.lease.token, reason), t.job.outcome.Message, t.job.intake)
-	j.stopping = nil
+	j.stopping, j.entry.Trace = nil, t.job.entry.Trace
 	return j
 }

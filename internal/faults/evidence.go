@@ -29,7 +29,7 @@ func (c *campaign) audit() *findings {
 		}
 	}
 	c.readExcuses(shared.excuses)
-	c.readStream(bus.AnomaliesSubject+".>", func(body []byte) error {
+	c.readStream(bus.AnomaliesSubjectPrefix+".>", func(body []byte) error {
 		var a bus.Announcement
 		err := json.Unmarshal(body, &a)
 		shared.announced[a.Case] = true

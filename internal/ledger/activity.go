@@ -18,6 +18,15 @@ const (
 // Tally is a count for each of rule.Verdicts.
 type Tally []uint64
 
+// AddTo adds the counts that are not zero to those of a map, by the verdicts' names.
+func (t Tally) AddTo(counts map[string]int) {
+	for i, n := range t {
+		if n > 0 {
+			counts[string(rule.Verdicts[i])] += int(n)
+		}
+	}
+}
+
 func activityKey(period time.Time) string {
 	return string(binary.BigEndian.AppendUint64(nil, uint64(period.Truncate(ActivityPeriod).Unix())))
 }
@@ -79,31 +88,4 @@ func (l *Ledger) SweepActivity(ctx context.Context, now time.Time) error {
 	const batch = 500
 	_, err := l.Driver.Sweep(ctx, l.Name, activityTable, now.Add(-ActivityKept), batch)
 	return err
-}
-
-// MarkSeen records, under ActivityLock, that a consumer is running.
-func (s *Sheet) MarkSeen() { s.putTime(seenRef, s.clock()) }
-
-// LastSeen returns when a consumer last ran, or the zero time.
-func (l *Ledger) LastSeen(ctx context.Context) (time.Time, error) {
-	row, err := l.get(ctx, seenRef)
-	if err != nil {
-		return time.Time{}, err
-	}
-	return decodeTime("the time that a consumer was last seen", row.Value)
-}
-
-func (s *Sheet) putTime(ref storage.Ref, t time.Time) {
-	e := newEncoder(9)
-	e.time(t)
-	s.put(ref, e.out)
-}
-
-func decodeTime(what string, value []byte) (time.Time, error) {
-	if value == nil {
-		return time.Time{}, nil
-	}
-	d := newDecoder(what, value)
-	t := d.time()
-	return t, d.finish()
 }

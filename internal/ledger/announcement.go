@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"maps"
 	"strconv"
 
 	"github.com/lastword/lastword/bus"
@@ -26,8 +27,9 @@ func (s *Sheet) announce(c *Case) {
 
 	id := wire.DigestOf(l.epoch, c.ID, instant(c.OpenedAt), strconv.Itoa(c.Revision))
 	m := bus.Message{ID: wire.UUID(id), Key: c.ID, Source: l.Name, Time: c.UpdatedAt, Seq: bus.SeqOf(int64(c.Revision)), Data: data}
-	envelope := m.Envelope(bus.AnomaliesSubject + "." + l.Name + "." + string(c.Kind))
+	envelope := m.Envelope(bus.AnomaliesSubjectPrefix + "." + l.Name + "." + string(c.Kind))
 	envelope.Header[wire.HeaderBrokerID] = []string{m.ID}
+	maps.Copy(envelope.Header, c.Trace)
 
 	e := newEncoder(256 + len(data))
 	e.string(envelope.Subject)
@@ -61,13 +63,18 @@ func (l *Ledger) Announcements(ctx context.Context, limit int) ([]Announcement, 
 	}
 	waiting := make([]Announcement, len(rows))
 	for i, row := range rows {
-		d := newDecoder("an announcement", row.Value)
-		waiting[i] = Announcement{bus.Envelope{Subject: d.string(), Header: d.header(), Body: d.bytes()}, row.Ref}
-		if err := d.finish(); err != nil {
+		waiting[i].ref = row.Ref
+		if waiting[i].Envelope, err = decodeAnnouncement(row.Value); err != nil {
 			return nil, err
 		}
 	}
 	return waiting, nil
+}
+
+func decodeAnnouncement(value []byte) (bus.Envelope, error) {
+	d := newDecoder("an announcement", value)
+	envelope := bus.Envelope{Subject: d.string(), Header: d.header(), Body: d.bytes()}
+	return envelope, d.finish()
 }
 
 // Announced takes an announcement out of the outbox.

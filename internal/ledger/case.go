@@ -87,6 +87,7 @@ type Case struct {
 
 	Decision *Decision // the latest that a consumer has had to run
 	Events   []Event
+	Trace    Trace // of the message that opened it, which its decision carries on
 
 	announceAt time.Time // unless that has been done
 	asked      []string  // sources
@@ -102,12 +103,12 @@ func (k Kind) hasOwnLock() bool {
 
 // OpeningNeeds returns what it takes to open a case that has its own lock.
 func (c *Case) OpeningNeeds() Needs {
-	return Needs{Locks: []string{caseLockPrefix + c.ID}, Rows: []storage.Ref{caseRef(c.ID)}}
+	return Needs{Locks: []string{caseLockPrefix + c.ID}, Rows: []storage.Ref{caseRef(c.ID), tombstoneRef(c.Key), caseTombstoneRef(c.ID)}}
 }
 
 // Needs returns what it takes to change a case, and to mark its message.
 func (c *Case) Needs() Needs {
-	n, mark := c.OpeningNeeds(), markKey(c.Contenders[0].ID)
+	n, mark := Needs{Locks: []string{caseLockPrefix + c.ID}, Rows: []storage.Ref{caseRef(c.ID)}}, markKey(c.Contenders[0].ID)
 	if !c.Kind.hasOwnLock() {
 		n.Locks[0] = firstLock(c.Key, mark)
 	}

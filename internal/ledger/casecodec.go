@@ -13,7 +13,7 @@ func (c *Case) encode() []byte {
 	e.byte(digestAlgorithm)
 	e.byte(byte(slices.Index(States, c.State)))
 	e.byte(byte(slices.Index(Kinds, c.Kind)))
-	e.flags(c.HasID, c.Kind.grouped(), c.Spec != nil, c.Decision != nil)
+	e.flags(c.HasID, c.Kind.grouped(), c.Spec != nil, c.Decision != nil, len(c.Trace) > 0)
 	e.count(c.Revision)
 	e.time(c.OpenedAt)
 	e.time(c.UpdatedAt)
@@ -43,6 +43,9 @@ func (c *Case) encode() []byte {
 	if c.Decision != nil {
 		e.decision(c.Decision)
 	}
+	if len(c.Trace) > 0 {
+		e.header(c.Trace)
+	}
 	return e.out
 }
 
@@ -54,8 +57,8 @@ func decodeCase(id string, value []byte) (*Case, error) {
 	d := newDecoder("case "+id, value)
 	d.algorithm()
 	c := &Case{ID: id, State: decodeCode(&d, States), Kind: decodeCode(&d, Kinds)}
-	var hasGroup, hasSpec, hasDecision bool
-	d.flags(&c.HasID, &hasGroup, &hasSpec, &hasDecision)
+	var hasGroup, hasSpec, hasDecision, hasTrace bool
+	d.flags(&c.HasID, &hasGroup, &hasSpec, &hasDecision, &hasTrace)
 	c.Revision, c.OpenedAt, c.UpdatedAt, c.announceAt = int(d.uint()), d.time(), d.time(), d.time()
 	c.Reason, c.Key, c.Time = d.string(), d.string(), d.time()
 	c.Contenders, c.Stands = d.contenders()
@@ -75,6 +78,9 @@ func decodeCase(id string, value []byte) (*Case, error) {
 	}
 	if hasDecision {
 		c.Decision = d.decision()
+	}
+	if hasTrace {
+		c.Trace = d.header()
 	}
 	if len(c.Contenders) == 0 || c.State == StateDecided && !hasDecision {
 		d.fail(damaged)

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// formatVersion is the first byte of every stored value.
-	formatVersion = 1
+	// FormatVersion is the first byte of every stored value.
+	FormatVersion = 1
 
 	// digestAlgorithm follows it in values that hold digests. Number 1 is
 	// SHA-256, cut to 128 bits, of jsonvalue's canonical form.
@@ -23,7 +23,7 @@ const (
 type encoder struct{ out []byte }
 
 func newEncoder(size int) encoder {
-	return encoder{append(make([]byte, 0, size+1), formatVersion)}
+	return encoder{append(make([]byte, 0, size+1), FormatVersion)}
 }
 
 func (e *encoder) byte(b byte)          { e.out = append(e.out, b) }
@@ -73,8 +73,8 @@ type decoder struct {
 
 func newDecoder(what string, value []byte) decoder {
 	d := decoder{in: value, what: what}
-	if version := d.byte(); version != formatVersion {
-		d.fail(fmt.Sprintf("is in format %d, and this Lastword reads format %d", version, formatVersion))
+	if version := d.byte(); version != FormatVersion {
+		d.fail(fmt.Sprintf("is in format %d, and this Lastword reads format %d", version, FormatVersion))
 	}
 	return d
 }

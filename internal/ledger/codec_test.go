@@ -30,7 +30,8 @@ type sample struct {
 
 func samples() map[string]sample {
 	head := rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}
-	r := record{slot: slot{head: head, hasTie: true, ranAt: late}, groups: []slot{{name: "g", head: head}}, runs: 300, doubted: true, unsure: []string{"g"}, inHistory: true}
+	r := record{slot: slot{head: head, hasTie: true, ranAt: late}, groups: []slot{{name: "g", head: head}}, runs: 300, doubted: true, unsure: []string{"g"}, inHistory: true, forgotten: true}
+	grave := tombstone{through: late, untimely: []rule.Digest{{1}, {2}}}
 	l := &Ledger{Shape: Shape{Granularity: rule.Granularity{PerField: true}}}
 	split := newEntry("key", late, rule.Contender{ID: "id", Origin: rule.Implied, Data: []byte(`{"a":1}`)})
 	split.Parts = []rule.Part{{Group: "a", Content: rule.Digest{8}, Data: split.Data}}
@@ -44,28 +45,30 @@ func samples() map[string]sample {
 	entry := newEntry("key", late, contenders[0])
 	ordered := entry
 	ordered.obey(&Order{Case: "id", Revision: 2, Action: Apply, FieldGroup: "g", caseLock: "c", edited: true, anyTime: true})
-	ordered.Fingerprint = rule.Digest{7}
+	ordered.Fingerprint, ordered.Trace = rule.Digest{7}, Trace{"traceparent": {"00"}}
 	c := &Case{
 		ID: "id", Kind: KindInvalid, State: StateDecided, Revision: 7, OpenedAt: early, UpdatedAt: late, Reason: "why", Group: rule.Digest{3},
 		FieldGroup: "g", contents: []rule.Digest{{6}}, HasID: true, Fingerprint: rule.Digest{4}, announceAt: late, asked: []string{"", "a"},
 		Spec:     &wire.Spec{Rows: true, Fields: bus.Fields{Key: "k", TimeFormat: "unix", Zone: time.FixedZone("CET", 3600)}},
 		Events:   []Event{{At: early, Revision: 2, Action: Retry, By: "ada", Detail: "d", Note: "n"}},
 		Decision: &Decision{Retry, "ada", "k2", late, contenders[1], true, map[string][]string{"h": {"v"}}, early, "boom"},
+		Trace:    ordered.Trace,
 		Key:      "key", Contenders: contenders, Subject: "s", Header: map[string][]string{"b": {"1", "2"}, "a": {""}},
 	}
 	return map[string]sample{
-		"record":   {r, r.encode(), func(b []byte) (any, error) { return decodeRecord(b) }},
-		"mark":     {mark, mark.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
-		"attempts": {tried, tried.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
-		"note":     {entry, entry.AppendNote(nil), func(b []byte) (any, error) { return l.DecodeNote(b) }},
-		"order":    {ordered, ordered.AppendNote(nil), func(b []byte) (any, error) { return l.DecodeNote(b) }},
-		"parts":    {split, split.AppendNote(nil), func(b []byte) (any, error) { return l.DecodeNote(b) }},
-		"version":  {v, v.encode(), func(b []byte) (any, error) { return decodeVersion(b) }},
-		"cursor":   {cursor, cursor.encode(), func(b []byte) (any, error) { return decodeCursor(b) }},
-		"repair":   {repair, repair.encode(), func(b []byte) (any, error) { return decodeRepair(b) }},
-		"progress": {progress, progress.encode(), func(b []byte) (any, error) { return decodeProgress(b) }},
-		"snapshot": {snapshot, snapshot.encode(), func(b []byte) (any, error) { return decodeSnapshot(b) }},
-		"case":     {c, c.encode(), func(b []byte) (any, error) { return decodeCase("id", b) }},
+		"record":    {r, r.encode(), func(b []byte) (any, error) { return decodeRecord(b) }},
+		"mark":      {mark, mark.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
+		"attempts":  {tried, tried.encode(), func(b []byte) (any, error) { return decodeIDRow(b) }},
+		"note":      {entry, entry.AppendNote(nil), func(b []byte) (any, error) { return l.DecodeNote(b) }},
+		"order":     {ordered, ordered.AppendNote(nil), func(b []byte) (any, error) { return l.DecodeNote(b) }},
+		"parts":     {split, split.AppendNote(nil), func(b []byte) (any, error) { return l.DecodeNote(b) }},
+		"version":   {v, v.encode(), func(b []byte) (any, error) { return decodeVersion(b) }},
+		"cursor":    {cursor, cursor.encode(), func(b []byte) (any, error) { return decodeCursor(b) }},
+		"repair":    {repair, repair.encode(), func(b []byte) (any, error) { return decodeRepair(b) }},
+		"progress":  {progress, progress.encode(), func(b []byte) (any, error) { return decodeProgress(b) }},
+		"snapshot":  {snapshot, snapshot.encode(), func(b []byte) (any, error) { return decodeSnapshot(b) }},
+		"tombstone": {grave, grave.encode(), func(b []byte) (any, error) { return decodeTombstone(b) }},
+		"case":      {c, c.encode(), func(b []byte) (any, error) { return decodeCase("id", b) }},
 	}
 }
 

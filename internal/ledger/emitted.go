@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"encoding/binary"
+	"maps"
 	"strconv"
 	"time"
 
@@ -51,6 +52,7 @@ func (s *Sheet) emit(lock, subject string, m *bus.Message) {
 	e.string(m.Key)
 	e.time(m.Time)
 	e.contender(&c)
+	e.header(s.Trace)
 	s.put(storage.Ref{Table: emittedTable, Key: key}, e.out)
 }
 
@@ -64,12 +66,24 @@ type Unsent struct {
 	key       string
 	time      time.Time
 	contender rule.Contender
+	trace     Trace
+}
+
+func decodeUnsent(row storage.Row) (Unsent, error) {
+	const laneBytes, tokenAndIndexBytes = len(rule.Digest{}), 8 + 4
+	d := newDecoder("an emitted message", row.Value)
+	u := Unsent{row: row, Subject: d.string(), key: d.string(), time: d.time(), contender: d.contender(), trace: d.header()}
+	if len(row.Key) != laneBytes+tokenAndIndexBytes {
+		d.fail(damaged)
+	} else {
+		u.Lane = row.Key[:laneBytes]
+	}
+	return u, d.finish()
 }
 
 // Unsent returns emitted messages from the lanes after a given one, or with ""
 // from the first. Those of a lane are together, in order, from its oldest.
 func (l *Ledger) Unsent(ctx context.Context, afterLane string, limit int) ([]Unsent, error) {
-	const laneBytes, tokenAndIndexBytes = len(rule.Digest{}), 8 + 4
 	span := storage.Span{Table: emittedTable, Limit: limit}
 	if afterLane != "" {
 		span.From = afterLane + "\xff" // no token starts so high
@@ -80,15 +94,9 @@ func (l *Ledger) Unsent(ctx context.Context, afterLane string, limit int) ([]Uns
 	}
 	unsent := make([]Unsent, len(rows))
 	for i, row := range rows {
-		d := newDecoder("an emitted message", row.Value)
-		unsent[i] = Unsent{row: row, Subject: d.string(), key: d.string(), time: d.time(), contender: d.contender()}
-		if len(row.Key) != laneBytes+tokenAndIndexBytes {
-			d.fail(damaged)
-		}
-		if err := d.finish(); err != nil {
+		if unsent[i], err = decodeUnsent(row); err != nil {
 			return nil, err
 		}
-		unsent[i].Lane = row.Key[:laneBytes]
 	}
 	return unsent, nil
 }
@@ -105,10 +113,12 @@ func (l *Ledger) Envelope(ctx context.Context, u *Unsent) (_ bus.Envelope, still
 	if len(messages) == 0 {
 		return bus.Envelope{}, false, err
 	}
-	return messages[0].Envelope(u.Subject), true, nil
+	envelope := messages[0].Envelope(u.Subject)
+	maps.Copy(envelope.Header, u.trace)
+	return envelope, true, nil
 }
 
-// Sent forgets a message that has been published.
+// Sent takes a message out of the outbox.
 func (s *Sheet) Sent(u *Unsent) {
 	s.put(u.row.Ref, nil)
 	if u.contender.DataRow != "" {
@@ -124,6 +134,7 @@ func (s *Sheet) Undeliverable(u *Unsent, reason string) string {
 		Kind: KindUndeliverable, Key: u.key, Time: u.time, Contenders: []rule.Contender{u.contender}, Subject: u.Subject, Reason: reason,
 	}
 	s.put(u.row.Ref, nil)
+	s.Trace = u.trace
 	s.create(c)
 	return c.ID
 }

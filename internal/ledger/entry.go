@@ -24,8 +24,13 @@ type Entry struct {
 	// Order is set if the entry carries out a reviewer's decision.
 	Order *Order
 
+	Trace Trace
+
 	idLock string
 }
+
+// Trace is the headers that carry a span's context. It is nil unless the handler has telemetry.
+type Trace = map[string][]string
 
 // NewEntry returns the entry of a message whose time has been cut.
 func NewEntry(p *wire.Parsed) Entry {
@@ -73,6 +78,9 @@ func (e *Entry) markRef() storage.Ref { return storage.Ref{Table: marksTable, Ke
 type Needs struct {
 	Locks []string
 	Rows  []storage.Ref
+
+	// DropsNote has the message that a dead holder left with the first lock thrown away, not settled first.
+	DropsNote bool
 }
 
 // AddNeeds adds what it takes to settle e. All the entries of one Needs must
@@ -100,15 +108,18 @@ func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
 // AppendNote encodes the entry to be stored with its lease, for whoever takes the
 // key next if the holder dies.
 func (e *Entry) AppendNote(note []byte) []byte {
-	enc := encoder{append(slices.Grow(note, 16+len(e.Key)+contenderSize(&e.Contender)), formatVersion)}
+	enc := encoder{append(slices.Grow(note, 16+len(e.Key)+contenderSize(&e.Contender)), FormatVersion)}
 	enc.byte(digestAlgorithm)
 	enc.string(e.Key)
 	enc.time(e.Time)
 	enc.contender(&e.Contender)
 	enc.digests(e.contents())
-	if enc.flags(e.Order != nil); e.Order != nil {
+	if enc.flags(e.Order != nil, len(e.Trace) > 0); e.Order != nil {
 		enc.order(e.Order)
 		enc.digest(e.Fingerprint)
+	}
+	if len(e.Trace) > 0 {
+		enc.header(e.Trace)
 	}
 	return enc.out
 }
@@ -119,10 +130,13 @@ func (l *Ledger) DecodeNote(note []byte) (Entry, error) {
 	d.algorithm()
 	e := newEntry(d.string(), d.time(), d.contender())
 	contents := d.digests()
-	var hasOrder bool
-	if d.flags(&hasOrder); hasOrder {
+	var hasOrder, hasTrace bool
+	if d.flags(&hasOrder, &hasTrace); hasOrder {
 		e.obey(d.order())
 		e.Fingerprint = d.digest()
+	}
+	if hasTrace {
+		e.Trace = d.header()
 	}
 	err := cmp.Or(d.finish(), e.restoreParts(&l.Shape.Granularity, contents))
 	return e, err

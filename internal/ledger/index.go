@@ -87,7 +87,9 @@ func (c *Case) indexRefs() []storage.Ref {
 			facets = append(facets, facet)
 		}
 	}
-	mention(c.Key)
+	if mention(c.Key); c.Decision != nil {
+		mention(c.Decision.Key)
+	}
 	for i := range c.Contenders {
 		mention(c.Contenders[i].ID)
 	}

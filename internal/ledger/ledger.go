@@ -16,6 +16,7 @@ import (
 var (
 	ErrMismatch  = errors.New("settings differ from those stored")
 	ErrNoHandler = errors.New("the store has no such handler")
+	ErrRestoring = errors.New("it is being restored from a backup, or that was interrupted and must be run again")
 )
 
 // TieSettings say whom a tie is brought to, and when.
@@ -41,7 +42,8 @@ type Ledger struct {
 	Ties    TieSettings
 	History bool
 
-	epoch string
+	epoch     string
+	restoring bool
 }
 
 // Names go into NATS subjects and Redis keys.
@@ -57,6 +59,14 @@ func CheckName(name string) error {
 
 // Find opens an existing ledger for reading.
 func Find(ctx context.Context, driver storage.Driver, name string) (*Ledger, error) {
+	l, err := find(ctx, driver, name)
+	if err == nil && l.restoring {
+		return nil, fmt.Errorf("handler %s cannot be opened: %w", name, ErrRestoring)
+	}
+	return l, err
+}
+
+func find(ctx context.Context, driver storage.Driver, name string) (*Ledger, error) {
 	if err := CheckName(name); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoHandler, err)
 	}
@@ -69,9 +79,25 @@ func Find(ctx context.Context, driver storage.Driver, name string) (*Ledger, err
 	}
 
 	l := &Ledger{Name: name, Driver: driver, Guard: storage.Row{Ref: identityRef, Value: values[0]}}
-	d := newDecoder("the identity of handler "+name, values[0])
+	if err := l.decodeIdentity(values[0]); err != nil {
+		return l, fmt.Errorf("handler %s: %w", name, err)
+	}
+	return l, nil
+}
+
+func newIdentity(shape *Shape, restoring bool) []byte {
+	e := newEncoder(40)
+	e.flags(restoring)
+	e.shape(shape)
+	e.string(rand.Text())
+	return e.out
+}
+
+func (l *Ledger) decodeIdentity(value []byte) error {
+	d := newDecoder("the handler's identity", value)
+	d.flags(&l.restoring)
 	l.Shape, l.epoch = d.shape(), d.string()
-	return l, d.finish()
+	return d.finish()
 }
 
 // Open opens a ledger for writing, creating it if need be.
@@ -88,14 +114,14 @@ func Open(ctx context.Context, driver storage.Driver, name string, shape Shape) 
 		if !errors.Is(err, ErrNoHandler) {
 			return nil, err
 		}
-		if created, err = create(ctx, driver, name, shape); err != nil {
+		if created, err = create(ctx, driver, name, newIdentity(&shape, false)); err != nil {
 			return nil, err
 		}
 	}
 }
 
 // create writes the identity, unless another process is doing or has done so.
-func create(ctx context.Context, driver storage.Driver, name string, shape Shape) (bool, error) {
+func create(ctx context.Context, driver storage.Driver, name string, identity []byte) (bool, error) {
 	const lease, busyWait = 5 * time.Second, 10 * time.Millisecond
 	if err := list(ctx, driver, name, true); err != nil {
 		return false, err
@@ -118,10 +144,7 @@ func create(ctx context.Context, driver storage.Driver, name string, shape Shape
 	commit := storage.Commit{Locks: locks, Token: reply.Token}
 	absent := reply.Values[0] == nil
 	if absent {
-		e := newEncoder(40)
-		e.shape(&shape)
-		e.string(rand.Text())
-		commit.Writes = []storage.Write{set(identityRef, e.out)}
+		commit.Writes = []storage.Write{set(identityRef, identity)}
 	}
 	reply, err = driver.Exchange(ctx, &storage.Batch{Namespace: name, Session: claim.Session, Number: 2, Commits: []storage.Commit{commit}})
 	return err == nil && absent && reply.Held[0], err
@@ -150,8 +173,16 @@ func set(ref storage.Ref, value []byte) storage.Write {
 	return storage.Write{Row: storage.Row{Ref: ref, Value: value}}
 }
 
-// Drop deletes all of a handler's state.
-func (l *Ledger) Drop(ctx context.Context) error {
+// Reset deletes all of a handler's state, even if that cannot be read or is half restored.
+func Reset(ctx context.Context, driver storage.Driver, name string) error {
+	l, err := find(ctx, driver, name)
+	if l == nil {
+		return err
+	}
+	return l.drop(ctx)
+}
+
+func (l *Ledger) drop(ctx context.Context) error {
 	if err := l.Driver.Drop(ctx, l.Name, handlersTables); err != nil {
 		return err
 	}
@@ -186,4 +217,25 @@ func Names(ctx context.Context, driver storage.Driver) ([]string, error) {
 		}
 	}
 	return names, nil
+}
+
+// FindAll opens the named handler's ledger, or with no name those of all that can be opened yet.
+func FindAll(ctx context.Context, driver storage.Driver, handler string) (ledgers []*Ledger, err error) {
+	names := []string{handler}
+	if handler == "" {
+		if names, err = Names(ctx, driver); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range names {
+		l, err := Find(ctx, driver, name)
+		if handler == "" && (errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring)) {
+			continue // it is listed just before it is created
+		}
+		if err != nil {
+			return nil, err
+		}
+		ledgers = append(ledgers, l)
+	}
+	return ledgers, nil
 }

@@ -131,10 +131,12 @@ func (s *Sheet) Postpone(o *Order, wait time.Duration, failure string) {
 	}
 }
 
-// Conclude resolves the case of an order that has been carried out.
-func (s *Sheet) Conclude(o *Order, result string) {
+// Conclude resolves the case of an order that has been carried out on a key.
+func (s *Sheet) Conclude(o *Order, key, result string) {
 	if c := s.decided(o.Case, o.Revision); c != nil {
-		c.Decision.Failure = ""
+		if c.Decision.Failure = ""; key != c.Key { // an edit of its body or headers has given it that
+			c.Decision.Key = key
+		}
 		s.move(c, StateResolved, Event{Action: Resolved, Detail: result})
 	}
 }

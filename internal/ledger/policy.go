@@ -32,12 +32,19 @@ func (l *Ledger) SavePolicy(ctx context.Context, p *rule.Policy) error {
 
 // Policy returns the one that was last saved.
 func (l *Ledger) Policy(ctx context.Context) (rule.Policy, error) {
-	p := rule.Policy{Once: l.Shape.Once, Granularity: l.Shape.Granularity}
 	row, err := l.get(ctx, policyRef)
-	if err != nil || row.Value == nil {
-		return p, err
+	if err != nil {
+		return rule.Policy{}, err
 	}
-	d := newDecoder("the policy of handler "+l.Name, row.Value)
+	return l.decodePolicy(row.Value)
+}
+
+func (l *Ledger) decodePolicy(value []byte) (rule.Policy, error) {
+	p := rule.Policy{Once: l.Shape.Once, Granularity: l.Shape.Granularity}
+	if value == nil {
+		return p, nil
+	}
+	d := newDecoder("the handler's policy", value)
 	d.flags(&p.Converge, &p.SeqAcrossSources, &p.History)
 	p.Prefer, p.Precision, p.MaxSkew, p.Retention = d.strings(), time.Duration(d.int()), time.Duration(d.int()), time.Duration(d.int())
 	return p, d.finish()

@@ -29,6 +29,9 @@ type record struct {
 
 	// inHistory says that its heads are among the versions that history keeps.
 	inHistory bool
+
+	// forgotten says that the key has a tombstone.
+	forgotten bool
 }
 
 // slot is where a record keeps a head.
@@ -76,7 +79,7 @@ func (r *record) encode() []byte {
 	e := newEncoder(size)
 	e.byte(digestAlgorithm)
 	hasGroups := len(r.groups)+len(r.unsure) > 0
-	e.flags(r.doubted, r.inHistory, hasGroups)
+	e.flags(r.doubted, r.inHistory, hasGroups, r.forgotten)
 	e.uint(r.runs)
 	if e.slot(&r.slot); hasGroups {
 		e.strings(r.unsure)
@@ -96,7 +99,7 @@ func decodeRecord(value []byte) (r record, err error) {
 	d := newDecoder("a record", value)
 	d.algorithm()
 	var hasGroups bool
-	d.flags(&r.doubted, &r.inHistory, &hasGroups)
+	d.flags(&r.doubted, &r.inHistory, &hasGroups, &r.forgotten)
 	if r.runs, r.slot = d.uint(), d.slot(""); hasGroups {
 		r.unsure = d.strings()
 		for range d.count() {

@@ -1,10 +1,19 @@
 package ledger
 
-import "github.com/lastword/lastword/internal/storage"
+import (
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
 
 // A result has a row of its own, since few duplicates ask for one.
 func (s *Slate) resultRef() storage.Ref {
-	return storage.Ref{Table: resultsTable, Key: s.entry.markKey()}
+	return storage.Ref{Table: resultsTable, Key: resultsPrefix(s.entry.Key) + s.entry.markKey()}
+}
+
+// resultsPrefix keeps a key's results together, where forgetting it finds them.
+func resultsPrefix(key string) string {
+	digest := wire.DigestOf(key)
+	return string(digest[:])
 }
 
 // Result returns what was stored with the entry's mark, if anything.
@@ -13,7 +22,7 @@ func (s *Slate) Result() ([]byte, error) {
 		return nil, nil
 	}
 	value := s.sheet.get(s.resultRef())
-	if value == nil { // it is being swept
+	if value == nil { // it is being swept, or has been forgotten
 		return nil, s.sheet.err
 	}
 	return decodeData(value)

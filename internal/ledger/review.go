@@ -68,6 +68,7 @@ func (s *Sheet) Review(id string, revision int, event Event, d Decision) error {
 		if d.HasData {
 			m.Data = d.Message.Data
 		}
+		s.Trace = c.Trace
 		s.emit(caseLockPrefix+c.ID, c.Subject, &m)
 		s.move(c, StateResolved, event)
 	default:

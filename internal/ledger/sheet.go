@@ -21,6 +21,9 @@ type Fetcher interface {
 // After a failure it goes on with zeros, and Err and AppendWrites report the failure.
 // It must not be copied.
 type Sheet struct {
+	// Trace is that of the work in hand, for the cases and messages that it leads to.
+	Trace Trace
+
 	ledger  *Ledger
 	fetcher Fetcher
 	clock   func() time.Time

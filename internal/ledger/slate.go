@@ -146,6 +146,11 @@ func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (ca
 		caseID = s.openCase(KindOverflow, fmt.Sprintf(
 			"the record already has the limit of %d contenders at this instant, so this message did not join them", rule.MaxContenders))
 	}
+	s.putMark(ruling, now, result, marksExpire)
+	return caseID
+}
+
+func (s *Slate) putMark(ruling *rule.Ruling, now time.Time, result []byte, marksExpire bool) {
 	for _, id := range s.Attempts.cases {
 		if s.entry.Order == nil || id != s.entry.Order.Case {
 			s.sheet.supersede(s.sheet.loadCase(id), fmt.Sprintf("its ID has since been settled as %s", ruling.Verdict))
@@ -165,7 +170,6 @@ func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (ca
 		s.sheet.putExpiring(s.resultRef(), encodeData(result), since)
 	}
 	s.sheet.putExpiring(s.entry.markRef(), mark.encode(), since)
-	return caseID
 }
 
 // SetAside opens a case for an entry that is not settled, and returns its ID.

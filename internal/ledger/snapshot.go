@@ -101,19 +101,10 @@ func (l *Ledger) Finish(ctx context.Context, s *Snapshot, earlier []Snapshot) er
 	return l.write(ctx, writes...)
 }
 
-// Forget deletes a snapshot that has been overtaken, and its list of members.
-func (l *Ledger) Forget(ctx context.Context, s *Snapshot) error {
-	for rows, err := range pages(ctx, l.Driver, l.Name, startingWith(membersTable, s.key())) {
-		writes := make([]storage.Write, len(rows))
-		for i := range rows {
-			writes[i] = set(rows[i].Ref, nil)
-		}
-		if err == nil && len(writes) > 0 {
-			err = l.write(ctx, writes...)
-		}
-		if err != nil {
-			return err
-		}
+// DropSnapshot deletes a snapshot that has been overtaken, and its list of members.
+func (l *Ledger) DropSnapshot(ctx context.Context, s *Snapshot) error {
+	if _, err := l.eraseRows(ctx, startingWith(membersTable, s.key()), onlyItself); err != nil {
+		return err
 	}
 	return l.write(ctx, set(s.ref(listedPrefix), nil))
 }

@@ -6,16 +6,27 @@ import (
 )
 
 func (s *Sheet) sweptBefore() time.Time {
-	before, err := decodeTime("the time of the last sweep", s.get(sweptRef))
+	before, err := decodeSweptBefore(s.get(sweptRef))
 	s.check(err)
 	return before
+}
+
+func decodeSweptBefore(value []byte) (time.Time, error) {
+	if value == nil {
+		return time.Time{}, nil
+	}
+	d := newDecoder("the time of the last sweep", value)
+	before := d.time()
+	return before, d.finish()
 }
 
 // ExpectSweep records that marks from before a time may be gone. In mode Once
 // it must be committed, under SweepLock, before SweepMarks is called.
 func (s *Sheet) ExpectSweep(before time.Time) {
 	if before.After(s.sweptBefore()) {
-		s.putTime(sweptRef, before)
+		e := newEncoder(9)
+		e.time(before)
+		s.put(sweptRef, e.out)
 	}
 }
 

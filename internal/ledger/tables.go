@@ -1,5 +1,5 @@
 // Package ledger defines what is stored, once for all stores: tables, keys,
-// versioned encodings and the transitions of cases. docs/internals.md describes
+// versioned encodings and the transitions of cases. docs/format.md describes
 // the format.
 package ledger
 
@@ -20,7 +20,7 @@ var (
 	announcementsTable = &storage.Table{ID: 7, Name: "announcements", Ordered: true}
 	handlersTable      = &storage.Table{ID: 8, Name: "handlers", Ordered: true}
 	emittedTable       = &storage.Table{ID: 9, Name: "emitted", Ordered: true}
-	resultsTable       = &storage.Table{ID: 10, Name: "results", Expiring: true}
+	resultsTable       = &storage.Table{ID: 10, Name: "results", Ordered: true, Expiring: true}
 	agendaTable        = &storage.Table{ID: 11, Name: "agenda", Ordered: true}
 	activityTable      = &storage.Table{ID: 12, Name: "activity", Ordered: true, Expiring: true}
 	historyTable       = &storage.Table{ID: 13, Name: "history", Ordered: true}
@@ -29,12 +29,13 @@ var (
 	snapshotsTable     = &storage.Table{ID: 16, Name: "snapshots", Ordered: true}
 	membersTable       = &storage.Table{ID: 17, Name: "members", Ordered: true}
 	holdersTable       = &storage.Table{ID: 18, Name: "holders"}
+	tombstonesTable    = &storage.Table{ID: 19, Name: "tombstones"}
 )
 
 // handlersTables are all those that hold a handler's state.
 var handlersTables = []*storage.Table{
 	metaTable, marksTable, recordsTable, dataTable, casesTable, caseIndexTable, announcementsTable, emittedTable, resultsTable,
-	agendaTable, activityTable, historyTable, cursorsTable, repairsTable, snapshotsTable, membersTable, holdersTable,
+	agendaTable, activityTable, historyTable, cursorsTable, repairsTable, snapshotsTable, membersTable, holdersTable, tombstonesTable,
 }
 
 // directory is the namespace that lists the handlers. No handler can have its name.
@@ -44,7 +45,7 @@ var (
 	identityRef = storage.Ref{Table: metaTable, Key: "identity"}
 	sweptRef    = storage.Ref{Table: metaTable, Key: "swept"}
 	policyRef   = storage.Ref{Table: metaTable, Key: "policy"}
-	seenRef     = storage.Ref{Table: metaTable, Key: "seen"}
+	replicasRef = storage.Ref{Table: metaTable, Key: "replicas"}
 )
 
 // A lock's first byte says what it guards.

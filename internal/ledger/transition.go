@@ -74,7 +74,7 @@ func (s *Sheet) loadCase(id string) *Case {
 }
 
 func (s *Sheet) create(c *Case) {
-	c.OpenedAt = s.clock().UTC()
+	c.OpenedAt, c.Trace = s.clock().UTC(), s.Trace
 	c.setReason(c.Reason)
 	s.move(c, StateOpen, Event{})
 }
@@ -165,12 +165,12 @@ func (c *Case) withData() []rule.Contender {
 }
 
 // Tend does what has fallen due for a case: announcing a tie that has lasted, or
-// forgetting a case that was closed before closedBefore.
+// deleting a case that was closed before closedBefore.
 func (s *Sheet) Tend(id string, closedBefore time.Time) {
 	switch c := s.loadCase(id); {
 	case c == nil:
 	case c.State.Closed() && c.UpdatedAt.Before(closedBefore):
-		s.forget(c)
+		s.discard(c)
 	case !c.announceAt.IsZero() && !c.announceAt.After(s.clock()):
 		c.announceAt = time.Time{}
 		s.publicise(c, true)
@@ -178,7 +178,7 @@ func (s *Sheet) Tend(id string, closedBefore time.Time) {
 	}
 }
 
-func (s *Sheet) forget(c *Case) {
+func (s *Sheet) discard(c *Case) {
 	var inHead []string
 	if c.Kind == KindTie {
 		s.changeRecordOf(c, func(_ *record, tied *slot) { tied.hasTie, inHead = false, dataRows(nil, tied.head.Contenders) })

@@ -174,7 +174,7 @@ func (w *world) checkAnnouncements(cases []conflicts.Case) {
 		revision int
 	}
 	announced := map[opening]bool{}
-	for _, e := range w.broker.Sent(bus.AnomaliesSubject + ".>") {
+	for _, e := range w.broker.Sent(bus.AnomaliesSubjectPrefix + ".>") {
 		var a bus.Announcement
 		w.must(json.Unmarshal(e.Body, &a))
 		announced[opening{a.Case, a.Revision}] = true

@@ -137,4 +137,12 @@ func (l link) Expired(ctx context.Context, namespace string, limit int) ([]strin
 
 func (link) Drop(context.Context, string, []*storage.Table) error { return errors.ErrUnsupported }
 
+func (link) Walk(context.Context, string, []*storage.Table, storage.Visitor) (storage.Token, error) {
+	return 0, errors.ErrUnsupported
+}
+
+func (link) Inspect(context.Context, string) (storage.Inspection, error) {
+	return storage.Inspection{}, errors.ErrUnsupported
+}
+
 func (link) Close() error { return nil }

@@ -42,7 +42,8 @@ type Driver interface {
 	Scan(ctx context.Context, namespace string, span Span) ([]Row, error)
 
 	// Count returns how many rows each span has. A store for which that is slow
-	// may stop at a span's Limit, unless that is zero.
+	// may stop at a span's Limit, unless that is zero. A table that is not ordered
+	// can only be counted whole.
 	Count(ctx context.Context, namespace string, spans []Span) ([]int, error)
 
 	// Sweep deletes about limit rows of an expiring table whose Since is before
@@ -55,6 +56,14 @@ type Driver interface {
 	// Drop atomically deletes a namespace's locks, and its rows, which are all in
 	// the given tables. Tokens go on rising.
 	Drop(ctx context.Context, namespace string, tables []*Table) error
+
+	// Walk shows a visitor a namespace's rows, which are all in the given tables, and its
+	// notes, as they were at one moment. It returns the last token of that moment. It holds
+	// up no batch, but Sweep may do nothing meanwhile, and an earlier walk may fail.
+	Walk(ctx context.Context, namespace string, tables []*Table, visitor Visitor) (Token, error)
+
+	// Inspect checks the settings of the server that has a namespace.
+	Inspect(ctx context.Context, namespace string) (Inspection, error)
 
 	// Close releases what the driver itself opened.
 	Close() error

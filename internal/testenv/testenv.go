@@ -3,8 +3,10 @@
 package testenv
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -28,6 +30,30 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
+// Background runs a function until the test ends, or stop is called.
+func Background(t testing.TB, run func(context.Context) error) (stop func() error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- run(ctx) }()
+	stopped := false
+	stop = func() error {
+		cancel()
+		stopped = true
+		return <-done
+	}
+	t.Cleanup(func() {
+		if !stopped {
+			if err := stop(); err != nil {
+				t.Errorf("at shutdown: %v", err)
+			}
+		}
+	})
+	return stop
+}
+
+// Quiet is a logger for handlers whose logs do not matter.
+var Quiet = slog.New(slog.DiscardHandler)
+
 // Must fails the test on an error.
 func Must(t testing.TB, err error) {
 	t.Helper()
@@ -37,10 +63,19 @@ func Must(t testing.TB, err error) {
 }
 
 // Root returns the repository's directory.
-func Root() string {
+func Root() string { return root }
+
+// root is looked for from the working directory, since -trimpath leaves this file without a path.
+var root = func() string {
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "internal", "testenv")); err == nil {
+			return dir
+		}
+	}
 	_, file, _, _ := runtime.Caller(0)
 	return filepath.Join(filepath.Dir(file), "..", "..")
-}
+}()
 
 // composeArgs returns the arguments that docker-compose.yml gives a program.
 func composeArgs(t testing.TB, program string) []string {

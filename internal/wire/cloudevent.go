@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -44,29 +45,51 @@ func readEvent(event jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalu
 		}
 		return ""
 	})
-	if payload, isJSON = event.Find("data"); isJSON {
-		p.Data = payload.Raw()
-		return payload, true, nil
+	payload, hasData := event.Find("data")
+	switch contentType, stated := event.Find("datacontenttype"); {
+	case !hasData:
+		p.Data, err = readBase64(event, "data")
+	case stated && contentType.Kind() == jsonvalue.String && !isJSONType(contentType.Text()) && payload.Kind() == jsonvalue.String:
+		p.Data = []byte(payload.Text()) // as it would be in binary mode
+	default:
+		p.Data, isJSON = payload.Raw(), true
 	}
-	p.Data, err = readBase64(event, "data")
-	return payload, false, err
+	return payload, isJSON, err
+}
+
+func mediaType(contentType string) string {
+	bare, _, _ := strings.Cut(contentType, ";")
+	return strings.ToLower(strings.TrimSpace(bare))
+}
+
+func isJSONType(contentType string) bool {
+	bare := mediaType(contentType)
+	return bare == "" || strings.HasSuffix(bare, "/json") || strings.HasSuffix(bare, "+json")
 }
 
 // readEventHeaders reads a CloudEvent in binary mode, if the headers are one's.
-func readEventHeaders(header map[string][]string, found *texts) bool {
-	attribute := func(wanted string) string {
+// A Content-Type that says structured mode beats them.
+func readEventHeaders(header map[string][]string, found *texts) (isBinary bool, _ error) {
+	const structured = "application/cloudevents"
+	first := func(prefix, wanted string) string {
 		for name, values := range header {
-			if len(name) == len("ce-")+len(wanted) && len(values) > 0 && strings.EqualFold(name, "ce-"+wanted) {
-				return decodeAttribute(values[0])
+			if len(name) == len(prefix)+len(wanted) && len(values) > 0 && strings.EqualFold(name, prefix+wanted) {
+				return values[0]
 			}
 		}
 		return ""
 	}
-	if attribute("specversion") == "" {
-		return false
+	if format, isStructured := strings.CutPrefix(mediaType(first("", "Content-Type")), structured); isStructured {
+		if format != "" && format != "+json" {
+			return false, fmt.Errorf("header Content-Type: %s is not supported; send one CloudEvent a message, as JSON or in binary mode", Quote(structured+format))
+		}
+		return false, nil
 	}
-	found.setAttributes(attribute)
-	return true
+	if first("ce-", "specversion") == "" {
+		return false, nil
+	}
+	found.setAttributes(func(name string) string { return decodeAttribute(first("ce-", name)) })
+	return true, nil
 }
 
 // decodeAttribute undoes the quoting and percent-encoding that the binding calls

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"strings"
@@ -37,10 +38,14 @@ func readHeaders(header map[string][]string) (found texts, err error) {
 	if err == nil && encoding != "" {
 		err = found.decode(encoding)
 	}
-	if found[stampID].text == "" && !readEventHeaders(header, &found) {
+	if found[stampID].text != "" {
+		return found, err
+	}
+	isEvent, eventErr := readEventHeaders(header, &found)
+	if !isEvent {
 		found[stampID].text, found[stampID].brokers = brokerID, true
 	}
-	return found, err
+	return found, cmp.Or(err, eventErr)
 }
 
 func sameName(a, b string) bool { return len(a) == len(b) && strings.EqualFold(a, b) }

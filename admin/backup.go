@@ -1,0 +1,105 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/backupfile"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+var (
+	// ErrBadBackup means that a file is no backup, is cut short or damaged, or was
+	// written by a later Lastword. The error says which.
+	ErrBadBackup = backupfile.ErrBad
+
+	// ErrHandlerExists means that the store already has the handler of a backup.
+	ErrHandlerExists = ledger.ErrExists
+)
+
+// BackupInfo describes a backup.
+type BackupInfo struct {
+	Handler string
+
+	// Taken is the moment that it shows, by the clock of the machine that took it.
+	Taken time.Time
+
+	// Rows is how many the file has. One from a busy Redis has some twice.
+	Rows int
+}
+
+// Backup writes all of a handler's state to w, as it was at one moment: marks, records, history,
+// cases and decisions, results, tombstones, the outbox, and the messages that replicas had in
+// hand. Consumers go on meanwhile. The file is compressed, and is not encrypted.
+//
+// After an error, what has been written is of no use, and Restore refuses it.
+func Backup(ctx context.Context, w io.Writer, store *dedupstore.Store, handler string) (BackupInfo, error) {
+	l, err := find(ctx, store, handler)
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	file := backupfile.NewWriter(w, handler, time.Now().UTC())
+	lastToken, err := l.Walk(ctx, file)
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	summary, err := file.Finish(lastToken)
+	return infoOf(summary), err
+}
+
+func infoOf(s backupfile.Summary) BackupInfo { return BackupInfo{s.Handler, s.Taken, s.Rows} }
+
+// CheckBackup reads a whole backup, and returns [ErrBadBackup] unless it could be restored.
+func CheckBackup(r io.ReadSeeker) (BackupInfo, error) {
+	summary, err := check(r)
+	return infoOf(summary), err
+}
+
+func check(r io.ReadSeeker) (backupfile.Summary, error) {
+	audit := new(ledger.Audit)
+	summary, err := backupfile.Read(r, ledger.Tables(), audit)
+	if err == nil {
+		err = audit.Finish()
+	}
+	if errors.Is(err, dedupstore.ErrVersion) {
+		err = backupfile.Bad("%w", err)
+	}
+	return summary, err
+}
+
+// Restore puts a backup into a store of any kind, under the name that its handler had, which
+// the store must not have. It checks the whole file before it writes anything.
+//
+// Until it has finished, the handler's Run and Maintain wait, and Process fails. If it is
+// interrupted they go on doing so, until Restore is called again, or [Reset].
+//
+// What was handled after the backup was taken is unknown to the restored state, and runs
+// again if it is delivered again.
+func Restore(ctx context.Context, store *dedupstore.Store, r io.ReadSeeker) (BackupInfo, error) {
+	driver, err := driverOf(store)
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	checked, err := check(r)
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	restoration, err := ledger.BeginRestoration(ctx, driver, checked.Handler, checked.LastToken)
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	written, err := backupfile.Read(r, ledger.Tables(), restoration)
+	if err == nil && written != checked {
+		err = backupfile.Bad("it has changed while it was being read")
+	}
+	if err == nil {
+		err = restoration.Finish()
+	}
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	return infoOf(checked), nil
+}

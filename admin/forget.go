@@ -1,0 +1,73 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// ForgetResult is what [Forget] has erased.
+type ForgetResult struct {
+	// Through is the latest submission time that the tombstone covers: now, or the
+	// record's own time if that is later.
+	Through time.Time
+
+	// Record says that the key had a head.
+	Record bool
+
+	// Cases are in any state, Versions are of its history, Results are those of
+	// Message.SetResult, and Unpublished are emitted messages and double-checks.
+	Cases, Versions, Results, Unpublished int
+}
+
+// Forget erases a key's data from a handler's heads, cases, history, results and
+// outbox. It leaves a tombstone, also for a key that it finds nothing under.
+//
+// Whatever was submitted for the key until then, or has been erased, is afterwards
+// stale or a duplicate, and is not stored, so a replay cannot bring it back. Later
+// messages are handled as usual. In mode Once, a command that has never been seen still runs.
+//
+// The key itself remains, and so do its marks, which have IDs and digests. The handler
+// is not called: what it has stored elsewhere is yours to delete. Forget waits for a
+// run on the key that is under way. After an error, call it again to finish.
+func Forget(ctx context.Context, store *dedupstore.Store, handler, key string) (ForgetResult, error) {
+	if strings.TrimSpace(key) == "" {
+		return ForgetResult{}, errors.New("the key to forget is empty")
+	}
+	if err := (bus.Message{Key: key}).CheckLimits(); err != nil {
+		return ForgetResult{}, err
+	}
+	l, err := find(ctx, store, handler)
+	if err != nil {
+		return ForgetResult{}, err
+	}
+	visitor, err := engine.Visit(ctx, l)
+	if err != nil {
+		return ForgetResult{}, err
+	}
+	erased, err := l.Forget(ctx, key, visitor.Edit)
+	return ForgetResult(erased), err
+}
+
+// Scrub rewrites an SQLite store's file without its free space, in which the bytes of what has
+// been deleted remain. All writes to the file wait meanwhile, and a service's own tables in it
+// may get new rowids. For other stores, whose servers own their files, it returns an error that
+// wraps [errors.ErrUnsupported].
+func Scrub(ctx context.Context, store *dedupstore.Store) error {
+	driver, err := driverOf(store)
+	if err != nil {
+		return err
+	}
+	scrubber, ok := driver.(storage.Scrubber)
+	if !ok {
+		return fmt.Errorf("only an SQLite store can be scrubbed: %w", errors.ErrUnsupported)
+	}
+	return scrubber.Scrub(ctx)
+}

@@ -1,0 +1,109 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// HandlerStatus sums up a handler's state. Its counts are not all of one moment.
+type HandlerStatus struct {
+	Name string
+
+	// Restoring says that a [Restore] is under way or was interrupted. The rest is then zero.
+	Restoring bool
+
+	// Once is its mode, and NoCode says that it only keeps records, as the command line's do.
+	Once, NoCode bool
+
+	// Records includes those that are deleted. IDs are those that are remembered.
+	Records, IDs int
+
+	// Verdicts counts those of the last 24 hours, by name. A replica stores its counts
+	// every few seconds, so a crash loses some.
+	Verdicts map[string]int
+
+	// OpenCases counts them by kind. OldestOpenCase is when that one was opened, or zero.
+	OpenCases      map[string]int
+	OldestOpenCase time.Time
+
+	// These wait for a replica: decisions to run, and announcements and emitted messages to publish.
+	Decisions, Announcements, Emitted int
+
+	// Replicas are the last that has reported, and those of the day before that, latest first.
+	Replicas []Replica
+}
+
+// Replica is a process that has called a handler's Run or Maintain.
+type Replica struct {
+	// Name is its host and process ID, as in "web-1:7".
+	Name string
+
+	// Consumer is the JetStream consumer that it reads, as in "CONTACTS.contacts", if any.
+	Consumer string
+
+	// LastSeen is when it last reported, as each does every few seconds.
+	LastSeen time.Time
+}
+
+// Running reports whether the replica has been seen in the last half minute.
+func (r Replica) Running() bool { return ledger.IsRecent(r.LastSeen) }
+
+// Status returns that of a handler, or with no name those of all, in order of name.
+func Status(ctx context.Context, store *dedupstore.Store, handler string) (statuses []HandlerStatus, _ error) {
+	driver, err := driverOf(store)
+	names := []string{handler}
+	if err == nil && handler == "" {
+		names, err = ledger.Names(ctx, driver)
+	}
+	for i := 0; i < len(names) && err == nil; i++ {
+		var l *ledger.Ledger
+		status := HandlerStatus{Name: names[i]}
+		switch l, err = ledger.Find(ctx, driver, names[i]); {
+		case errors.Is(err, ledger.ErrNoHandler) && handler == "": // it is listed just before it is created
+			err = nil
+			continue
+		case errors.Is(err, ledger.ErrRestoring):
+			status.Restoring, err = true, nil
+		case err == nil:
+			err = status.read(ctx, l)
+		}
+		statuses = append(statuses, status)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return statuses, nil
+}
+
+func (s *HandlerStatus) read(ctx context.Context, l *ledger.Ledger) (err error) {
+	s.Once, s.NoCode, s.Verdicts, s.OpenCases = l.Shape.Once, l.Shape.NoCode, map[string]int{}, map[string]int{}
+	if s.Records, s.IDs, err = l.Size(ctx); err != nil {
+		return err
+	}
+	backlog, err := l.Backlog(ctx, 0)
+	if err != nil {
+		return err
+	}
+	s.OldestOpenCase, s.Decisions, s.Announcements, s.Emitted = backlog.OldestOpen, backlog.Decided, backlog.Announcements, backlog.Emitted
+	for i, count := range backlog.Open {
+		if count > 0 {
+			s.OpenCases[string(ledger.Kinds[i])] = count
+		}
+	}
+	periods, err := l.Activity(ctx, time.Now().Add(-24*time.Hour))
+	if err != nil {
+		return err
+	}
+	for _, period := range periods {
+		period.Tally.AddTo(s.Verdicts)
+	}
+	replicas, err := l.Replicas(ctx)
+	for _, r := range replicas {
+		s.Replicas = append(s.Replicas, Replica{r.Name, r.Queue, r.LastSeen})
+	}
+	return err
+}

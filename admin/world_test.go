@@ -1,0 +1,265 @@
+package admin_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/admin"
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+var epoch = time.Date(2020, 3, 1, 9, 30, 0, 0, time.UTC)
+
+// order is data that tells the handler what to do.
+type order struct {
+	Text string `json:"text,omitempty"`
+	Do   string `json:"do,omitempty"`
+}
+
+func msg(id, key string, second int, text, do string) bus.Message {
+	data, _ := json.Marshal(order{text, do})
+	return bus.Message{ID: id, Key: key, Source: "source of " + id, Time: epoch.Add(time.Duration(second) * time.Second), Data: data}
+}
+
+func large(text string) string { return strings.Repeat(text+" ", 20_000/len(text)) }
+
+// world is a store, and a record of what its handlers have run and published.
+type world struct {
+	*testing.T
+	backend testenv.Backend
+	store   *dedupstore.Store
+
+	mu        sync.Mutex
+	ran, sent []string
+	failing   string // a key
+}
+
+func newWorld(t *testing.T, backend testenv.Backend) *world {
+	return &world{T: t, backend: backend, store: backend.Open()}
+}
+
+func (w *world) locked(do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	do()
+}
+
+func (w *world) handle(_ context.Context, m *handler.Message[order]) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch w.ran = append(w.ran, m.ID); {
+	case m.Value.Do == "fail", m.Key == w.failing && m.Key != "":
+		return handler.Permanent(fmt.Errorf("cannot take %s", m.Data))
+	case m.Value.Do == "wait":
+		return handler.RetryAfter(time.Hour)
+	case m.Value.Do != "":
+		return errors.Join(m.Emit(m.Value.Do, bus.Message{Data: m.Data}), m.SetResult(m.Data))
+	}
+	return nil
+}
+
+// Send implements bus.Sender.
+func (w *world) Send(_ context.Context, e bus.Envelope) error {
+	if e.Subject == "nowhere" {
+		return bus.ErrUndeliverable
+	}
+	w.locked(func() { w.sent = append(w.sent, e.Subject) })
+	return nil
+}
+
+func (w *world) has(list *[]string, item string) (found bool) {
+	w.locked(func() { found = slices.Contains(*list, item) })
+	return found
+}
+
+func configured(config handler.Config) handler.Config {
+	config.Logger, config.CaseRetention = testenv.Quiet, handler.Forever
+	return config
+}
+
+func (w *world) handler(name string, config handler.Config) *handler.Handler {
+	return testenv.NewHandler(w, name, w.backend, w.handle, configured(config))
+}
+
+func (w *world) process(h *handler.Handler, want handler.Verdict, m bus.Message) handler.Outcome {
+	w.Helper()
+	outcome, err := h.Process(w.Context(), m)
+	if outcome.Verdict != want || (err != nil) != (want == "") {
+		w.Fatalf("message %s is %q, %s %v; want %q", m.ID, outcome.Verdict, outcome.Reason, err, want)
+	}
+	return outcome
+}
+
+func (w *world) decide(id string, d conflicts.Decision) {
+	w.Helper()
+	queue := conflicts.New(w.store)
+	c, err := queue.Get(w.Context(), id)
+	testenv.Must(w, err)
+	d.By, d.Revision = "ann", c.Revision
+	_, err = queue.Decide(w.Context(), id, d)
+	testenv.Must(w, err)
+}
+
+func (w *world) status(name string) admin.HandlerStatus {
+	w.Helper()
+	statuses, err := admin.Status(w.Context(), w.store, name)
+	testenv.Must(w, err)
+	return statuses[0]
+}
+
+func (w *world) maintainUntil(h *handler.Handler, what string, done func(admin.HandlerStatus) bool) {
+	w.Helper()
+	stop := testenv.Background(w, func(ctx context.Context) error { return h.Maintain(ctx, w) })
+	testenv.Eventually(w, what, func() bool { return done(w.status(h.Name())) })
+	testenv.Must(w, stop())
+}
+
+func isIdle(s admin.HandlerStatus) bool {
+	return len(s.Replicas) > 0 && s.Decisions+s.Announcements+s.Emitted == 0
+}
+
+// dieWith leaves a message with its lease, as a replica does that dies after its run.
+func (w *world) dieWith(name string, config handler.Config, m bus.Message) {
+	dying := testenv.Intercept(w.store, func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+		if w.has(&w.ran, m.ID) {
+			return nil, storage.ErrClosed
+		}
+		return send(ctx, b)
+	})
+	config.Lease = time.Second
+	h, err := handler.New(name, dying, w.handle, configured(config))
+	testenv.Must(w, err)
+	w.process(h, "", m)
+	w.locked(func() { w.ran = nil })
+}
+
+var (
+	contactsConfig = handler.Config{History: true, Prefer: []string{"crm"}, Retention: 100 * 365 * 24 * time.Hour}
+	fieldsConfig   = handler.Config{Groups: map[string][]string{"address": {"street", "city"}}, NullIsAbsent: true, History: true, AnnounceAfter: 50 * 365 * 24 * time.Hour}
+	handlerNames   = []string{"contacts", "fields", "payments", "stock"}
+)
+
+// populate stores every kind of row, of case and of state.
+func (w *world) populate() {
+	w.populateContacts()
+
+	fields := w.handler("fields", fieldsConfig)
+	for i, data := range []string{`{"street":"Elm","city":"York","phone":"1"}`, `{"phone":"2"}`} {
+		m := msg(fmt.Sprint("f", i), "ada", 1, "", "")
+		m.Data = []byte(data)
+		w.process(fields, []handler.Verdict{handler.Applied, handler.Conflict}[i], m)
+	}
+
+	payments, payment := w.handler("payments", handler.Config{Mode: handler.Once, Retention: time.Hour}), msg("p1", "account", 0, "5", "receipts")
+	payment.Time = time.Now()
+	w.process(payments, handler.Applied, payment)
+	w.process(payments, handler.Expired, msg("p2", "account", 0, "7", ""))
+	stop := testenv.Background(w, func(ctx context.Context) error { return payments.Maintain(ctx, w) })
+	testenv.Eventually(w, "it has swept", func() bool { return isIdle(w.status("payments")) && strings.Contains(w.bytes("payments"), "swept") })
+	testenv.Must(w, stop())
+
+	stock, err := handler.NewRecordKeeper("stock", w.store, configured(handler.Config{History: true}))
+	testenv.Must(w, err)
+	for day, rows := range []string{"sku,count\na,1\nb,2\n", "sku,count\na,3\n"} {
+		path := filepath.Join(w.TempDir(), "stock.csv")
+		testenv.Must(w, os.WriteFile(path, []byte(rows), 0o600))
+		_, err := replay.Run(w.Context(), replay.Files(path), replay.Into(stock), replay.Options{
+			Fields: bus.Fields{Key: "sku"}, Snapshot: &replay.Snapshot{Partition: "leeds", At: epoch.AddDate(0, 0, day)},
+		})
+		testenv.Must(w, err)
+	}
+	path := filepath.Join(w.TempDir(), "more.csv")
+	testenv.Must(w, os.WriteFile(path, []byte("sku,at\nc,2020-03-01 09:30\nd,never\n"), 0o600))
+	_, err = replay.Run(w.Context(), replay.Files(path), replay.Into(stock), replay.Options{Fields: bus.Fields{Key: "sku", Time: "at", Zone: time.UTC}, KeepGoing: true})
+	testenv.Must(w, err)
+}
+
+func (w *world) populateContacts() {
+	h := w.handler("contacts", contactsConfig)
+	tie := func(key, first, second string) string {
+		w.process(h, handler.Applied, msg(key+" 1", key, 1, first, ""))
+		return w.process(h, handler.Conflict, msg(key+" 2", key, 1, second, "")).Case
+	}
+	numbered := msg("0195a1c2-7b1e-7c3a-9d55-0f6e2a41b7c9", "ada", 2, "new", "")
+	numbered.Type, numbered.Seq = "moved", bus.SeqOf(-3)
+	w.process(h, handler.Applied, numbered)
+	w.process(h, handler.Stale, msg(strings.Repeat("long ID ", 5), "ada", 1, large("old"), ""))
+	w.process(h, handler.Applied, bus.Message{ID: "delete", Key: "gone\x00\xff", Time: epoch, Deleted: true})
+	w.process(h, handler.Reused, msg("delete", "ada", 3, "other", ""))
+	w.process(h, handler.Future, msg("future", "ada", 150*365*86400, "soon", ""))
+	w.process(h, handler.Invalid, bus.Message{ID: "invalid", Key: "ada", Data: []byte("{")})
+	w.process(h, handler.Failed, msg("failed", "bob", 1, "bad", "fail"))
+	w.process(h, "", msg("waiting", "bob", 2, "later", "wait"))
+	w.process(h, handler.Applied, msg("lost", "cy", 1, "lost", "nowhere"))
+	w.decide(w.process(h, handler.Failed, msg("dismissed", "bob", 3, "worse", "fail")).Case, conflicts.Decision{Action: conflicts.Dismiss, Note: "by hand"})
+	tie("open", large("x"), "y")
+	tie("superseded", "x", "y")
+	w.process(h, handler.Applied, msg("newer", "superseded", 2, "z", ""))
+	w.decide(tie("merged", "x", "y"), conflicts.Decision{Action: conflicts.Merge, Data: []byte(`{"text":"xy"}`)})
+	w.process(h, handler.Applied, msg("crowd", "crowded", 1, "same", ""))
+	for i := range 100 {
+		w.process(h, handler.Agreed, msg(fmt.Sprint("crowd ", i), "crowded", 1, "same", ""))
+	}
+	w.process(h, handler.Applied, msg("secret", "forgotten", 1, "secret", ""))
+	_, err := admin.Forget(w.Context(), w.store, "contacts", "forgotten")
+	testenv.Must(w, err)
+
+	w.locked(func() { w.failing = "ada" })
+	stop := testenv.Background(w, func(ctx context.Context) error { return h.Maintain(ctx, w) })
+	_, err = replay.Reapply(w.Context(), w.store, "contacts", replay.ReapplyOptions{Keys: []string{"ada"}, By: "ann"})
+	testenv.Must(w, err)
+	testenv.Eventually(w, "all is done", func() bool {
+		return w.status("contacts").OpenCases["uncertain"] == 1 && isIdle(w.status("contacts")) // in this order, since it has an announcement
+	})
+	testenv.Must(w, stop())
+	w.locked(func() { w.failing = "" })
+
+	// These are left for the next consumer.
+	w.decide(tie("picked", "x", "y"), conflicts.Decision{Action: conflicts.Pick, ID: "picked 2"})
+	w.process(h, handler.Applied, msg("emitter", "dee", 1, large("parcel"), "shipped"))
+	ctx, cancel := context.WithCancel(w.Context())
+	defer cancel()
+	if _, err := replay.Reapply(ctx, w.store, "contacts", replay.ReapplyOptions{Keys: []string{"superseded"}, Progress: func(replay.Progress) { cancel() }}); ctx.Err() == nil {
+		w.Fatal(err)
+	}
+	w.dieWith("contacts", contactsConfig, msg("in hand", "eve", 1, "orphan", ""))
+}
+
+// carriesOn checks that consumers go on from what populate has left.
+func (w *world) carriesOn() {
+	config := contactsConfig
+	config.Lease = time.Second
+	h := w.handler("contacts", config)
+	w.maintainUntil(h, "the decision, the outbox, the request to reapply and the message in hand are done", func(s admin.HandlerStatus) bool {
+		return w.has(&w.ran, "picked 2") && w.has(&w.ran, "newer") && w.has(&w.ran, "in hand") && w.has(&w.sent, "shipped") && w.has(&w.sent, "lastword.anomalies.contacts.tie")
+	})
+	emitter := msg("emitter", "dee", 1, large("parcel"), "shipped")
+	if result := w.process(h, handler.Duplicate, emitter).Result; string(result) != string(emitter.Data) {
+		w.Errorf("a duplicate's result is %.40q", result)
+	}
+	w.process(h, handler.Duplicate, msg(strings.Repeat("long ID ", 5), "ada", 1, large("old"), ""))
+	w.process(h, handler.Duplicate, msg("dismissed", "bob", 3, "worse", "fail"))
+	w.process(h, handler.Stale, msg("late", "ada", 0, "late", ""))
+	w.process(h, handler.Stale, msg("another secret", "forgotten", 2, "secret", ""))
+	w.process(h, handler.Applied, msg("closer", "open", 2, "z", ""))
+	if open := w.status("contacts").OpenCases; open["tie"] != 0 {
+		w.Errorf("these are open: %v", open)
+	}
+	w.process(w.handler("payments", handler.Config{Mode: handler.Once}), handler.Duplicate, msg("p1", "account", 0, "5", "receipts"))
+	w.process(w.handler("fields", fieldsConfig), handler.Stale, bus.Message{ID: "f3", Key: "ada", Time: epoch, Data: []byte(`{"city":"Bath"}`)})
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/doctor"
+	"github.com/lastword/lastword/internal/finding"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+type doctorFlags struct {
+	doctor.Doctor
+	nats natsFlags
+	json bool
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	var f doctorFlags
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the store, the broker and the clocks, and say what to mend",
+		Long: `Check that the store keeps what it confirms, that each handler's consumer and streams
+cannot lose a message, and that clocks agree. It changes nothing. The broker is checked
+only if one is named. The exit status is 1 if there is a problem, and 0 for warnings.`,
+		Example: "  lastword doctor --store redis://127.0.0.1:6379 --nats nats://127.0.0.1:4222\n  lastword doctor --handler contacts --read-all --json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.withExistingStore(cmd.Context(), func(store *dedupstore.Store) error {
+				f.Store = (*storage.Handle)(store).Driver()
+				return a.examine(cmd.Context(), &f)
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.Stream, "stream", "", "the `NAME` of the stream that the handler consumes (default: what its replicas have said)")
+	flags.StringVar(&f.Consumer, "consumer", "", "the `NAME` of its consumer (default: likewise, or the handler's)")
+	flags.BoolVar(&f.ReadAll, "read-all", false, "also read every stored row, to see that this version can")
+	flags.BoolVar(&f.json, "json", false, "print a JSON object for each finding")
+	f.nats.register(flags)
+	flags.Lookup("nats").Usage = "the `URL` of NATS, or several with commas between (default $" + natsVariable + ")"
+	return cmd
+}
+
+func (a *app) examine(ctx context.Context, f *doctorFlags) error {
+	names, namesErr := ledger.Names(ctx, f.Store)
+	switch {
+	case a.handlerGiven && namesErr == nil && len(names) > 0 && !slices.Contains(names, a.handler):
+		return a.noSuchHandler(names)
+	case a.handlerGiven && len(names) > 0:
+		names = []string{a.handler}
+	case len(names) > 1 && f.Stream+f.Consumer != "":
+		return usagef("--stream and --consumer are about one handler; name it with --handler")
+	}
+
+	findings, reached := f.Servers(ctx, append(names, a.handler)[0])
+	if reached && namesErr != nil {
+		findings = append(findings, finding.Check("state").Found(finding.Problem, namesErr.Error(), "check the user's rights, and that this is the Lastword that wrote the store or a later one"))
+	}
+	if cmp.Or(f.nats.url, os.Getenv(natsVariable)) != "" {
+		js, err := f.nats.connect()
+		if _, wrong := errors.AsType[usageError](err); wrong {
+			return err
+		}
+		if f.JetStream = js; err != nil {
+			findings = append(findings, doctor.BrokerFault(err))
+		} else {
+			defer js.Conn().Close()
+		}
+	}
+
+	levels := map[finding.Level]int{}
+	err := a.printFindings("", findings, f.json, levels)
+	for i := 0; i < len(names) && reached && err == nil; i++ {
+		err = a.printFindings(names[i], f.Handler(ctx, names[i]), f.json, levels)
+	}
+	if err = cmp.Or(err, a.results.flush(), ctx.Err()); err != nil {
+		return err
+	}
+	if len(names) == 0 && namesErr == nil {
+		a.advise("The store has no handler yet, so there is no consumer to check.")
+	}
+	summary := fmt.Sprintf("%s and %s", plural(levels[finding.Problem], "problem"), plural(levels[finding.Warning], "warning"))
+	if levels[finding.Problem] > 0 {
+		return errors.New("found " + summary)
+	}
+	a.advise("Found %s.", summary)
+	return nil
+}
+
+func (a *app) printFindings(handler string, findings []finding.Finding, asJSON bool, levels map[finding.Level]int) (err error) {
+	type line struct {
+		Handler string `json:"handler,omitempty"`
+		finding.Finding
+	}
+	switch {
+	case asJSON, len(findings) == 0:
+	case handler == "":
+		a.results.printf("Servers")
+	default:
+		a.results.printf("\nHandler %s", handler)
+	}
+	for _, f := range findings {
+		levels[f.Level]++
+		if f.Text = withoutSecrets(f.Text); asJSON {
+			err = cmp.Or(err, printJSON(a.results, line{handler, f}))
+			continue
+		}
+		if a.results.printf("  %-8s %s: %s", f.Level, f.Check, prose(f.Text)); f.Remedy != "" {
+			a.results.printf("  %-8s Remedy: %s", "", f.Remedy)
+		}
+	}
+	return err
+}

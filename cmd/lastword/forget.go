@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/lastword/lastword/admin"
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+type forgetFlags struct{ allHandlers, scrub, confirmed, json bool }
+
+func (a *app) forgetCommand() *cobra.Command {
+	var f forgetFlags
+	cmd := &cobra.Command{
+		Use:   "forget KEY...",
+		Short: "Erase a record's data for good, so that no replay brings it back",
+		Long: `Erase a record's data from its head, cases, history, results and the outbox, and leave a
+tombstone: what was submitted for it until now is never stored again. Later messages are
+handled as usual. The handler is not called, and streams and backups keep their copies.
+On a terminal it asks first. If it is interrupted, run it again.`,
+		Example: "  lastword forget ada --handler contacts\n  lastword forget ada bob --all-handlers --scrub --yes",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, keys []string) error {
+			ctx, isFile := cmd.Context(), strings.HasPrefix(a.storeAddress(), "sqlite:")
+			for _, key := range keys {
+				if strings.TrimSpace(key) == "" || len(key) > bus.MaxStampBytes {
+					return usagef("a key must have 1 to %d bytes, and not only spaces", bus.MaxStampBytes)
+				}
+			}
+			switch {
+			case f.allHandlers && a.handlerGiven:
+				return usagef("give --handler or --all-handlers, not both")
+			case f.scrub && !isFile:
+				return usagef("--scrub is for SQLite; the manual's page on operations says how a server rewrites its files")
+			case !f.allHandlers:
+				return a.withHandler(ctx, func(store *dedupstore.Store) error { return a.forget(ctx, store, []string{a.handler}, keys, f) })
+			}
+			return a.withExistingStore(ctx, func(store *dedupstore.Store) error {
+				handlers, err := conflicts.New(store).Handlers(ctx)
+				if err == nil && len(handlers) == 0 {
+					err = errEmptyStore
+				}
+				if err != nil {
+					return err
+				}
+				return a.forget(ctx, store, handlers, keys, f)
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.allHandlers, "all-handlers", false, "in every handler of the store")
+	flags.BoolVar(&f.scrub, "scrub", false, "then rewrite the SQLite file, whose free space would keep the bytes; writers wait meanwhile")
+	flags.BoolVar(&f.confirmed, "yes", false, "do not ask")
+	flags.BoolVar(&f.json, "json", false, "print a JSON object for each key and handler")
+	return cmd
+}
+
+func (a *app) forget(ctx context.Context, store *dedupstore.Store, handlers, keys []string, f forgetFlags) error {
+	if !f.confirmed && term.IsTerminal(int(os.Stdin.Fd())) {
+		a.advise("This erases all that is stored of %s in %s, and cannot be undone. To go ahead, type yes:",
+			strings.Join(casejson.Each(keys, wire.Quote), ", "), strings.Join(handlers, ", "))
+		if err := confirm(ctx, "yes"); err != nil {
+			return err
+		}
+	}
+	for _, handler := range handlers {
+		for _, key := range keys {
+			erased, err := admin.Forget(ctx, store, handler, key)
+			if err != nil {
+				return fmt.Errorf("forget %s in handler %s: %w\nSome of it may remain. Running the same command again is safe, and finishes it", wire.Quote(key), handler, err)
+			}
+			if err := a.printErased(handler, key, erased, f.json); err != nil {
+				return err
+			}
+		}
+	}
+	if err := a.results.flush(); err != nil {
+		return err
+	}
+	if f.scrub {
+		return admin.Scrub(ctx, store)
+	}
+	if strings.HasPrefix(a.storeAddress(), "sqlite:") {
+		a.advise("The file's free space may still hold the bytes. To clear that too, run this again with --scrub.")
+	}
+	return nil
+}
+
+func (a *app) printErased(handler, key string, e admin.ForgetResult, asJSON bool) error {
+	if asJSON {
+		return printJSON(a.results, struct {
+			Handler     string    `json:"handler"`
+			Key         string    `json:"key"`
+			Through     time.Time `json:"through"`
+			Record      bool      `json:"record"`
+			Cases       int       `json:"cases"`
+			Versions    int       `json:"versions"`
+			Results     int       `json:"results"`
+			Unpublished int       `json:"unpublished"`
+		}{handler, key, e.Through, e.Record, e.Cases, e.Versions, e.Results, e.Unpublished})
+	}
+	var parts []string
+	if e.Record {
+		parts = append(parts, "its record")
+	}
+	for _, c := range []count{{"version", e.Versions}, {"case", e.Cases}, {"result", e.Results}, {"unpublished message", e.Unpublished}} {
+		if c.n > 0 {
+			parts = append(parts, plural(c.n, c.name))
+		}
+	}
+	what := "erased " + strings.Join(parts, ", ")
+	if len(parts) == 0 {
+		what = "nothing was stored"
+	}
+	a.results.printf("%s in %s: %s. A tombstone keeps out what was submitted up to %s.", wire.Quote(key), handler, what, second(e.Through))
+	return nil
+}

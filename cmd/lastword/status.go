@@ -1,0 +1,165 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lastword/lastword/admin"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/finding"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Print each handler's counts, open cases and replicas",
+		Long:    "Print each handler's counts, open cases and replicas. It covers every handler unless --handler is given.",
+		Example: "  lastword status\n  lastword status --handler contacts --json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			return a.withExistingStore(ctx, func(store *dedupstore.Store) error {
+				handler, err := a.scope(ctx, conflicts.New(store), true)
+				if err != nil {
+					return err
+				}
+				statuses, err := admin.Status(ctx, store, handler)
+				if err == nil && len(statuses) == 0 {
+					a.advise("The store is empty.")
+				}
+				for i := 0; i < len(statuses) && err == nil; i++ {
+					if asJSON {
+						err = printJSON(a.results, statusLineOf(&statuses[i]))
+						continue
+					}
+					if i > 0 {
+						a.results.line(nil)
+					}
+					a.printStatus(&statuses[i])
+				}
+				return err
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object for each handler")
+	return cmd
+}
+
+func modeOf(s *admin.HandlerStatus) string {
+	if s.Once {
+		return "once"
+	}
+	return "latest"
+}
+
+func (a *app) printStatus(s *admin.HandlerStatus) {
+	if s.Restoring {
+		a.results.printf("Handler %s is being restored, or that was interrupted and must be run again.", s.Name)
+		return
+	}
+	kind, oldest := "a service's", ""
+	if s.NoCode {
+		kind = "with no code"
+	}
+	if !s.OldestOpenCase.IsZero() {
+		oldest = "; the oldest opened " + ago(s.OldestOpenCase)
+	}
+	rows := [][]string{
+		{"Records", strconv.Itoa(s.Records)},
+		{"IDs remembered", strconv.Itoa(s.IDs)},
+		{"Last 24 hours", listCounts(s.Verdicts, rule.Verdicts)},
+		{"Open cases", listCounts(s.OpenCases, ledger.Kinds) + oldest},
+	}
+	if s.Once {
+		rows = rows[1:]
+	}
+	// The command line has no broker, so what it would announce waits for ever, and is no backlog.
+	if !s.NoCode || len(s.Replicas) > 0 {
+		rows = append(rows, []string{"Waiting", fmt.Sprintf("%s to run, %s and %s to publish",
+			plural(s.Decisions, "decision"), plural(s.Announcements, "announcement"), plural(s.Emitted, "emitted message"))})
+		rows = append(rows, replicaRows(s.Replicas)...)
+	}
+	a.results.printf("Handler %s: %s, in mode %s", s.Name, kind, modeOf(s))
+	a.results.table("  ", rows)
+}
+
+func replicaRows(replicas []admin.Replica) (rows [][]string) {
+	if len(replicas) == 0 {
+		return [][]string{{"Replicas", "none has been seen to call Run or Maintain"}}
+	}
+	for _, r := range replicas {
+		text := cell(r.Name, 80)
+		if r.Consumer != "" {
+			text += " on " + cell(r.Consumer, 80)
+		}
+		if text += ", last seen " + ago(r.LastSeen); !r.Running() {
+			text += ": not running"
+		}
+		rows = append(rows, []string{"", text})
+	}
+	rows[0][0] = "Replicas"
+	return rows
+}
+
+func listCounts[Name ~string](counts map[string]int, order []Name) string {
+	var parts []string
+	for _, name := range order {
+		if n := counts[string(name)]; n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, name))
+		}
+	}
+	if len(parts) == 0 {
+		return "none"
+	}
+	return strings.Join(parts, ", ")
+}
+
+func ago(t time.Time) string { return finding.Span(max(time.Since(t), 0)) + " ago" }
+
+type statusLine struct {
+	Handler        string         `json:"handler"`
+	Restoring      bool           `json:"restoring"`
+	Mode           string         `json:"mode"`
+	NoCode         bool           `json:"no_code"`
+	Records        int            `json:"records"`
+	IDs            int            `json:"ids"`
+	Verdicts       map[string]int `json:"verdicts"`
+	OpenCases      int            `json:"open_cases"`
+	OpenByKind     map[string]int `json:"open_by_kind"`
+	OldestOpenCase time.Time      `json:"oldest_open_case,omitzero"`
+	Decisions      int            `json:"decisions"`
+	Announcements  int            `json:"announcements"`
+	Emitted        int            `json:"emitted"`
+	Replicas       []replicaLine  `json:"replicas"`
+}
+
+type replicaLine struct {
+	Name     string    `json:"name"`
+	Consumer string    `json:"consumer,omitempty"`
+	LastSeen time.Time `json:"last_seen"`
+	Running  bool      `json:"running"`
+}
+
+func statusLineOf(s *admin.HandlerStatus) statusLine {
+	return statusLine{
+		s.Name, s.Restoring, modeOf(s), s.NoCode, s.Records, s.IDs, s.Verdicts,
+		openCases(s), s.OpenCases, s.OldestOpenCase, s.Decisions, s.Announcements, s.Emitted,
+		casejson.Each(s.Replicas, func(r admin.Replica) replicaLine { return replicaLine{r.Name, r.Consumer, r.LastSeen, r.Running()} }),
+	}
+}
+
+func openCases(s *admin.HandlerStatus) (total int) {
+	for _, n := range s.OpenCases {
+		total += n
+	}
+	return total
+}

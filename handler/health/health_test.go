@@ -1,0 +1,91 @@
+package health_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/admin"
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/memstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/handler/health"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+func ExampleEndpoint() {
+	contacts, err := handler.NewRecordKeeper("contacts", memstore.New(), handler.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", health.Endpoint(contacts))
+
+	answer := httptest.NewRecorder()
+	mux.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/healthz", nil))
+	fmt.Print(answer.Code, " ", answer.Body)
+	// Output: 503 {"healthy":false,"handlers":{"contacts":"it is not running"}}
+}
+
+func TestEachOutageShowsAndPasses(t *testing.T) {
+	redis, stream := testenv.StartRedis(t), testenv.NewStream(t)
+	var broken atomic.Bool
+	h := testenv.NewHandler(t, "h", redis.Backend(), func(context.Context, *handler.Message[[]byte]) error {
+		if broken.Load() {
+			return errors.New("a secret")
+		}
+		return nil
+	}, handler.Config{Logger: testenv.Quiet, MinBackoff: time.Millisecond, MaxAttempts: 1000})
+	other := testenv.NewHandler(t, "other", testenv.Memory(t), func(context.Context, *handler.Message[[]byte]) error { return nil }, handler.Config{Logger: testenv.Quiet})
+	testenv.Background(t, func(ctx context.Context) error { return other.Maintain(ctx, nil) })
+	await := func(state string) {
+		t.Helper()
+		want := fmt.Sprintf(`%d {"healthy":%t,"handlers":{"h":%q,"other":"ok"}}`, map[bool]int{true: 200, false: 503}[state == "ok"], state == "ok", state)
+		testenv.Eventually(t, "the answer is "+want, func() bool {
+			answer := httptest.NewRecorder()
+			health.Endpoint(h, other).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/", nil))
+			return fmt.Sprint(answer.Code, " ", strings.TrimSpace(answer.Body.String())) == want
+		})
+	}
+
+	await("it is not running")
+	stop := testenv.Background(t, func(ctx context.Context) error {
+		return h.Run(ctx, natsbus.New(stream.JS).Source(natsbus.Consumer{Stream: "UPDATES", Start: natsbus.FromFirst()}))
+	})
+	await("ok")
+	const storeFails = "the store is down or refuses writes"
+	for _, outage := range []struct {
+		state      string
+		begin, end func()
+	}{
+		{storeFails, redis.Kill, redis.Start},
+		{storeFails, func() { redis.Do("CONFIG", "SET", "maxmemory", "1") }, func() { redis.Do("CONFIG", "SET", "maxmemory", "0") }},
+		{"the broker cannot be reached", stream.Stop, stream.Start},
+		{"consumption is paused because every run is failing", func() {
+			broken.Store(true)
+			for i := range 5 {
+				stream.Publish(bus.Message{ID: fmt.Sprint(i), Key: fmt.Sprint(i), Time: time.Now()})
+			}
+		}, func() { broken.Store(false) }},
+	} {
+		outage.begin()
+		await(outage.state)
+		outage.end()
+		await("ok")
+	}
+
+	testenv.Must(t, admin.Reset(t.Context(), redis.Backend().Open(), "h"))
+	await("it has stopped for good")
+	if err := h.Health(t.Context()); !errors.Is(err, dedupstore.ErrEmptied) || !errors.Is(stop(), dedupstore.ErrEmptied) {
+		t.Errorf("Health: %v", err)
+	}
+}

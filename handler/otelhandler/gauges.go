@@ -1,0 +1,100 @@
+package otelhandler
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// gauges are read from the store at each collection, so all replicas report the same.
+type gauges struct {
+	up, open, decided, outbox metric.Int64ObservableGauge
+	oldest                    metric.Float64ObservableGauge
+
+	mu      sync.Mutex
+	ledgers map[string]*ledger.Ledger
+}
+
+func (g *gauges) create(meter metric.Meter) error {
+	var errs [6]error
+	g.ledgers = map[string]*ledger.Ledger{}
+	count := func(name, unit, description string) (metric.Int64ObservableGauge, error) {
+		return meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+	}
+	g.up, errs[0] = count("lastword.store.up", "{store}", "1 if the other gauges could be read from the store, and otherwise 0.")
+	g.open, errs[1] = count("lastword.cases.open", "{case}", "Cases that wait for a person.")
+	g.decided, errs[2] = count("lastword.cases.decided", "{case}", "Decisions that wait for a consumer.")
+	g.outbox, errs[3] = count("lastword.outbox.backlog", "{message}", "Messages that wait to be published.")
+	g.oldest, errs[4] = meter.Float64ObservableGauge("lastword.cases.oldest.age", metric.WithUnit("s"), metric.WithDescription("Age of the oldest open case, or 0."))
+	_, errs[5] = meter.RegisterCallback(g.observe, g.up, g.open, g.decided, g.outbox, g.oldest)
+	return errors.Join(errs[:]...)
+}
+
+func (g *gauges) watch(l *ledger.Ledger) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.ledgers[l.Name] = l
+}
+
+// observe returns no error, for which some exporters would drop all of the process's metrics.
+func (g *gauges) observe(ctx context.Context, o metric.Observer) error {
+	const patience, enough = 3 * time.Second, 100_000
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	g.mu.Lock()
+	unread := maps.Clone(g.ledgers)
+	g.mu.Unlock()
+
+	type reading struct {
+		handler string
+		ledger.Backlog
+		err error
+	}
+	readings := make(chan reading, len(unread))
+	for name, l := range unread {
+		go func() { // since a store's client may ignore the context
+			backlog, err := l.Backlog(ctx, enough)
+			readings <- reading{name, backlog, err}
+		}()
+	}
+	for range cap(readings) {
+		select {
+		case r := <-readings:
+			if r.err == nil {
+				g.report(o, handlerKey.String(r.handler), &r.Backlog)
+			}
+			if r.err == nil || errors.Is(r.err, storage.ErrClosed) { // as it is when the service shuts down
+				delete(unread, r.handler)
+			}
+		case <-ctx.Done():
+		}
+	}
+	for name := range unread {
+		o.ObserveInt64(g.up, 0, metric.WithAttributes(handlerKey.String(name)))
+	}
+	return nil
+}
+
+func (g *gauges) report(o metric.Observer, handler attribute.KeyValue, b *ledger.Backlog) {
+	const kindKey, outboxKey = attribute.Key("lastword.case.kind"), attribute.Key("lastword.outbox")
+	o.ObserveInt64(g.up, 1, metric.WithAttributes(handler))
+	for i, kind := range ledger.Kinds {
+		o.ObserveInt64(g.open, int64(b.Open[i]), metric.WithAttributes(handler, kindKey.String(string(kind))))
+	}
+	o.ObserveInt64(g.decided, int64(b.Decided), metric.WithAttributes(handler))
+	o.ObserveInt64(g.outbox, int64(b.Announcements), metric.WithAttributes(handler, outboxKey.String("announcements")))
+	o.ObserveInt64(g.outbox, int64(b.Emitted), metric.WithAttributes(handler, outboxKey.String("emitted")))
+	var age time.Duration
+	if !b.OldestOpen.IsZero() {
+		age = max(time.Since(b.OldestOpen), 0)
+	}
+	o.ObserveFloat64(g.oldest, age.Seconds(), metric.WithAttributes(handler))
+}

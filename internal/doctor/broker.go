@@ -1,0 +1,145 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/finding"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/natscheck"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+const consumers = finding.Check("consumer")
+
+// BrokerFault is the finding of a broker that cannot be asked.
+func BrokerFault(err error) finding.Finding {
+	return finding.Check("broker").Found(finding.Problem, err.Error(), "check --nats, that JetStream is on, and that this user may use its API")
+}
+
+func (d *Doctor) broker(ctx context.Context, handler string, policy *rule.Policy, replicas []ledger.Replica) (findings []finding.Finding) {
+	if d.JetStream == nil {
+		return []finding.Finding{consumers.Found(finding.Skipped, "the consumer and the streams have not been checked", "name a broker that can be reached, with --nats or $NATS_URL")}
+	}
+	queues, err := d.queues(ctx, handler, replicas)
+	if err == nil && len(queues) == 0 {
+		findings = append(findings, consumers.Found(finding.Skipped, "no replica has said what it consumes, and no stream has a consumer named "+cmp.Or(d.Consumer, handler),
+			"name it with --stream and --consumer, unless the service only calls Process"))
+	}
+	for i := 0; i < len(queues) && err == nil; i++ {
+		var more []finding.Finding
+		more, err = d.queue(ctx, queues[i], policy)
+		findings = append(findings, more...)
+	}
+	if err == nil {
+		var announcements finding.Finding
+		if announcements, err = d.anomaliesStream(ctx, handler); err == nil {
+			return append(findings, announcements)
+		}
+	}
+	return append(findings, BrokerFault(err))
+}
+
+type queue struct{ stream, consumer string }
+
+func (d *Doctor) queues(ctx context.Context, handler string, replicas []ledger.Replica) (found []queue, _ error) {
+	name := cmp.Or(d.Consumer, handler)
+	if d.Stream != "" {
+		return []queue{{d.Stream, name}}, nil
+	}
+	for _, r := range replicas {
+		stream, consumer, known := strings.Cut(r.Queue, ".")
+		current := ledger.IsRecent(r.LastSeen) || len(found) == 0
+		if q := (queue{stream, consumer}); known && current && d.Consumer == "" && !slices.Contains(found, q) {
+			found = append(found, q)
+		}
+	}
+	if len(found) > 0 {
+		return found, nil
+	}
+	streams := d.JetStream.StreamNames(ctx)
+	for stream := range streams.Name() {
+		if _, err := d.JetStream.Consumer(ctx, stream, name); err == nil {
+			found = append(found, queue{stream, name})
+		}
+	}
+	return found, streams.Err()
+}
+
+func (d *Doctor) queue(ctx context.Context, q queue, policy *rule.Policy) ([]finding.Finding, error) {
+	asked := time.Now()
+	stream, err := d.JetStream.Stream(ctx, q.stream)
+	answered := time.Now()
+	var consumer jetstream.Consumer
+	if err == nil {
+		consumer, err = stream.Consumer(ctx, q.consumer)
+	}
+	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrNotPullConsumer) {
+		return []finding.Finding{consumers.Found(finding.Problem, fmt.Sprintf("consumer %s of stream %s: %s", q.consumer, q.stream, err),
+			"check that --nats is the service's broker and account; a service that starts makes its consumer anew, at its Start")}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	c, s := consumer.CachedInfo(), stream.CachedInfo()
+	return slices.Concat(
+		[]finding.Finding{consumers.Passed("%s of stream %s has %d messages to deliver, and %d in hand or waiting for a retry", q.consumer, q.stream, c.NumPending, c.NumAckPending)},
+		natscheck.Consumer(&c.Config),
+		natscheck.Input(&s.Config, policy),
+		[]finding.Finding{skew("the broker", "this machine", ahead(s.TimeStamp, asked, answered))},
+		producersClocks(ctx, stream),
+	), nil
+}
+
+// producersClocks finds, among the latest messages, sources that stamp them later than the broker
+// stores them. A clock that is behind cannot be told from a message that is late.
+func producersClocks(ctx context.Context, stream jetstream.Stream) (findings []finding.Finding) {
+	const sample = 50
+	reader, _ := wire.NewReader(bus.Fields{}, wire.Needs{}) // only fields can be at fault
+	state, furthest := stream.CachedInfo().State, map[string]time.Duration{}
+	for seq := state.LastSeq; seq >= max(state.FirstSeq, 1) && state.LastSeq-seq < sample; seq-- {
+		stored, err := stream.GetMsg(ctx, seq)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			continue
+		}
+		if err != nil {
+			return append(findings, clocks.Found(finding.Skipped, "producers' clocks have not been checked: "+err.Error(), "let this user read the stream's messages"))
+		}
+		m, _ := reader.Envelope(bus.Envelope{Header: stored.Header, Body: stored.Data}) // whatever stamps it has
+		if lead := m.Time.Sub(stored.Time); lead > tolerableSkew {
+			furthest[m.Source] = max(furthest[m.Source], lead)
+		}
+	}
+	for _, source := range slices.Sorted(maps.Keys(furthest)) {
+		findings = append(findings, skew("source "+wire.Quote(source), "the broker", furthest[source]))
+	}
+	return findings
+}
+
+func (d *Doctor) anomaliesStream(ctx context.Context, handler string) (finding.Finding, error) {
+	subject := bus.AnomaliesSubjectPrefix + "." + handler + ".*"
+	name, err := d.JetStream.StreamNameBySubject(ctx, subject)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return natscheck.OwnStream.Found(finding.Warning, "no stream takes "+subject+", so no case has been announced there",
+			"create one on "+bus.AnomaliesSubjectPrefix+".>, or let the service's NATS user do so, which it does when it starts or has a case to announce"), nil
+	}
+	var stream jetstream.Stream
+	if err == nil {
+		stream, err = d.JetStream.Stream(ctx, name)
+	}
+	if err != nil {
+		return finding.Finding{}, err
+	}
+	return natscheck.Own(&stream.CachedInfo().Config, subject, "announcements"), nil
+}

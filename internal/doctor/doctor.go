@@ -1,0 +1,130 @@
+// Package doctor checks the servers that a handler depends on. It changes nothing.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/lastword/lastword/internal/finding"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Doctor examines a store and a broker. A server that fails is a finding like any other.
+type Doctor struct {
+	Store storage.Driver
+
+	// JetStream is nil if the broker is not to be checked. Stream and Consumer may
+	// name what the handler consumes, which is otherwise found from its replicas or its name.
+	JetStream        jetstream.JetStream
+	Stream, Consumer string
+
+	// ReadAll has every row of a handler read and decoded.
+	ReadAll bool
+
+	storeAhead time.Duration // of this machine's clock
+}
+
+// Servers checks what the store's handlers share. On a cluster, that is the server of the given one.
+func (d *Doctor) Servers(ctx context.Context, handler string) (findings []finding.Finding, reached bool) {
+	asked := time.Now()
+	inspection, err := d.Store.Inspect(ctx, handler)
+	if err != nil {
+		return []finding.Finding{finding.Check("store").Found(finding.Problem, err.Error(), "check --store, the network and the server's log")}, false
+	}
+	d.storeAhead = ahead(inspection.Clock, asked, time.Now())
+	return append(inspection.Findings, skew("the store", "this machine", d.storeAhead)), true
+}
+
+// ahead returns how far a clock that was read at some moment of a call is ahead for certain, or behind.
+func ahead(read, asked, answered time.Time) time.Duration {
+	return max(read.Sub(answered), 0) + min(read.Sub(asked), 0)
+}
+
+const clocks = finding.Check("clock")
+
+// tolerableSkew is well above what NTP leaves, and what a round trip adds to a reading.
+const tolerableSkew = 2 * time.Second
+
+func skew(whose, against string, ahead time.Duration) finding.Finding {
+	if ahead.Abs() <= tolerableSkew {
+		return clocks.Passed("the clocks of %s and %s agree", whose, against)
+	}
+	direction := "ahead of"
+	if ahead < 0 {
+		direction = "behind"
+	}
+	return clocks.Found(finding.Warning, fmt.Sprintf("the clock of %s is %s %s that of %s", whose, finding.Span(ahead.Abs()), direction, against),
+		"run NTP on both: producers' clocks decide which update is the last, and consumers' decide what is in the future and when marks expire")
+}
+
+// Handler checks one handler's state, replicas and broker.
+func (d *Doctor) Handler(ctx context.Context, name string) []finding.Finding {
+	const state = finding.Check("state")
+	l, err := ledger.Find(ctx, d.Store, name)
+	var findings []finding.Finding
+	if err == nil {
+		findings, err = d.examine(ctx, l)
+	}
+	if err != nil {
+		findings = append(findings, state.Found(finding.Problem, err.Error(), "use the Lastword that wrote it or a later one, or restore a backup"))
+	}
+	return findings
+}
+
+func (d *Doctor) examine(ctx context.Context, l *ledger.Ledger) (findings []finding.Finding, err error) {
+	policy, err := l.Policy(ctx)
+	if err != nil {
+		return nil, err
+	}
+	replicas, err := l.Replicas(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if hasConsumers := !l.Shape.NoCode || len(replicas) > 0 || d.Stream+d.Consumer != ""; hasConsumers {
+		backlog, err := l.Backlog(ctx, 0)
+		if err != nil {
+			return nil, err
+		}
+		findings = append(d.replicas(replicas, &backlog), d.broker(ctx, l.Name, &policy, replicas)...)
+	}
+	if !d.ReadAll {
+		return findings, nil
+	}
+	audit, rows := new(ledger.Audit), 0
+	if _, err = l.Walk(ctx, audit); err == nil {
+		err = audit.Finish()
+	}
+	if err != nil {
+		return findings, err
+	}
+	for _, count := range audit.Rows {
+		rows += count
+	}
+	return append(findings, finding.Check("state").Passed("all %d rows can be read", rows)), nil
+}
+
+func (d *Doctor) replicas(replicas []ledger.Replica, b *ledger.Backlog) []finding.Finding {
+	const check = finding.Check("replicas")
+	var running []string
+	var skews []finding.Finding
+	for _, r := range replicas {
+		if !ledger.IsRecent(r.LastSeen.Add(-r.Ahead - d.storeAhead)) { // by this machine's clock
+			continue
+		}
+		running = append(running, r.Name)
+		if f := skew("replica "+r.Name, "the store", r.Ahead); f.Level != finding.OK {
+			skews = append(skews, f)
+		}
+	}
+	if len(running) > 0 {
+		return append([]finding.Finding{check.Passed("running: %s", strings.Join(running, ", "))}, skews...)
+	}
+	return []finding.Finding{check.Found(finding.Warning,
+		fmt.Sprintf("none is running, and %d decisions and %d messages of the outbox wait for one", b.Decided, b.Announcements+b.Emitted),
+		"start the service; one that only calls Process must also call Maintain")}
+}

@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/lastword/lastword/bus"
+)
+
+// Ailment says why a handler is not healthy.
+type Ailment struct {
+	Summary string // in fixed words, so that it may be shown to anyone
+	Cause   error  // may be nil
+}
+
+func (a *Ailment) Error() string {
+	if a.Cause == nil {
+		return a.Summary
+	}
+	return a.Summary + ": " + a.Cause.Error()
+}
+
+func (a *Ailment) Unwrap() error { return a.Cause }
+
+// brokerQueue is a bus.Subscription that can say more of itself, as those of natsbus can.
+type brokerQueue interface {
+	Name() string
+	Trouble() error
+}
+
+// duty is a call of Run or Maintain that has started, and has not been told to stop.
+type duty struct {
+	queue brokerQueue // may be nil
+}
+
+func newDuty(s bus.Subscription) *duty {
+	queue, _ := s.(brokerQueue)
+	return &duty{queue}
+}
+
+type duties struct {
+	mu   sync.Mutex
+	list []*duty
+}
+
+func (d *duties) add(one *duty) (remove func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.list = append(d.list, one)
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.list = slices.DeleteFunc(slices.Clone(d.list), func(other *duty) bool { return other == one })
+	}
+}
+
+func (d *duties) all() []*duty {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.list
+}
+
+// Health returns an error that wraps an *Ailment, unless a message that came now would be handled.
+func (e *Engine) Health(ctx context.Context) error {
+	if ailment := e.ailment(ctx); ailment != nil {
+		return e.named(ailment)
+	}
+	return nil
+}
+
+func (e *Engine) ailment(ctx context.Context) *Ailment {
+	const storeFails = "the store is down or refuses writes"
+	if err := context.Cause(e.halted); err != nil {
+		return &Ailment{"it has stopped for good", err}
+	}
+	duties := e.duties.all()
+	if len(duties) == 0 {
+		return &Ailment{Summary: "it is not running"}
+	}
+	if err := e.pipe.failure.Load(); err != nil { // each replica writes every few seconds, however idle
+		return &Ailment{storeFails, *err}
+	}
+	if err := e.verifyWithin(ctx); err != nil {
+		return &Ailment{storeFails, err}
+	}
+	for _, d := range duties {
+		if d.queue == nil {
+			continue
+		}
+		if err := d.queue.Trouble(); err != nil {
+			return &Ailment{"the broker cannot be reached", err}
+		}
+	}
+	if e.breaker.isPaused() {
+		return &Ailment{Summary: "consumption is paused because every run is failing"}
+	}
+	return nil
+}
+
+// verifyWithin returns when ctx ends, even if the store's client ignores that, as go-redis does by default.
+func (e *Engine) verifyWithin(ctx context.Context) error {
+	result := make(chan error, 1)
+	go func() { result <- e.ledger.Verify(ctx) }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

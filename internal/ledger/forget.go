@@ -1,0 +1,243 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/wire"
+)
+
+// Erased is what forgetting a key has removed.
+type Erased struct {
+	Through time.Time
+	Record  bool
+
+	Cases, Versions, Results, Unpublished int
+}
+
+// Editor commits what edit writes under some locks. It calls edit again if they are lost.
+type Editor func(ctx context.Context, needs Needs, edit func(*Sheet) error) error
+
+// Forget erases a key's data. The first commit leaves the tombstone, after which nothing
+// that it covers can be stored, so the rest needs no hurry, and can be done again.
+func (l *Ledger) Forget(ctx context.Context, key string, edit Editor) (Erased, error) {
+	f := &forgetting{ledger: l, key: key}
+	// Whoever publishes could otherwise turn an erased message into a case.
+	needs := Needs{Locks: []string{keyLockPrefix + key, EmittedLock}, Rows: []storage.Ref{recordRef(key), tombstoneRef(key)}, DropsNote: true}
+	if err := edit(ctx, needs, func(s *Sheet) error { return f.bury(ctx, s) }); err != nil {
+		return Erased{}, err
+	}
+	err := f.eraseCases(ctx, edit)
+	for _, erase := range []func(context.Context) error{f.eraseAnnouncements, f.eraseVersions, f.eraseResults} {
+		if err == nil {
+			err = erase(ctx)
+		}
+	}
+	return f.erased, err
+}
+
+type forgetting struct {
+	ledger    *Ledger
+	key       string
+	tombstone tombstone
+	doomed    map[string]bool // the cases that there were then
+	erased    Erased
+}
+
+func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
+	cases, err := f.cases(ctx)
+	if err != nil {
+		return err
+	}
+	unsent, err := f.unsent(ctx)
+	if err != nil {
+		return err
+	}
+	r, err := decodeRecord(s.get(recordRef(f.key)))
+	if err != nil {
+		return err
+	}
+
+	t := s.tombstone(f.key)
+	t.through = later(t.through, s.clock().UTC())
+	f.erased = Erased{Unpublished: len(unsent)}
+	// A tie shares data rows with its head, so they go together.
+	for held := range r.slots() {
+		t.through = later(t.through, held.head.Time.Add(time.Nanosecond))
+		f.erased.Record = f.erased.Record || held.head.Standing().Source != ForgottenSource
+		for _, row := range dataRows(nil, held.head.Contenders) {
+			s.put(dataRef(row), nil)
+		}
+		if !held.hasTie {
+			continue
+		}
+		if tie := s.loadCase(f.ledger.tieID(f.key, held.name, held.head.Time)); tie != nil {
+			s.discard(tie)
+			f.erased.Cases++
+		}
+	}
+	f.doomed = map[string]bool{}
+	for _, c := range cases {
+		if f.doomed[c.ID] = true; c.HasID && !t.coversCase(c) {
+			t.untimely = append(t.untimely, wire.DigestOf(c.Contenders[0].ID))
+		}
+	}
+	for i := range unsent {
+		s.Sent(&unsent[i])
+	}
+	if !f.ledger.Shape.Once {
+		head := rule.Head{Time: t.through, Contenders: []rule.Contender{t.contender(f.key)}}
+		s.put(recordRef(f.key), (&record{slot: slot{head: head}, runs: r.runs + 1, forgotten: true}).encode())
+	}
+	s.put(tombstoneRef(f.key), t.encode())
+	f.tombstone, f.erased.Through = t, t.through
+	return nil
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// cases returns those that hold the key's messages, or a reviewer has given that key.
+func (f *forgetting) cases(ctx context.Context) (found []*Case, _ error) {
+	for rows, err := range pages(ctx, f.ledger.Driver, f.ledger.Name, startingWith(caseIndexTable, string(Mentioning(f.key)))) {
+		if err != nil {
+			return nil, err
+		}
+		ids := make([]string, len(rows))
+		for i := range rows {
+			ids[i] = unpackCaseID(rows[i].Key)
+		}
+		cases, err := f.ledger.Cases(ctx, ids)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, slices.DeleteFunc(cases, func(c *Case) bool {
+			return c == nil || c.Key != f.key && (c.Decision == nil || c.Decision.Key != f.key)
+		})...)
+	}
+	return found, nil
+}
+
+// unsent returns what the key's runs have emitted, and what any have emitted under that key.
+func (f *forgetting) unsent(ctx context.Context) (found []Unsent, _ error) {
+	lane := wire.DigestOf(keyLockPrefix + f.key)
+	for row, err := range f.ledger.each(ctx, storage.Span{Table: emittedTable}) {
+		var u Unsent
+		if err == nil {
+			u, err = decodeUnsent(row)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if u.key == f.key || u.Lane == string(lane[:]) {
+			found = append(found, u)
+		}
+	}
+	return found, nil
+}
+
+// eraseCases goes on until it finds none, since a case that changes state can slip past a listing.
+func (f *forgetting) eraseCases(ctx context.Context, edit Editor) error {
+	for {
+		cases, err := f.cases(ctx)
+		cases = slices.DeleteFunc(cases, func(c *Case) bool { return !f.doomed[c.ID] && !f.tombstone.coversCase(c) })
+		if err != nil || len(cases) == 0 {
+			return err
+		}
+		for _, c := range cases {
+			if err := edit(ctx, c.Needs(), func(s *Sheet) error { s.eraseCase(c.ID); return nil }); err != nil {
+				return err
+			}
+			f.erased.Cases++
+		}
+	}
+}
+
+func (s *Sheet) eraseCase(id string) {
+	c := s.loadCase(id)
+	if c == nil {
+		return
+	}
+	if c.Kind == KindInvalid {
+		s.put(caseTombstoneRef(id), new(tombstone).encode())
+	}
+	if s.discard(c); !c.HasID {
+		return
+	}
+	// The mark takes the place of the last error, which may quote the data, and keeps a command from running when it is replayed.
+	row, err := decodeIDRow(s.get(storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}))
+	if s.check(err); row.verdict == "" {
+		s.markDismissed(c)
+	}
+}
+
+func (f *forgetting) eraseAnnouncements(ctx context.Context) error {
+	_, err := f.ledger.eraseRows(ctx, storage.Span{Table: announcementsTable}, func(row storage.Row) ([]storage.Ref, error) {
+		envelope, err := decodeAnnouncement(row.Value)
+		var body bus.Announcement
+		if err == nil {
+			err = json.Unmarshal(envelope.Body, &body)
+		}
+		if err != nil || body.Key != string([]rune(f.key)) { // as JSON spells it
+			return nil, err
+		}
+		if stillThere, err := f.ledger.get(ctx, caseRef(body.Case)); err != nil || stillThere.Value != nil {
+			return nil, err
+		}
+		return []storage.Ref{row.Ref}, nil
+	})
+	return err
+}
+
+func (f *forgetting) eraseVersions(ctx context.Context) (err error) {
+	prefix := historyPrefix(f.key)
+	span := storage.Span{Table: historyTable, From: prefix, To: string(appendInstant([]byte(prefix), f.tombstone.through))}
+	f.erased.Versions, err = f.ledger.eraseRows(ctx, span, func(row storage.Row) ([]storage.Ref, error) {
+		v, err := decodeVersion(row.Value)
+		if v.DataRow != "" {
+			return []storage.Ref{row.Ref, dataRef(v.DataRow)}, err
+		}
+		return []storage.Ref{row.Ref}, err
+	})
+	return err
+}
+
+func (f *forgetting) eraseResults(ctx context.Context) (err error) {
+	prefix := resultsPrefix(f.key)
+	span := storage.Span{Table: resultsTable, From: prefix, To: prefix + "\xff"} // no mark's key starts so high
+	f.erased.Results, err = f.ledger.eraseRows(ctx, span, onlyItself)
+	return err
+}
+
+func onlyItself(row storage.Row) ([]storage.Ref, error) { return []storage.Ref{row.Ref}, nil }
+
+// eraseRows deletes, under no lock, what doomed names for each row of a span. It returns for how many that was anything.
+func (l *Ledger) eraseRows(ctx context.Context, span storage.Span, doomed func(storage.Row) ([]storage.Ref, error)) (count int, _ error) {
+	for rows, err := range pages(ctx, l.Driver, l.Name, span) {
+		var writes []storage.Write
+		for i := 0; i < len(rows) && err == nil; i++ {
+			var refs []storage.Ref
+			refs, err = doomed(rows[i])
+			count += min(len(refs), 1)
+			for _, ref := range refs {
+				writes = append(writes, set(ref, nil))
+			}
+		}
+		if err == nil && len(writes) > 0 {
+			err = l.write(ctx, writes...)
+		}
+		if err != nil {
+			return count, err
+		}
+	}
+	return count, nil
+}

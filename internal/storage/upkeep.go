@@ -1,0 +1,68 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/lastword/lastword/internal/finding"
+)
+
+// Visitor is shown a namespace by Driver.Walk. It may keep what it is given, and
+// must not call the store. Its error ends the walk.
+type Visitor interface {
+	// Row may be called twice for a row. Its Since may be late by up to SweepGrain.
+	Row(w Write) error
+
+	// Note is called for each lock that has one, whether or not its lease has ended.
+	Note(lock string, note []byte) error
+}
+
+// Inspection is what a store says of itself.
+type Inspection struct {
+	Clock    time.Time // that leases and tokens follow
+	Findings []finding.Finding
+}
+
+// Scrubber is a Driver that can clear its files of what has been deleted.
+type Scrubber interface {
+	Scrub(ctx context.Context) error
+}
+
+// TableOf returns the table with an ID, or nil.
+func TableOf(tables []*Table, id int64) *Table {
+	for _, t := range tables {
+		if int64(t.ID) == id {
+			return t
+		}
+	}
+	return nil
+}
+
+// The numbers that stand for a table, in a query that also returns a note or the last token.
+const (
+	WalkedNote  = -1
+	WalkedToken = -2
+)
+
+// Walker passes the results of such a query to a Visitor.
+type Walker struct {
+	Tables  []*Table
+	Visitor Visitor
+	Last    Token
+}
+
+// Take is given the columns of one result. The token is in number, as a row's Since is.
+func (w *Walker) Take(table int64, key []byte, number int64, value []byte) error {
+	switch t := TableOf(w.Tables, table); {
+	case table == WalkedToken:
+		w.Last = Token(number)
+		return nil
+	case table == WalkedNote:
+		return w.Visitor.Note(string(key), value)
+	case t == nil:
+		return fmt.Errorf("%w: it has a table number %d, which this Lastword does not know", ErrVersion, table)
+	default:
+		return w.Visitor.Row(Write{Row: Row{Ref{t, string(key)}, value}, Since: number})
+	}
+}
