@@ -22,13 +22,15 @@ linters:
         core:
           list-mode: strict
           files:
+            - "**/admin/*.go"
             - "**/bus/*.go"
             - "**/bus/membus/*.go"
             - "**/conflicts/*.go"
             - "**/dedupstore/*.go"
             - "**/dedupstore/memstore/*.go"
             - "**/handler/*.go"
-            - "**/internal/{engine,jsonvalue,ledger,roster,rule,storage,wire}/*.go"
+            - "**/handler/health/*.go"
+            - "**/internal/{backupfile,engine,finding,jsonvalue,ledger,roster,rule,storage,telemetry,wire}/*.go"
             - "!$test"
           allow:
             - $gostd
@@ -37,6 +39,7 @@ linters:
             - github.com/lastword/lastword/bus$
             - github.com/lastword/lastword/bus/internal
             - github.com/lastword/lastword/dedupstore$
+            - github.com/lastword/lastword/handler$
             - github.com/lastword/lastword/internal
     nolintlint:
       require-explanation: true

@@ -1,8 +1,9 @@
-# NATS, Redis and PostgreSQL for development:
+# NATS, Redis, PostgreSQL and the review page, for development:
 #
 #   docker compose up -d --wait
 #   NATS_URL=nats://127.0.0.1:4222 REDIS_URL=redis://127.0.0.1:6379 go run ./examples/contacts
 #
+# The review page of that Redis is at http://127.0.0.1:8484/?token=for-development-only
 # PostgreSQL is at postgres://lastword:lastword@127.0.0.1:5432/lastword.
 #
 # None has a secret password, so all listen on loopback only. The tests start their
@@ -50,6 +51,24 @@ services:
       - postgres-data:/var/lib/postgresql/data
     healthcheck:
       test: ["CMD", "pg_isready", "-q", "-h", "127.0.0.1", "-U", "lastword"]
+      interval: 2s
+      timeout: 2s
+      retries: 30
+    restart: unless-stopped
+
+  review:
+    build: .
+    command: ["serve", "--listen", "0.0.0.0:8484", "--by", "developer"]
+    environment:
+      LASTWORD_STORE: redis://redis:6379
+      LASTWORD_TOKEN: ${LASTWORD_TOKEN:-for-development-only}
+    ports:
+      - "127.0.0.1:8484:8484"
+    depends_on:
+      redis:
+        condition: service_healthy
+    healthcheck:
+      test: ["CMD-SHELL", "wget -q -O /dev/null --header \"Authorization: Bearer $$LASTWORD_TOKEN\" http://127.0.0.1:8484/api/v1/openapi.json"]
       interval: 2s
       timeout: 2s
       retries: 30

@@ -107,8 +107,8 @@ func (a *app) resolveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resolve CASE",
 		Short: "Settle a tie, or apply a message that was set aside",
-		Example: "  lastword anomalies resolve df29a3df --pick 0195a1c2 --by ada\n" +
-			"  lastword anomalies resolve df29a3df --merge contact.json --by ada --note 'rang the customer'\n" +
+		Example: "  lastword anomalies resolve dd93924b --pick 0195a1c2 --by ada\n" +
+			"  lastword anomalies resolve dd93924b --merge contact.json --by ada --note 'rang the customer'\n" +
 			"  lastword anomalies resolve 7c01 --apply --time 2026-03-01T09:30:00Z --by ada",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -176,7 +176,7 @@ func (a *app) dismissCommand() *cobra.Command {
 
 func (a *app) askCommand() *cobra.Command {
 	cmd := a.decisionCommand(new(decisionFlags), conflicts.Ask, "Ask the sources in a tie to double-check their values",
-		"  lastword anomalies ask df29a3df --by ada --note 'which number is current?'")
+		"  lastword anomalies ask dd93924b --by ada --note 'which number is current?'")
 	cmd.Args = cobra.MinimumNArgs(1)
 	return cmd
 }
@@ -185,7 +185,7 @@ func (a *app) noteCommand() *cobra.Command {
 	var by string
 	cmd := &cobra.Command{
 		Use: "note CASE TEXT", Short: "Add a note to a case's audit trail", Args: cobra.ExactArgs(2),
-		Example: "  lastword anomalies note df29a3df 'waiting for billing' --by ada",
+		Example: "  lastword anomalies note dd93924b 'waiting for billing' --by ada",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if by = cmp.Or(by, os.Getenv(userVariable)); by == "" {
 				return usagef("say who you are with --by NAME, or set $%s", userVariable)

@@ -76,7 +76,7 @@ func (a *app) rootCommand() *cobra.Command {
 
 	anomalies := group("anomalies", "Work with the cases that need a person")
 	anomalies.AddCommand(a.listCommand(), a.showCommand(), a.resolveCommand(), a.retryCommand(), a.dismissCommand(), a.askCommand(), a.noteCommand())
-	anomalies.Example = "  lastword anomalies list\n  lastword anomalies show df29a3df\n  lastword anomalies resolve df29a3df --pick 0195a1c2 --by ada"
+	anomalies.Example = "  lastword anomalies list\n  lastword anomalies show dd93924b\n  lastword anomalies resolve dd93924b --pick 0195a1c2 --by ada"
 	addUnder(root, "Messages and records:", a.replayCommand(), a.publishCommand(), a.exportCommand(), a.reapplyCommand())
 	addUnder(root, "Review:", anomalies, a.explainCommand(), a.serveCommand())
 	addUnder(root, "Operations:", a.statusCommand(), a.doctorCommand(), a.forgetCommand(), a.backupCommand(), a.restoreCommand(), a.resetCommand(), a.schemaCommand())

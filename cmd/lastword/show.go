@@ -23,7 +23,7 @@ func (a *app) showCommand() *cobra.Command {
 		Use:     "show CASE",
 		Short:   "Show a case, its messages side by side, and its audit trail",
 		Long:    "Show a case, its messages side by side, and its audit trail.\nCASE is its ID, or four or more characters that only its ID starts with.",
-		Example: "  lastword anomalies show df29a3df",
+		Example: "  lastword anomalies show dd93924b",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withQueue(cmd.Context(), func(queue *conflicts.Queue) error {

@@ -15,7 +15,7 @@ import (
 )
 
 // ErrMappingChanged refuses an input that the handler has had before under the
-// same IDs, and read otherwise. Its rows would each be found reused. [Reset] the
+// same IDs, and read otherwise. Its rows would each be found reused. Reset the
 // handler, use another, or set Options.Restart to go ahead.
 var ErrMappingChanged = errors.New("this input has been replayed here with another mapping")
 

@@ -2,8 +2,8 @@
 //
 // [Run] takes [Files] or a [Stream], and settles them [Into] a handler or sends
 // them [Onto] a broker. It is safe to repeat, and carries on where it was stopped.
-// [Records], [History] and [Export] read a handler's state. [Reapply] and [Reset]
-// are for after a mistake.
+// [Records], [History] and [Export] read a handler's state. [Reapply] is for after a
+// handler's bug.
 package replay
 
 import (

@@ -93,10 +93,23 @@ func findProgram(t testing.TB, name string, elsewhere ...string) string {
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	program := filepath.Join(t.TempDir(), "program")
-	if out, err := exec.Command("go", "build", "-o", program, pkg).CombinedOutput(); err != nil {
-		t.Fatalf("go build: %v\n%s", err, out)
-	}
+	Must(t, BuildTo(program, pkg))
 	return program
+}
+
+// BuildTo is Build for a TestMain.
+func BuildTo(program, pkg string) error {
+	if out, err := Go("build", "-o", program, pkg).CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// Go returns a command of the Go tool, which builds without cgo, as a release does.
+func Go(args ...string) *exec.Cmd {
+	cmd := exec.Command("go", args...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return cmd
 }
 
 // Chromium returns the browser's path.

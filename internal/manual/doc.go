@@ -1,0 +1,3 @@
+// Package manual has only tests. They compile or run the snippets of README.md and docs/,
+// and follow their links.
+package manual

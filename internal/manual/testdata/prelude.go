@@ -1,0 +1,75 @@
+// Package prelude declares what the manual's fragments take for granted.
+package prelude
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/conflicts/web"
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/dedupstore/pgstore"
+	"github.com/lastword/lastword/dedupstore/redisstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/handler/handlertest"
+	"github.com/lastword/lastword/handler/health"
+	"github.com/lastword/lastword/handler/otelhandler"
+	"github.com/lastword/lastword/handler/replay"
+)
+
+type (
+	Contact struct{ Phone string }
+	Order   struct{}
+	Payment struct{ Cents int64 }
+
+	session struct {
+		Email string
+		Has   func(role string) bool
+	}
+)
+
+var (
+	ctx         context.Context
+	t           *testing.T
+	mux         *http.ServeMux
+	js          jetstream.JetStream
+	rdb, client *redis.Client
+	pool        *pgxpool.Pool
+
+	broker   *natsbus.Broker
+	store    *dedupstore.Store
+	config   handler.Config
+	save     handler.Func[Contact]
+	contacts *handler.Handler
+	payments *handler.TxHandler[pgx.Tx]
+
+	message, update, older bus.Message
+	messages               []bus.Message
+	data                   []byte
+
+	newStockHandler func(testing.TB, map[string]int) *handler.Handler
+	sessions        struct{ Of func(*http.Request) session }
+	crm             interface {
+		Save(context.Context, string, Contact) error
+		Delete(context.Context, string) error
+	}
+)
+
+// Each import is used, whatever the fragment.
+var _ = []any{
+	errors.Is, fmt.Sprint, time.Now, errgroup.WithContext, proto.Unmarshal, conflicts.New, web.New,
+	pgstore.New, redisstore.New, handlertest.New, health.Endpoint, otelhandler.New, replay.Run,
+}
