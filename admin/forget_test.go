@@ -20,9 +20,9 @@ import (
 
 const secret = "SECRET"
 
-func (w *world) forget(key string) admin.ForgetResult {
+func (w *world) forgetAda() admin.ForgetResult {
 	w.Helper()
-	result, err := admin.Forget(w.Context(), w.store, "h", key)
+	result, err := admin.Forget(w.Context(), w.store, "h", "ada")
 	testenv.Must(w, err)
 	return result
 }
@@ -75,7 +75,7 @@ func TestForgetErasesAllAndAReplayBringsNothingBack(t *testing.T) {
 		w.process(h, handler.Applied, msg("ada", "ada\x00", 1, large("kept"), "shipped"))
 		w.process(h, handler.Conflict, msg("7", "ada\x00", 1, "kept too", ""))
 
-		got := w.forget("ada")
+		got := w.forgetAda()
 		if want := (admin.ForgetResult{Through: got.Through, Record: true, Cases: 10, Versions: 7, Results: 2, Unpublished: 3}); got != want || time.Since(got.Through) > time.Hour {
 			t.Errorf("it erased %+v, want %+v", got, want)
 		}
@@ -130,7 +130,7 @@ func TestForgetPerFieldAndPastARecordThatIsAhead(t *testing.T) {
 	w.process(h, handler.Applied, update("1", epoch, secret, large(secret)))
 	w.process(h, handler.Conflict, update("2", epoch, secret, secret))
 	w.process(h, handler.Applied, update("3", ahead, "phone", secret))
-	if got := w.forget("ada"); got.Cases != 1 || got.Versions != 3 || !got.Through.After(ahead) {
+	if got := w.forgetAda(); got.Cases != 1 || got.Versions != 3 || !got.Through.After(ahead) {
 		t.Errorf("it erased %+v", got)
 	}
 	w.process(h, handler.Stale, update("4", ahead, "new field", secret))
@@ -146,7 +146,7 @@ func TestForgetInModeOnce(t *testing.T) {
 		paid, failed := msg("1", "ada", 1, secret, "receipts"), msg("2", "ada", 2, secret, "fail")
 		w.process(h, handler.Applied, paid)
 		w.process(h, handler.Failed, failed)
-		if got := w.forget("ada"); got.Record || got.Cases != 1 || got.Results != 1 || got.Unpublished != 1 {
+		if got := w.forgetAda(); got.Record || got.Cases != 1 || got.Results != 1 || got.Unpublished != 1 {
 			t.Errorf("it erased %+v", got)
 		}
 		w.process(h, handler.Duplicate, paid)
@@ -166,7 +166,7 @@ func TestForgetTakesTheMessageThatADeadReplicaHadInHand(t *testing.T) {
 		if !strings.Contains(w.bytes("h"), secret) {
 			t.Fatal("nothing was left with the lease")
 		}
-		w.forget("ada")
+		w.forgetAda()
 		w.process(w.handler("h", handler.Config{}), handler.Stale, m)
 		w.keepsNoSecret("at the end")
 	})
@@ -194,7 +194,7 @@ func TestForgetBesideBusyConsumers(t *testing.T) {
 			})
 		}
 		testenv.Eventually(t, "they are under way", func() bool { return w.has(&w.ran, "0 5") || w.has(&w.ran, "1 5") })
-		w.forget("ada")
+		w.forgetAda()
 		stop()
 		writers.Wait()
 		for _, shutdown := range shutdowns {
@@ -216,7 +216,7 @@ func TestForgetRefusesAndFindsNothing(t *testing.T) {
 		t.Error("it took an empty key")
 	}
 	for range 2 {
-		if got := w.forget("ada"); got != (admin.ForgetResult{Through: got.Through}) {
+		if got := w.forgetAda(); got != (admin.ForgetResult{Through: got.Through}) {
 			t.Errorf("it erased %+v", got)
 		}
 	}

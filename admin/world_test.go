@@ -191,9 +191,9 @@ func (w *world) populate() {
 
 func (w *world) populateContacts() {
 	h := w.handler("contacts", contactsConfig)
-	tie := func(key, first, second string) string {
+	tie := func(key, first string) string {
 		w.process(h, handler.Applied, msg(key+" 1", key, 1, first, ""))
-		return w.process(h, handler.Conflict, msg(key+" 2", key, 1, second, "")).Case
+		return w.process(h, handler.Conflict, msg(key+" 2", key, 1, "y", "")).Case
 	}
 	numbered := msg("0195a1c2-7b1e-7c3a-9d55-0f6e2a41b7c9", "ada", 2, "new", "")
 	numbered.Type, numbered.Seq = "moved", bus.SeqOf(-3)
@@ -207,10 +207,10 @@ func (w *world) populateContacts() {
 	w.process(h, "", msg("waiting", "bob", 2, "later", "wait"))
 	w.process(h, handler.Applied, msg("lost", "cy", 1, "lost", "nowhere"))
 	w.decide(w.process(h, handler.Failed, msg("dismissed", "bob", 3, "worse", "fail")).Case, conflicts.Decision{Action: conflicts.Dismiss, Note: "by hand"})
-	tie("open", large("x"), "y")
-	tie("superseded", "x", "y")
+	tie("open", large("x"))
+	tie("superseded", "x")
 	w.process(h, handler.Applied, msg("newer", "superseded", 2, "z", ""))
-	w.decide(tie("merged", "x", "y"), conflicts.Decision{Action: conflicts.Merge, Data: []byte(`{"text":"xy"}`)})
+	w.decide(tie("merged", "x"), conflicts.Decision{Action: conflicts.Merge, Data: []byte(`{"text":"xy"}`)})
 	w.process(h, handler.Applied, msg("crowd", "crowded", 1, "same", ""))
 	for i := range 100 {
 		w.process(h, handler.Agreed, msg(fmt.Sprint("crowd ", i), "crowded", 1, "same", ""))
@@ -230,7 +230,7 @@ func (w *world) populateContacts() {
 	w.locked(func() { w.failing = "" })
 
 	// These are left for the next consumer.
-	w.decide(tie("picked", "x", "y"), conflicts.Decision{Action: conflicts.Pick, ID: "picked 2"})
+	w.decide(tie("picked", "x"), conflicts.Decision{Action: conflicts.Pick, ID: "picked 2"})
 	w.process(h, handler.Applied, msg("emitter", "dee", 1, large("parcel"), "shipped"))
 	ctx, cancel := context.WithCancel(w.Context())
 	defer cancel()
@@ -245,7 +245,7 @@ func (w *world) carriesOn() {
 	config := contactsConfig
 	config.Lease = time.Second
 	h := w.handler("contacts", config)
-	w.maintainUntil(h, "the decision, the outbox, the request to reapply and the message in hand are done", func(s admin.HandlerStatus) bool {
+	w.maintainUntil(h, "the decision, the outbox, the request to reapply and the message in hand are done", func(admin.HandlerStatus) bool {
 		return w.has(&w.ran, "picked 2") && w.has(&w.ran, "newer") && w.has(&w.ran, "in hand") && w.has(&w.sent, "shipped") && w.has(&w.sent, "lastword.anomalies.contacts.tie")
 	})
 	emitter := msg("emitter", "dee", 1, large("parcel"), "shipped")
