@@ -5,6 +5,8 @@ run:
 
 linters:
   default: standard
+  disable:
+    - govet # scripts/lint runs go vet itself
   enable:
     - depguard
     - errorlint
@@ -38,6 +40,7 @@ linters:
             - golang.org/x/sync
             - github.com/lastword/lastword/bus$
             - github.com/lastword/lastword/bus/internal
+            - github.com/lastword/lastword/conflicts$
             - github.com/lastword/lastword/dedupstore$
             - github.com/lastword/lastword/handler$
             - github.com/lastword/lastword/internal

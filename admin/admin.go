@@ -12,8 +12,14 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// ErrNoHandler means that no handler of that name has ever started on the store.
-var ErrNoHandler = ledger.ErrNoHandler
+var (
+	// ErrNoHandler means that no handler of that name has ever started on the store.
+	ErrNoHandler = ledger.ErrNoHandler
+
+	// ErrRestoring means that a [Restore] of the handler is under way, or was interrupted.
+	// Packages handler, conflicts and replay return it too.
+	ErrRestoring = ledger.ErrRestoring
+)
 
 func driverOf(store *dedupstore.Store) (storage.Driver, error) {
 	if driver := (*storage.Handle)(store).Driver(); driver != nil {

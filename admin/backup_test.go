@@ -199,14 +199,21 @@ func TestHalfARestoreKeepsConsumersOut(t *testing.T) {
 		interrupt()
 
 		h := w.handler("h", handler.Config{})
-		if _, err := h.Process(t.Context(), msg("2", "ada", 1, "x", "")); err == nil || !strings.Contains(err.Error(), "being restored") {
+		if _, err := h.Process(t.Context(), msg("2", "ada", 1, "x", "")); !errors.Is(err, admin.ErrRestoring) {
 			t.Errorf("Process: %v", err)
 		}
 		if _, err := conflicts.New(w.store).Count(t.Context(), conflicts.Filter{}); err != nil {
 			t.Errorf("the queue of the other handlers: %v", err)
 		}
 		testenv.Background(t, func(ctx context.Context) error { return h.Maintain(ctx, nil) })
-		w.restore(file)
+		watched := testenv.Intercept(w.store, func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+			if _, err := ledger.Find(ctx, testenv.Driver(w.store), "h"); !errors.Is(err, admin.ErrRestoring) {
+				t.Errorf("while the restore is run again, opening the handler gives %v", err)
+			}
+			return send(ctx, b)
+		})
+		_, err := admin.Restore(t.Context(), watched, bytes.NewReader(file))
+		testenv.Must(t, err)
 		testenv.Eventually(t, "the consumer has started", func() bool { return h.Health(t.Context()) == nil })
 		w.process(h, handler.Duplicate, msg("2", "ada", 1, "x", ""))
 		if strings.Contains(w.bytes("h"), "stray") {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/storage"
@@ -22,13 +23,13 @@ func (w *world) dump(names ...string) string {
 	for _, name := range names {
 		s := w.status(name)
 		printf("handler %s: once %t, no code %t, %d records, %d IDs, open %v since %s, waiting %d %d %d",
-			name, s.Once, s.NoCode, s.Records, s.IDs, s.OpenCases, stamp(s.OldestOpenCase), s.Decisions, s.Announcements, s.Emitted)
+			name, s.Mode == handler.Once, s.NoCode, s.Records, s.IDs, s.OpenCases, stamp(s.OldestOpenCase), s.Decisions, s.Announcements, s.Emitted)
 		periods, err := queue.Activity(ctx, name, epoch)
 		testenv.Must(w, err)
 		for _, p := range periods {
 			printf("verdicts from %s: %v", stamp(p.Start), p.Verdicts)
 		}
-		if !s.Once {
+		if s.Mode != handler.Once {
 			for m, err := range replay.Records(ctx, w.store, name) {
 				testenv.Must(w, err)
 				printf("record %s", spell(m))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
 	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -155,6 +157,81 @@ func TestForgetInModeOnce(t *testing.T) {
 		w.process(w.handler("h", handler.Config{Mode: handler.Once, Retention: time.Hour}), handler.Stale, msg("3", "ada", 3, secret, ""))
 		w.process(h, handler.Applied, msg("4", "ada", 4, "late, and never seen", ""))
 		w.keepsNoSecret("at the end")
+	})
+}
+
+func TestForgetFindsWhatWasEmittedUnderAnotherKey(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, testenv.Memory(t))
+	h := w.handler("h", handler.Config{})
+	w.process(h, handler.Applied, msg("1", "ada", 1, secret, "rekey"))
+	w.process(h, handler.Applied, msg("2", "ada", 2, large(secret), "rekey"))
+	w.maintainUntil(h, "both are cases", func(s admin.HandlerStatus) bool { return s.OpenCases.Total() == 2 })
+	w.decide(w.openCase(), conflicts.Decision{Action: conflicts.Retry})
+	w.process(h, handler.Applied, msg("3", "ada", 3, secret, "rekey"))
+	if got := w.forgetAda(); got.Cases != 2 || got.Unpublished != 2 {
+		t.Errorf("it erased %+v", got)
+	}
+	w.keepsNoSecret("at the end")
+}
+
+func (w *world) openCase() string {
+	page, err := conflicts.New(w.store).Page(w.Context(), conflicts.Filter{State: conflicts.Open}, "", 1)
+	testenv.Must(w, err)
+	return page.Cases[0].ID
+}
+
+// forgetAdaAround calls meanwhile once the tombstone is stored, and before the rest is erased.
+func (w *world) forgetAdaAround(meanwhile func()) {
+	buried, meanwhile := false, sync.OnceFunc(meanwhile)
+	store := testenv.Intercept(w.store, func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+		if buried {
+			meanwhile()
+		}
+		buried = buried || slices.ContainsFunc(b.Commits, func(c storage.Commit) bool { return len(c.Writes) > 0 })
+		return send(ctx, b)
+	})
+	_, err := admin.Forget(w.Context(), store, "h", "ada")
+	testenv.Must(w, err)
+}
+
+func TestWhatHappensHalfWayThroughForget(t *testing.T) {
+	t.Parallel()
+	start := func(t *testing.T, mode handler.Mode, want handler.Verdict, do string) (*world, *handler.Handler) {
+		w := newWorld(t, testenv.Memory(t))
+		h := w.handler("h", handler.Config{Mode: mode})
+		w.process(h, want, msg("1", "ada", 1, secret, do))
+		return w, h
+	}
+	t.Run("a later message keeps its result", func(t *testing.T) {
+		w, h := start(t, handler.Latest, handler.Failed, "fail")
+		later := msg("2", "ada", 0, "later", "shipped")
+		later.Time = time.Now().Add(time.Minute)
+		w.forgetAdaAround(func() { w.process(h, handler.Applied, later) })
+		if w.process(h, handler.Duplicate, later).Result == nil {
+			t.Error("it has gone")
+		}
+	})
+	t.Run("an undeliverable message that is retried is taken back", func(t *testing.T) {
+		w, h := start(t, handler.Latest, handler.Applied, "nowhere")
+		w.maintainUntil(h, "it is a case", func(s admin.HandlerStatus) bool { return s.OpenCases.Total() == 1 })
+		w.forgetAdaAround(func() { w.decide(w.openCase(), conflicts.Decision{Action: conflicts.Retry}) })
+		w.keepsNoSecret("at the end")
+	})
+	t.Run("a command's decision does not run, but that of a later case does", func(t *testing.T) {
+		w, h := start(t, handler.Once, handler.Failed, "fail")
+		retry := conflicts.Decision{Action: conflicts.Retry, Data: msg("", "", 0, secret, "shipped").Data}
+		w.decide(w.openCase(), retry)
+		w.forgetAdaAround(func() { w.maintainUntil(h, "the decision is over", isIdle) })
+		if w.has(&w.sent, "shipped") {
+			t.Error("it has run")
+		}
+		w.keepsNoSecret("after Forget")
+
+		w.decide(w.process(h, handler.Failed, msg("2", "ada", 2, "late, and never seen", "fail")).Case, retry)
+		if w.maintainUntil(h, "the decision is over", isIdle); !w.has(&w.sent, "shipped") {
+			t.Error("the later one has not run")
+		}
 	})
 }
 

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/ledger"
 )
 
@@ -16,18 +18,20 @@ type HandlerStatus struct {
 	// Restoring says that a [Restore] is under way or was interrupted. The rest is then zero.
 	Restoring bool
 
-	// Once is its mode, and NoCode says that it only keeps records, as the command line's do.
-	Once, NoCode bool
+	Mode handler.Mode
+
+	// NoCode says that it was made by handler.NewRecordKeeper, as the command line's are.
+	NoCode bool
 
 	// Records includes those that are deleted. IDs are those that are remembered.
 	Records, IDs int
 
-	// Verdicts counts those of the last 24 hours, by name. A replica stores its counts
+	// Verdicts counts those of the last 24 hours. A replica stores its counts
 	// every few seconds, so a crash loses some.
-	Verdicts map[string]int
+	Verdicts map[handler.Verdict]int
 
 	// OpenCases counts them by kind. OldestOpenCase is when that one was opened, or zero.
-	OpenCases      map[string]int
+	OpenCases      conflicts.Counts
 	OldestOpenCase time.Time
 
 	// These wait for a replica: decisions to run, and announcements and emitted messages to publish.
@@ -80,7 +84,9 @@ func Status(ctx context.Context, store *dedupstore.Store, handler string) (statu
 }
 
 func (s *HandlerStatus) read(ctx context.Context, l *ledger.Ledger) (err error) {
-	s.Once, s.NoCode, s.Verdicts, s.OpenCases = l.Shape.Once, l.Shape.NoCode, map[string]int{}, map[string]int{}
+	if s.NoCode, s.Verdicts, s.OpenCases = l.Shape.NoCode, map[handler.Verdict]int{}, (conflicts.Counts{}); l.Shape.Once {
+		s.Mode = handler.Once
+	}
 	if s.Records, s.IDs, err = l.Size(ctx); err != nil {
 		return err
 	}
@@ -91,7 +97,7 @@ func (s *HandlerStatus) read(ctx context.Context, l *ledger.Ledger) (err error) 
 	s.OldestOpenCase, s.Decisions, s.Announcements, s.Emitted = backlog.OldestOpen, backlog.Decided, backlog.Announcements, backlog.Emitted
 	for i, count := range backlog.Open {
 		if count > 0 {
-			s.OpenCases[string(ledger.Kinds[i])] = count
+			s.OpenCases[conflicts.Kind(ledger.Kinds[i])] = count
 		}
 	}
 	periods, err := l.Activity(ctx, time.Now().Add(-24*time.Hour))
@@ -99,7 +105,7 @@ func (s *HandlerStatus) read(ctx context.Context, l *ledger.Ledger) (err error) 
 		return err
 	}
 	for _, period := range periods {
-		period.Tally.AddTo(s.Verdicts)
+		ledger.AddTally(s.Verdicts, period.Tally)
 	}
 	replicas, err := l.Replicas(ctx)
 	for _, r := range replicas {

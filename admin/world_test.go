@@ -67,6 +67,8 @@ func (w *world) handle(_ context.Context, m *handler.Message[order]) error {
 		return handler.Permanent(fmt.Errorf("cannot take %s", m.Data))
 	case m.Value.Do == "wait":
 		return handler.RetryAfter(time.Hour)
+	case m.Value.Do == "rekey":
+		return m.Emit("nowhere", bus.Message{Key: "parcel", Data: m.Data})
 	case m.Value.Do != "":
 		return errors.Join(m.Emit(m.Value.Do, bus.Message{Data: m.Data}), m.SetResult(m.Data))
 	}

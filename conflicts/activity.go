@@ -58,7 +58,7 @@ func (q *Queue) Activity(ctx context.Context, handler string, since time.Time) (
 			if _, ok := byStart[p.Start]; !ok {
 				byStart[p.Start] = ActivityPeriod{p.Start, map[string]int{}}
 			}
-			p.Tally.AddTo(byStart[p.Start].Verdicts)
+			ledger.AddTally(byStart[p.Start].Verdicts, p.Tally)
 		}
 	}
 	return slices.SortedFunc(maps.Values(byStart), func(a, b ActivityPeriod) int { return a.Start.Compare(b.Start) }), err

@@ -359,7 +359,8 @@ func dropTakesOneNamespaceWholly(a, b *session) {
 		s.claim(storage.Granted, brief, storage.Claim{Locks: locks("abandoned"), Note: []byte("note")})
 	}
 	before := a.take(long, "x")
-	testenv.Must(a.T, a.Drop(a.Context(), a.space, []*storage.Table{plain, ordered, expiring}))
+	testenv.Must(a.T, a.Drop(a.Context(), a.space, []*storage.Table{ordered, plain, expiring}, put(plain, "instead", "2")))
+	a.has(plain, "instead", "2")
 	for _, table := range []*storage.Table{plain, ordered, expiring} {
 		a.has(table, "k", "")
 		b.has(table, "k", "1")

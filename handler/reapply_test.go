@@ -63,7 +63,7 @@ func TestReapplyRepairsTuesdaysRecordsAndNoOthers(t *testing.T) {
 
 		s.maintain(h)
 		s.maintain(s.replica())
-		result, keys := s.reapply(replay.ReapplyOptions{AppliedFrom: tuesday, AppliedTo: wednesday})
+		result, keys := s.reapply(replay.ReapplyOptions{AppliedSince: tuesday, AppliedUntil: wednesday})
 		if result.Done != 2 || !slices.Equal(keys, []string{"deleted", "submitted long ago"}) {
 			t.Errorf("it ran %q: %+v", keys, result)
 		}
@@ -180,7 +180,7 @@ func TestReapplyRefuses(t *testing.T) {
 		"typo":                  {"typo", replay.ReapplyOptions{All: true}},
 		"choose the records":    {name, replay.ReapplyOptions{}},
 		"or else all of them":   {name, replay.ReapplyOptions{All: true, Keys: []string{"k"}}},
-		"ends before it starts": {name, replay.ReapplyOptions{AppliedFrom: at(2), AppliedTo: at(1)}},
+		"ends before it starts": {name, replay.ReapplyOptions{AppliedSince: at(2), AppliedUntil: at(1)}},
 		"the rate is -1":        {name, replay.ReapplyOptions{All: true, Rate: -1}},
 	} {
 		_, err := replay.Reapply(t.Context(), s.backend.Open(), request.handler, request.ReapplyOptions)

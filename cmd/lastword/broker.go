@@ -22,7 +22,7 @@ const (
 )
 
 // natsFlags default to the variables that the nats command reads.
-type natsFlags struct{ url, creds, nkey, ca, cert, key string }
+type natsFlags struct{ url, creds, nkey, ca, cert, key, domain, apiPrefix string }
 
 func (f *natsFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.url, "nats", "", "the `URL` of NATS, or several with commas between (default $"+natsVariable+", or "+defaultNATS+")")
@@ -31,6 +31,8 @@ func (f *natsFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.ca, "nats-ca", os.Getenv("NATS_CA"), "the `FILE` of the authority that signed the servers' certificates ($NATS_CA)")
 	flags.StringVar(&f.cert, "nats-cert", os.Getenv("NATS_CERT"), "the `FILE` of the client's certificate ($NATS_CERT)")
 	flags.StringVar(&f.key, "nats-key", os.Getenv("NATS_KEY"), "the `FILE` of its private key ($NATS_KEY)")
+	flags.StringVar(&f.domain, "nats-domain", "", "the `DOMAIN` of JetStream, as across a leaf node")
+	flags.StringVar(&f.apiPrefix, "nats-api-prefix", "", "the `PREFIX` that JetStream's API is imported under, from another account")
 }
 
 func (f *natsFlags) options() ([]nats.Option, error) {
@@ -76,6 +78,9 @@ func (f *natsFlags) connect() (jetstream.JetStream, error) {
 	if slices.ContainsFunc(strings.Split(address, ","), spillsPassword) {
 		return nil, malformedURL("--nats")
 	}
+	if f.domain != "" && f.apiPrefix != "" {
+		return nil, usagef("give --nats-domain or --nats-api-prefix, not both")
+	}
 	options, err := f.options()
 	if err != nil {
 		return nil, err
@@ -86,6 +91,12 @@ func (f *natsFlags) connect() (jetstream.JetStream, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS: %w", err)
+	}
+	switch {
+	case f.domain != "":
+		return jetstream.NewWithDomain(conn, f.domain)
+	case f.apiPrefix != "":
+		return jetstream.NewWithAPIPrefix(conn, f.apiPrefix)
 	}
 	return jetstream.New(conn)
 }

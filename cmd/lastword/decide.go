@@ -101,6 +101,11 @@ func awaitRun(ctx context.Context, queue *conflicts.Queue, c conflicts.Case, con
 
 func (a *app) decideAll(ctx context.Context, f *decisionFlags) error {
 	return a.withFilter(ctx, f.filter, conflicts.Open, func(queue *conflicts.Queue, filter conflicts.Filter) error {
+		if filter.Handler == "" && !f.filter.allHandlers {
+			if names, err := queue.Handlers(ctx); err != nil || len(names) > 1 {
+				return cmp.Or(err, usagef("the store has several handlers; give --all-handlers, or choose one with --handler: %s", strings.Join(names, ", ")))
+			}
+		}
 		result, err := queue.DecideAll(ctx, filter, conflicts.BulkDecision{Action: f.Action, By: f.By, Note: f.Note})
 		if err == nil && f.Action == conflicts.Retry {
 			err = checkRetries(ctx, queue, filter, result)

@@ -29,7 +29,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the store, the broker and the clocks, and say what to mend",
 		Long: `Check that the store keeps what it confirms, that each handler's consumer and streams
-cannot lose a message, and that clocks agree. It changes nothing. The broker is checked
+cannot lose a message, and that clocks agree. It mends nothing. The broker is checked
 only if one is named. The exit status is 1 if there is a problem, and 0 for warnings.`,
 		Example: "  lastword doctor --store redis://127.0.0.1:6379 --nats nats://127.0.0.1:4222\n  lastword doctor --handler contacts --read-all --json",
 		Args:    cobra.NoArgs,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/csv"
 	"encoding/json"
+	"flag"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -45,6 +46,8 @@ type incident struct {
 	Data map[string]string
 }
 
+var everyMapping = flag.Bool("every-mapping", false, "replay the incident log under every mapping into every store, which takes minutes")
+
 // The figures were worked out from the rule by a separate program.
 func TestIncidentLog(t *testing.T) {
 	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
@@ -62,6 +65,10 @@ func TestIncidentLog(t *testing.T) {
 				counts{"applied": 119_899, "conflict": 59, "agreed": 34, "stale": 1, "reused": 5}, counts{"duplicate": incidentRows - 5, "reused": 5}, 0, 142_295,
 			},
 		} {
+			// The other mappings only try the rule further, which no store knows of, so the quickest has them.
+			if run.flags != "" && !*everyMapping && !strings.HasPrefix(backend.Address, "redis:") {
+				continue
+			}
 			handler := " --handler " + run.handler
 			state := func() (records, cases string) {
 				records, _ = s.run(exitDone, "export"+handler)

@@ -69,7 +69,10 @@ func (a *app) listCommand() *cobra.Command {
 				case asJSON:
 					return a.printCaseLines(ctx, queue, filter)
 				}
-				return a.printCaseTable(ctx, queue, filter)
+				if err := a.printCaseTable(ctx, queue, filter); err != nil || a.handlerGiven || filter.Handler == "" {
+					return err
+				}
+				return a.mentionOtherHandlers(ctx, queue)
 			})
 		},
 	}
@@ -78,6 +81,15 @@ func (a *app) listCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&byError, "by-error", false, "count the open failures by their error")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object a line, with the messages' data")
 	return cmd
+}
+
+// mentionOtherHandlers keeps the default handler from hiding the services' cases.
+func (a *app) mentionOtherHandlers(ctx context.Context, queue *conflicts.Queue) error {
+	names, err := queue.Handlers(ctx)
+	if _ = a.results.flush(); len(names) > 1 { // run reports a failure
+		a.advise("That is of handler %s. For the store's other handlers too, add --all-handlers.", a.handler)
+	}
+	return err
 }
 
 func (a *app) printCaseLines(ctx context.Context, queue *conflicts.Queue, filter conflicts.Filter) error {

@@ -339,7 +339,7 @@ func TestProcessesShareAStore(t *testing.T) {
 		var group sync.WaitGroup
 		var outputs [processes]string
 		for i := range outputs {
-			group.Go(func() { outputs[i], _ = s.run(exitDone, "replay rows.jsonl --json") })
+			group.Go(func() { outputs[i], _ = s.run(exitDone, "replay rows.jsonl --json --restart") }) // or a late one would take up the others' cursor
 		}
 		group.Wait()
 		var applied, duplicate int

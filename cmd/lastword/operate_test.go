@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
@@ -255,4 +256,32 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestKeyPrefixAndJetStreamDomain(t *testing.T) {
+	t.Parallel()
+	redis := testenv.StartRedis(t)
+	stream := testenv.NewStream(t, func(o *server.Options) { o.JetStreamDomain = "hub" })
+	s := newShell(t, redis.URL())
+	s.nats = stream.URL()
+	s.run(exitDone, `publish updates {} --key ada --nats-domain hub`)
+	s.replays(exitDone, "--stream UPDATES --nats-domain hub --key-prefix crm:", counts{"applied": 1})
+	s.replays(exitDone, "--stream UPDATES --nats-api-prefix $JS.hub.API --key-prefix crm:", counts{"duplicate": 1})
+	s.fails(exitFailed, "replay --stream UPDATES --nats-domain other --key-prefix crm:", "UPDATES")
+	s.fails(exitUsage, "publish updates {} --nats-domain a --nats-api-prefix b", "not both")
+	if keys := redis.Client().Keys(t.Context(), "*").Val(); !slices.Contains(keys, "crm:{records}:records") {
+		t.Errorf("the keys are %q", keys)
+	}
+}
+
+func TestOtherHandlersAreNeitherHiddenNorDismissedUnasked(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, "")
+	s.write("rows.jsonl", ada, adaTied)
+	s.run(exitDone, "replay rows.jsonl --handler a")
+	s.run(exitDone, "replay rows.jsonl --handler b")
+	s.fails(exitUsage, "anomalies dismiss --all --by ann", "--all-handlers", "a, b")
+	s.prints("anomalies dismiss --all --all-handlers --by ann", "Dismissed 2, skipped 0.")
+	s.run(exitDone, "replay rows.jsonl")
+	s.says(exitDone, "anomalies list", "That is of handler records")
 }

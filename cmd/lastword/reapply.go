@@ -88,7 +88,7 @@ func (f *reapplyFlags) resolve(keys []string) error {
 	case f.Rate < 0:
 		return usagef("--rate must be above zero")
 	}
-	return parseTimes(f.zone, timeFlag{"since", f.since, &f.AppliedFrom}, timeFlag{"until", f.until, &f.AppliedTo})
+	return parseTimes(f.zone, timeFlag{"since", f.since, &f.AppliedSince}, timeFlag{"until", f.until, &f.AppliedUntil})
 }
 
 var errNobodyThere = errors.New("no consumer is running")
@@ -122,7 +122,11 @@ func (a *app) reapply(ctx context.Context, store *dedupstore.Store, f *reapplyFl
 		a.advise("The same request was already under way, and has been carried on.")
 	}
 
-	a.printCounts([]count{{"reapplied", result.Done}, {"failed", result.Failed}}, f.json)
+	if finished := err == nil; f.json {
+		a.results.printf(`{"reapplied":%d,"failed":%d,"unknown":%d,"finished":%t}`, result.Done, result.Failed, len(result.Unknown), finished)
+	} else {
+		a.printCounts([]count{{"reapplied", result.Done}, {"failed", result.Failed}}, false)
+	}
 	err = nil
 	if unknown := result.Unknown; len(unknown) > 0 {
 		const mostListed = 10

@@ -22,11 +22,13 @@ import (
 func init() { logging.Disable() } // go-redis would log what its errors already say
 
 type redisFlags struct {
+	keyPrefix                  string
 	allowEviction, waitForFile bool
 	waitForReplicas            uint8
 }
 
 func (f *redisFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.keyPrefix, "key-prefix", "lastword:", "the `PREFIX` of the store's keys in Redis")
 	flags.BoolVar(&f.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
 	flags.Uint8Var(&f.waitForReplicas, "wait-replicas", 0, "take a write to Redis as stored only once `N` replicas have it")
 	flags.BoolVar(&f.waitForFile, "wait-aof", false, "take a write to Redis as stored only once the append-only file has it")
@@ -35,7 +37,7 @@ func (f *redisFlags) register(flags *pflag.FlagSet) {
 func (f *redisFlags) waits() bool { return f.waitForFile || f.waitForReplicas > 0 }
 
 func (f *redisFlags) options() []redisstore.Option {
-	options := []redisstore.Option{redisstore.WaitForReplicas(int(f.waitForReplicas))}
+	options := []redisstore.Option{redisstore.KeyPrefix(f.keyPrefix), redisstore.WaitForReplicas(int(f.waitForReplicas))}
 	if f.allowEviction {
 		options = append(options, redisstore.AllowEviction())
 	}

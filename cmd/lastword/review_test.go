@@ -3,11 +3,13 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -176,5 +178,40 @@ func TestServe(t *testing.T) {
 				t.Errorf("trusting %s, with %d names: %s", proxy, names, response.Status)
 			}
 		}
+	}
+}
+
+func TestRetryWithAHeaderAndReapplyACase(t *testing.T) {
+	t.Parallel()
+	backend := testenv.SQLite(t)
+	var broken atomic.Bool
+	var runs atomic.Int32
+	h := testenv.NewHandler(t, "contacts", backend, func(context.Context, *handler.Message[[]byte]) error {
+		if broken.Load() {
+			return handler.Permanent(errors.New("broken"))
+		}
+		runs.Add(1)
+		return nil
+	}, quiet)
+	keyless, err := h.ProcessEnvelope(t.Context(), bus.Envelope{Header: map[string][]string{bus.HeaderID: {"1"}, bus.HeaderTime: {"2020-01-01T00:00:00Z"}}})
+	testenv.Must(t, err)
+	s := newShell(t, backend.Address)
+	s.fails(exitUsage, "anomalies retry "+keyless.Case+" --by ann --header Record-Key", "--header must be like")
+	s.says(exitDone, "anomalies retry "+keyless.Case+" --by ann --header record-key:~ada", "is decided")
+	s.prints("reapply --handler contacts --since 2100-01-01 --json", `{"reapplied":0,"failed":0,"unknown":0,"finished":false}`)
+
+	testenv.Background(t, func(ctx context.Context) error { return h.Maintain(ctx, nil) })
+	printed := func(args, text string) {
+		testenv.Eventually(t, args+" prints "+text, func() bool { out, _ := s.run(exitDone, args); return strings.Contains(out, text) })
+	}
+	printed("export --handler contacts", `"key":"ada"`)
+	printed("status --json", `"running":true`)
+	broken.Store(true)
+	s.says(exitFailed, "reapply ada --handler contacts --json", `{"reapplied":0,"failed":1,"unknown":0,"finished":true}`)
+	printed("anomalies list", "uncertain")
+	broken.Store(false)
+	s.run(exitDone, "anomalies resolve "+s.caseOf("--kind uncertain")+" --reapply --by ann")
+	if printed("anomalies list --state resolved", "uncertain"); runs.Load() != 2 {
+		t.Errorf("the handler succeeded %d times", runs.Load())
 	}
 }

@@ -140,6 +140,9 @@ func (a *app) serve(ctx context.Context, queue *conflicts.Queue, f *serveFlags) 
 		return fmt.Errorf("%w\nChoose another address with --listen", err)
 	}
 
+	if a.handlerGiven {
+		a.advise("--handler does not limit the page, which has the cases of every handler in the store.")
+	}
 	link := "http://" + listener.Addr().String() + "/"
 	if f.madeUp {
 		link += "?token=" + f.token

@@ -11,6 +11,7 @@ import (
 	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/casejson"
 	"github.com/lastword/lastword/internal/finding"
 	"github.com/lastword/lastword/internal/ledger"
@@ -55,7 +56,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func modeOf(s *admin.HandlerStatus) string {
-	if s.Once {
+	if s.Mode == handler.Once {
 		return "once"
 	}
 	return "latest"
@@ -79,7 +80,7 @@ func (a *app) printStatus(s *admin.HandlerStatus) {
 		{"Last 24 hours", listCounts(s.Verdicts, rule.Verdicts)},
 		{"Open cases", listCounts(s.OpenCases, ledger.Kinds) + oldest},
 	}
-	if s.Once {
+	if s.Mode == handler.Once {
 		rows = rows[1:]
 	}
 	// The command line has no broker, so what it would announce waits for ever, and is no backlog.
@@ -110,10 +111,10 @@ func replicaRows(replicas []admin.Replica) (rows [][]string) {
 	return rows
 }
 
-func listCounts[Name ~string](counts map[string]int, order []Name) string {
+func listCounts[Key, Name ~string](counts map[Key]int, order []Name) string {
 	var parts []string
 	for _, name := range order {
-		if n := counts[string(name)]; n > 0 {
+		if n := counts[Key(name)]; n > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", n, name))
 		}
 	}
@@ -126,20 +127,20 @@ func listCounts[Name ~string](counts map[string]int, order []Name) string {
 func ago(t time.Time) string { return finding.Span(max(time.Since(t), 0)) + " ago" }
 
 type statusLine struct {
-	Handler        string         `json:"handler"`
-	Restoring      bool           `json:"restoring"`
-	Mode           string         `json:"mode"`
-	NoCode         bool           `json:"no_code"`
-	Records        int            `json:"records"`
-	IDs            int            `json:"ids"`
-	Verdicts       map[string]int `json:"verdicts"`
-	OpenCases      int            `json:"open_cases"`
-	OpenByKind     map[string]int `json:"open_by_kind"`
-	OldestOpenCase time.Time      `json:"oldest_open_case,omitzero"`
-	Decisions      int            `json:"decisions"`
-	Announcements  int            `json:"announcements"`
-	Emitted        int            `json:"emitted"`
-	Replicas       []replicaLine  `json:"replicas"`
+	Handler        string                  `json:"handler"`
+	Restoring      bool                    `json:"restoring"`
+	Mode           string                  `json:"mode"`
+	NoCode         bool                    `json:"no_code"`
+	Records        int                     `json:"records"`
+	IDs            int                     `json:"ids"`
+	Verdicts       map[handler.Verdict]int `json:"verdicts"`
+	OpenCases      int                     `json:"open_cases"`
+	OpenByKind     conflicts.Counts        `json:"open_by_kind"`
+	OldestOpenCase time.Time               `json:"oldest_open_case,omitzero"`
+	Decisions      int                     `json:"decisions"`
+	Announcements  int                     `json:"announcements"`
+	Emitted        int                     `json:"emitted"`
+	Replicas       []replicaLine           `json:"replicas"`
 }
 
 type replicaLine struct {
@@ -152,14 +153,7 @@ type replicaLine struct {
 func statusLineOf(s *admin.HandlerStatus) statusLine {
 	return statusLine{
 		s.Name, s.Restoring, modeOf(s), s.NoCode, s.Records, s.IDs, s.Verdicts,
-		openCases(s), s.OpenCases, s.OldestOpenCase, s.Decisions, s.Announcements, s.Emitted,
+		s.OpenCases.Total(), s.OpenCases, s.OldestOpenCase, s.Decisions, s.Announcements, s.Emitted,
 		casejson.Each(s.Replicas, func(r admin.Replica) replicaLine { return replicaLine{r.Name, r.Consumer, r.LastSeen, r.Running()} }),
 	}
-}
-
-func openCases(s *admin.HandlerStatus) (total int) {
-	for _, n := range s.OpenCases {
-		total += n
-	}
-	return total
 }

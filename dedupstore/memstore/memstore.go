@@ -122,12 +122,12 @@ func (d *driver) Expired(_ context.Context, namespace string, limit int) (names 
 	return names[:min(len(names), limit)], err
 }
 
-func (d *driver) Drop(_ context.Context, namespace string, _ []*storage.Table) error {
+func (d *driver) Drop(_ context.Context, namespace string, _ []*storage.Table, instead ...storage.Write) error {
 	return d.with(namespace, func(s *space) error {
 		clear(s.tables)
 		clear(s.locks)
 		clear(s.notes)
-		return nil
+		return s.Write(instead)
 	})
 }
 

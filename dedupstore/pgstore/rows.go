@@ -153,12 +153,13 @@ func (d *driver) Expired(ctx context.Context, namespace string, limit int) (name
 }
 
 // Drop holds the row that every exchange locks first.
-func (d *driver) Drop(ctx context.Context, namespace string, _ []*storage.Table) error {
+func (d *driver) Drop(ctx context.Context, namespace string, _ []*storage.Table, instead ...storage.Write) error {
 	return d.once(ctx, func(p *pipeline) {
 		p.begin()
 		p.exec(`UPDATE lastword.handlers SET token = token + 1 WHERE handler = $1`, text(namespace))
 		p.exec(`DELETE FROM lastword.rows WHERE handler = $1`, text(namespace))
 		p.exec(`DELETE FROM lastword.locks WHERE handler = $1`, text(namespace))
+		queueWrites(p, text(namespace), instead)
 		p.exec("COMMIT")
 	})
 }

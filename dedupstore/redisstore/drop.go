@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -9,7 +10,8 @@ import (
 )
 
 // dropScript takes the locks, the notes, the journal, and then three keys for each table. It
-// keeps the last token, and may run when Redis is full, since it frees memory.
+// keeps the last token, and may run when Redis is full, since it frees memory. Each three
+// arguments are a row to write: which of the keys is its table, its own key and its value.
 var dropScript = redis.NewScript(`#!lua flags=allow-oom
 local token = redis.call('HGET', KEYS[1], '')
 for i = 6, #KEYS, 3 do
@@ -19,13 +21,18 @@ for i = 6, #KEYS, 3 do
 end
 redis.call('UNLINK', unpack(KEYS))
 if token then redis.call('HSET', KEYS[1], '', token) end
+for i = 1, #ARGV, 3 do redis.call('HSET', KEYS[tonumber(ARGV[i])], ARGV[i + 1], ARGV[i + 2]) end
 return 0`)
 
-func (d *driver) Drop(ctx context.Context, namespace string, tables []*storage.Table) error {
+func (d *driver) Drop(ctx context.Context, namespace string, tables []*storage.Table, instead ...storage.Write) error {
 	space := d.keyspace(namespace)
 	keys := []string{space.locks(), space.notes(), space.journal()}
 	for _, t := range tables {
 		keys = append(keys, space.rows(t), space.order(t), space.buckets(t))
 	}
-	return d.do(func() error { return dropScript.Run(ctx, d.client, keys).Err() })
+	var rows []any
+	for _, w := range instead {
+		rows = append(rows, 1+slices.Index(keys, space.rows(w.Table)), w.Key, w.Value)
+	}
+	return d.do(func() error { return dropScript.Run(ctx, d.client, keys, rows...).Err() })
 }

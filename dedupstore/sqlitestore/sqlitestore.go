@@ -138,11 +138,14 @@ func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, 
 	return more, err
 }
 
-func (d *driver) Drop(ctx context.Context, namespace string, _ []*storage.Table) error {
+func (d *driver) Drop(ctx context.Context, namespace string, _ []*storage.Table, instead ...storage.Write) error {
 	return d.write(ctx, func(w *writer) error {
 		_, err := w.exec(`DELETE FROM lastword_rows WHERE handler = ?`, namespace)
 		if err == nil {
 			_, err = w.exec(`DELETE FROM lastword_locks WHERE handler = ?`, namespace)
+		}
+		if err == nil {
+			err = (&serial{w: w, namespace: namespace}).Write(instead)
 		}
 		return err
 	})

@@ -89,3 +89,17 @@ func TestEachOutageShowsAndPasses(t *testing.T) {
 		t.Errorf("Health: %v", err)
 	}
 }
+
+// If it were unready, its callers would stay away, and nothing would show that the outage was over.
+func TestFailingCallersDoNotMakeAnEndpointUnready(t *testing.T) {
+	h := testenv.NewHandler(t, "h", testenv.Memory(t), func(context.Context, *handler.Message[[]byte]) error { return errors.New("down") },
+		handler.Config{Logger: testenv.Quiet})
+	testenv.Background(t, func(ctx context.Context) error { return h.Maintain(ctx, nil) })
+	testenv.Eventually(t, "it has started", func() bool { return h.Health(t.Context()) == nil })
+	for i := range 20 {
+		if _, err := h.Process(t.Context(), bus.Message{ID: fmt.Sprint(i % 10), Key: fmt.Sprint(i % 10), Time: time.Unix(1e9, 0)}); err == nil {
+			t.Fatal("it succeeded")
+		}
+	}
+	testenv.Must(t, h.Health(t.Context()))
+}

@@ -4,7 +4,7 @@
 // A trace is carried in a message's headers. It is stored with the message's lease,
 // its case and what it emits, so it goes on through retries, a crash, a reviewer's
 // decision and the outbox. Neither data nor keys are reported, except as far as a
-// subject or a handler's error has them. docs/observability.md lists all that is.
+// subject, an ID or a handler's error has them. docs/observability.md lists all that is.
 package otelhandler
 
 import (

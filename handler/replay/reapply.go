@@ -19,10 +19,10 @@ type ReapplyOptions struct {
 	All  bool
 	Keys []string // up to 100,000
 
-	// AppliedFrom is included and AppliedTo is not, and either may be zero. They are
+	// AppliedSince is included and AppliedUntil is not, and either may be zero. They are
 	// compared, to the millisecond, with when the handler last ran on the record, or
 	// on any one of its groups of fields. That is by its consumer's clock.
-	AppliedFrom, AppliedTo time.Time
+	AppliedSince, AppliedUntil time.Time
 
 	// Rate is the most records a second, across all replicas. The default is no limit.
 	Rate float64
@@ -73,7 +73,7 @@ func Reapply(ctx context.Context, store *dedupstore.Store, handler string, optio
 		return result, fmt.Errorf("handler %s has no code to run: its records are all there is of it", handler)
 	}
 	repair := &ledger.Repair{
-		Keys: slices.Compact(slices.Sorted(slices.Values(options.Keys))), From: options.AppliedFrom, To: options.AppliedTo,
+		Keys: slices.Compact(slices.Sorted(slices.Values(options.Keys))), From: options.AppliedSince, To: options.AppliedUntil,
 		Rate: options.Rate, By: cmp.Or(options.By, "a program"),
 	}
 	total, err := l.CountCandidates(ctx, repair)
@@ -106,18 +106,18 @@ func Reapply(ctx context.Context, store *dedupstore.Store, handler string, optio
 
 func (o *ReapplyOptions) check() error {
 	const mostKeys, mostNameBytes = 100_000, 200
-	chosen := len(o.Keys) > 0 || !o.AppliedFrom.IsZero() || !o.AppliedTo.IsZero()
+	chosen := len(o.Keys) > 0 || !o.AppliedSince.IsZero() || !o.AppliedUntil.IsZero()
 	switch {
 	case o.All == chosen:
 		return errors.New("choose the records to reapply by key or by when they were applied, or else all of them")
-	case !o.AppliedTo.IsZero() && !o.AppliedTo.After(o.AppliedFrom):
+	case !o.AppliedUntil.IsZero() && !o.AppliedUntil.After(o.AppliedSince):
 		return errors.New("the time within which records were applied ends before it starts")
 	case len(o.Keys) > mostKeys:
 		return fmt.Errorf("there are %d keys, over the limit of %d at a time", len(o.Keys), mostKeys)
 	case len(o.By) > mostNameBytes:
 		return fmt.Errorf("the name is %d bytes, over the limit of %d", len(o.By), mostNameBytes)
 	}
-	return cmp.Or(checkRate(o.Rate), checkTimes(o.AppliedFrom, o.AppliedTo))
+	return cmp.Or(checkRate(o.Rate), checkTimes(o.AppliedSince, o.AppliedUntil))
 }
 
 func checkTimes(times ...time.Time) (err error) {

@@ -31,12 +31,13 @@ type brokerQueue interface {
 
 // duty is a call of Run or Maintain that has started, and has not been told to stop.
 type duty struct {
-	queue brokerQueue // may be nil
+	consumes bool
+	queue    brokerQueue // may be nil
 }
 
 func newDuty(s bus.Subscription) *duty {
 	queue, _ := s.(brokerQueue)
-	return &duty{queue}
+	return &duty{true, queue}
 }
 
 type duties struct {
@@ -92,7 +93,8 @@ func (e *Engine) ailment(ctx context.Context) *Ailment {
 			return &Ailment{"the broker cannot be reached", err}
 		}
 	}
-	if e.breaker.isPaused() {
+	// Process is never held back, and only its callers can show that a pause is over.
+	if e.breaker.isPaused() && slices.ContainsFunc(duties, func(d *duty) bool { return d.consumes }) {
 		return &Ailment{Summary: "consumption is paused because every run is failing"}
 	}
 	return nil

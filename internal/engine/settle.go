@@ -91,10 +91,10 @@ func (s *settler) settleEntry(j *job) error {
 }
 
 // dropIfForgotten keeps a message from before its key was forgotten out of heads, history and cases.
-// In mode Once, one that would run has never run, and is let through.
+// In mode Once, one that would run has yet to be settled, and is let through, unless it comes from a case.
 func (s *settler) dropIfForgotten(j *job, screened rule.Verdict) (dropped bool) {
 	policy, order := &s.engine.cfg.Policy, j.entry.Order
-	if screened == rule.Duplicate || order.OfRecord() || policy.Once && (screened == "" || order != nil) || !s.slate.Forgotten() {
+	if screened == rule.Duplicate || order.OfRecord() || policy.Once && screened == "" && order == nil || !s.slate.Forgotten() {
 		return false
 	}
 	j.outcome.Verdict = rule.Stale

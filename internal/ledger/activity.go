@@ -18,11 +18,11 @@ const (
 // Tally is a count for each of rule.Verdicts.
 type Tally []uint64
 
-// AddTo adds the counts that are not zero to those of a map, by the verdicts' names.
-func (t Tally) AddTo(counts map[string]int) {
+// AddTally adds the counts that are not zero to those of a map, by the verdicts' names.
+func AddTally[Name ~string](counts map[Name]int, t Tally) {
 	for i, n := range t {
 		if n > 0 {
-			counts[string(rule.Verdicts[i])] += int(n)
+			counts[Name(rule.Verdicts[i])] += int(n)
 		}
 	}
 }

@@ -91,6 +91,7 @@ type Case struct {
 
 	announceAt time.Time // unless that has been done
 	asked      []string  // sources
+	origin     string    // the key of the run that emitted an undeliverable message, if that is another
 
 	indexed []storage.Ref // the rows that point to it as it is stored
 }

@@ -13,7 +13,7 @@ func (c *Case) encode() []byte {
 	e.byte(digestAlgorithm)
 	e.byte(byte(slices.Index(States, c.State)))
 	e.byte(byte(slices.Index(Kinds, c.Kind)))
-	e.flags(c.HasID, c.Kind.grouped(), c.Spec != nil, c.Decision != nil, len(c.Trace) > 0)
+	e.flags(c.HasID, c.Kind.grouped(), c.Spec != nil, c.Decision != nil, len(c.Trace) > 0, c.origin != "")
 	e.count(c.Revision)
 	e.time(c.OpenedAt)
 	e.time(c.UpdatedAt)
@@ -46,6 +46,9 @@ func (c *Case) encode() []byte {
 	if len(c.Trace) > 0 {
 		e.header(c.Trace)
 	}
+	if c.origin != "" {
+		e.string(c.origin)
+	}
 	return e.out
 }
 
@@ -57,8 +60,8 @@ func decodeCase(id string, value []byte) (*Case, error) {
 	d := newDecoder("case "+id, value)
 	d.algorithm()
 	c := &Case{ID: id, State: decodeCode(&d, States), Kind: decodeCode(&d, Kinds)}
-	var hasGroup, hasSpec, hasDecision, hasTrace bool
-	d.flags(&c.HasID, &hasGroup, &hasSpec, &hasDecision, &hasTrace)
+	var hasGroup, hasSpec, hasDecision, hasTrace, hasOrigin bool
+	d.flags(&c.HasID, &hasGroup, &hasSpec, &hasDecision, &hasTrace, &hasOrigin)
 	c.Revision, c.OpenedAt, c.UpdatedAt, c.announceAt = int(d.uint()), d.time(), d.time(), d.time()
 	c.Reason, c.Key, c.Time = d.string(), d.string(), d.time()
 	c.Contenders, c.Stands = d.contenders()
@@ -81,6 +84,9 @@ func decodeCase(id string, value []byte) (*Case, error) {
 	}
 	if hasTrace {
 		c.Trace = d.header()
+	}
+	if hasOrigin {
+		c.origin = d.string()
 	}
 	if len(c.Contenders) == 0 || c.State == StateDecided && !hasDecision {
 		d.fail(damaged)

@@ -33,13 +33,16 @@ func (s *Slate) Emit(messages []Emitted) {
 		if m.Source == "" {
 			m.Source = sheet.ledger.Name
 		}
-		sheet.emit(s.entry.Lock, emitted.Subject, m)
+		sheet.emit(s.entry.Lock, s.entry.Key, emitted.Subject, m)
 	}
 }
 
 // emit keeps messages by the lock that is held, and then by token, which rises
-// from one holder to the next.
-func (s *Sheet) emit(lock, subject string, m *bus.Message) {
+// from one holder to the next. origin is the key whose data it may have.
+func (s *Sheet) emit(lock, origin, subject string, m *bus.Message) {
+	if origin == m.Key {
+		origin = ""
+	}
 	token, err := s.fetcher.Token()
 	s.check(err)
 	lane := wire.DigestOf(lock)
@@ -47,9 +50,10 @@ func (s *Sheet) emit(lock, subject string, m *bus.Message) {
 	s.emitted++
 	c := ContenderOf(m, rule.Digest{})
 	s.putData(&c, EmittedLock+key, m.Time)
-	e := newEncoder(16 + len(subject) + len(m.Key) + contenderSize(&c))
+	e := newEncoder(16 + len(subject) + len(m.Key) + len(origin) + contenderSize(&c))
 	e.string(subject)
 	e.string(m.Key)
+	e.string(origin)
 	e.time(m.Time)
 	e.contender(&c)
 	e.header(s.Trace)
@@ -64,6 +68,7 @@ type Unsent struct {
 
 	row       storage.Row
 	key       string
+	origin    string // the key of the run that emitted it, if that is another
 	time      time.Time
 	contender rule.Contender
 	trace     Trace
@@ -72,7 +77,7 @@ type Unsent struct {
 func decodeUnsent(row storage.Row) (Unsent, error) {
 	const laneBytes, tokenAndIndexBytes = len(rule.Digest{}), 8 + 4
 	d := newDecoder("an emitted message", row.Value)
-	u := Unsent{row: row, Subject: d.string(), key: d.string(), time: d.time(), contender: d.contender(), trace: d.header()}
+	u := Unsent{row: row, Subject: d.string(), key: d.string(), origin: d.string(), time: d.time(), contender: d.contender(), trace: d.header()}
 	if len(row.Key) != laneBytes+tokenAndIndexBytes {
 		d.fail(damaged)
 	} else {
@@ -131,7 +136,7 @@ func (s *Sheet) Sent(u *Unsent) {
 func (s *Sheet) Undeliverable(u *Unsent, reason string) string {
 	c := &Case{
 		ID:   s.ledger.caseID(KindUndeliverable, u.row.Key),
-		Kind: KindUndeliverable, Key: u.key, Time: u.time, Contenders: []rule.Contender{u.contender}, Subject: u.Subject, Reason: reason,
+		Kind: KindUndeliverable, Key: u.key, Time: u.time, Contenders: []rule.Contender{u.contender}, Subject: u.Subject, Reason: reason, origin: u.origin,
 	}
 	s.put(u.row.Ref, nil)
 	s.Trace = u.trace

@@ -46,6 +46,7 @@ type forgetting struct {
 	key       string
 	tombstone tombstone
 	doomed    map[string]bool // the cases that there were then
+	results   []storage.Write // which delete those that there were
 	erased    Erased
 }
 
@@ -55,6 +56,9 @@ func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
 		return err
 	}
 	unsent, err := f.unsent(ctx)
+	if err == nil {
+		err = f.listResults(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -106,7 +110,7 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-// cases returns those that hold the key's messages, or a reviewer has given that key.
+// cases returns those that hold the key's messages or what its runs have emitted, or that a reviewer has given the key.
 func (f *forgetting) cases(ctx context.Context) (found []*Case, _ error) {
 	for rows, err := range pages(ctx, f.ledger.Driver, f.ledger.Name, startingWith(caseIndexTable, string(Mentioning(f.key)))) {
 		if err != nil {
@@ -121,7 +125,7 @@ func (f *forgetting) cases(ctx context.Context) (found []*Case, _ error) {
 			return nil, err
 		}
 		found = append(found, slices.DeleteFunc(cases, func(c *Case) bool {
-			return c == nil || c.Key != f.key && (c.Decision == nil || c.Decision.Key != f.key)
+			return c == nil || c.Key != f.key && c.origin != f.key && (c.Decision == nil || c.Decision.Key != f.key)
 		})...)
 	}
 	return found, nil
@@ -129,7 +133,6 @@ func (f *forgetting) cases(ctx context.Context) (found []*Case, _ error) {
 
 // unsent returns what the key's runs have emitted, and what any have emitted under that key.
 func (f *forgetting) unsent(ctx context.Context) (found []Unsent, _ error) {
-	lane := wire.DigestOf(keyLockPrefix + f.key)
 	for row, err := range f.ledger.each(ctx, storage.Span{Table: emittedTable}) {
 		var u Unsent
 		if err == nil {
@@ -138,7 +141,7 @@ func (f *forgetting) unsent(ctx context.Context) (found []Unsent, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		if u.key == f.key || u.Lane == string(lane[:]) {
+		if u.key == f.key || u.origin == f.key {
 			found = append(found, u)
 		}
 	}
@@ -158,8 +161,32 @@ func (f *forgetting) eraseCases(ctx context.Context, edit Editor) error {
 				return err
 			}
 			f.erased.Cases++
+			if err := f.eraseResent(ctx, c); err != nil {
+				return err
+			}
 		}
 	}
+}
+
+// eraseResent takes back an undeliverable message that a reviewer has retried since the outbox was searched.
+func (f *forgetting) eraseResent(ctx context.Context, c *Case) error {
+	if c.Kind != KindUndeliverable {
+		return nil
+	}
+	lane := wire.DigestOf(caseLockPrefix + c.ID)
+	count, err := f.ledger.eraseRows(ctx, startingWith(emittedTable, string(lane[:])), func(row storage.Row) ([]storage.Ref, error) {
+		u, err := decodeUnsent(row)
+		return withDataRow(row, &u.contender), err
+	})
+	f.erased.Unpublished += count
+	return err
+}
+
+func withDataRow(row storage.Row, c *rule.Contender) []storage.Ref {
+	if c.DataRow == "" {
+		return []storage.Ref{row.Ref}
+	}
+	return []storage.Ref{row.Ref, dataRef(c.DataRow)}
 }
 
 func (s *Sheet) eraseCase(id string) {
@@ -203,19 +230,32 @@ func (f *forgetting) eraseVersions(ctx context.Context) (err error) {
 	span := storage.Span{Table: historyTable, From: prefix, To: string(appendInstant([]byte(prefix), f.tombstone.through))}
 	f.erased.Versions, err = f.ledger.eraseRows(ctx, span, func(row storage.Row) ([]storage.Ref, error) {
 		v, err := decodeVersion(row.Value)
-		if v.DataRow != "" {
-			return []storage.Ref{row.Ref, dataRef(v.DataRow)}, err
-		}
-		return []storage.Ref{row.Ref}, err
+		return withDataRow(row, &v.Contender), err
 	})
 	return err
 }
 
-func (f *forgetting) eraseResults(ctx context.Context) (err error) {
+// listResults is called under the key's lock, since a result does not say when it was stored.
+func (f *forgetting) listResults(ctx context.Context) error {
 	prefix := resultsPrefix(f.key)
-	span := storage.Span{Table: resultsTable, From: prefix, To: prefix + "\xff"} // no mark's key starts so high
-	f.erased.Results, err = f.ledger.eraseRows(ctx, span, onlyItself)
-	return err
+	f.results = nil
+	for row, err := range f.ledger.each(ctx, storage.Span{Table: resultsTable, From: prefix, To: prefix + "\xff"}) { // no mark's key starts so high
+		if err != nil {
+			return err
+		}
+		f.results = append(f.results, set(row.Ref, nil))
+	}
+	return nil
+}
+
+func (f *forgetting) eraseResults(ctx context.Context) error {
+	for writes := range slices.Chunk(f.results, pageRows) {
+		if err := f.ledger.write(ctx, writes...); err != nil {
+			return err
+		}
+		f.erased.Results += len(writes)
+	}
+	return nil
 }
 
 func onlyItself(row storage.Row) ([]storage.Ref, error) { return []storage.Ref{row.Ref}, nil }

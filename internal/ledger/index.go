@@ -87,6 +87,7 @@ func (c *Case) indexRefs() []storage.Ref {
 			facets = append(facets, facet)
 		}
 	}
+	mention(c.origin)
 	if mention(c.Key); c.Decision != nil {
 		mention(c.Decision.Key)
 	}

@@ -179,10 +179,6 @@ func Reset(ctx context.Context, driver storage.Driver, name string) error {
 	if l == nil {
 		return err
 	}
-	return l.drop(ctx)
-}
-
-func (l *Ledger) drop(ctx context.Context) error {
 	if err := l.Driver.Drop(ctx, l.Name, handlersTables); err != nil {
 		return err
 	}

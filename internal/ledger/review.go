@@ -69,7 +69,7 @@ func (s *Sheet) Review(id string, revision int, event Event, d Decision) error {
 			m.Data = d.Message.Data
 		}
 		s.Trace = c.Trace
-		s.emit(caseLockPrefix+c.ID, c.Subject, &m)
+		s.emit(caseLockPrefix+c.ID, c.origin, c.Subject, &m)
 		s.move(c, StateResolved, event)
 	default:
 		if c.Decision != nil && c.Decision.Message.DataRow != "" {
@@ -167,7 +167,7 @@ func (s *Sheet) ask(tie *Case, sources []string, event Event) {
 		id := wire.UUID(wire.DigestOf(l.epoch, tie.ID, source, instant(now), strconv.Itoa(len(tie.Events))))
 		m := bus.Message{ID: id, Key: tie.Key, Source: l.Name, Time: now, Data: data}
 		// Not in the lane of the key, whose own messages must not wait for this stream.
-		s.emit("ask "+tie.ID, bus.DoubleCheckSubject(l.Name, source), &m)
+		s.emit("ask "+tie.ID, tie.Key, bus.DoubleCheckSubject(l.Name, source), &m)
 		if names = append(names, wire.Quote(source)); !slices.Contains(tie.asked, source) {
 			tie.asked = append(tie.asked, source)
 		}

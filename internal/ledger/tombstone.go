@@ -73,6 +73,11 @@ func (s *Slate) Forgotten() bool {
 		return false
 	}
 	t := s.sheet.tombstone(s.entry.Key)
+	if order := s.entry.Order; s.sheet.ledger.Shape.Once && order.HasCase() {
+		if c := s.sheet.loadCase(order.Case); c != nil && c.OpenedAt.After(t.through) {
+			return false // the command has been let through since, and has failed
+		}
+	}
 	return t.covers(s.entry.ID, s.entry.Time)
 }
 

@@ -70,8 +70,9 @@ func BeginRestoration(ctx context.Context, driver storage.Driver, name string, l
 			return &Restoration{ctx: ctx, ledger: l, batch: batch, writes: map[storage.Ref]storage.Write{}}, nil
 		default:
 			// Changing its identity first keeps the earlier one, if it is still going, from finishing just now.
+			// It is never without one, or a consumer would start it empty.
 			if err = l.write(ctx, set(identityRef, newIdentity(&Shape{}, true))); err == nil {
-				err = l.drop(ctx)
+				err = driver.Drop(ctx, name, handlersTables, set(identityRef, mine))
 			}
 		}
 		if err != nil {

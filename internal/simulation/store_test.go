@@ -135,7 +135,9 @@ func (l link) Expired(ctx context.Context, namespace string, limit int) ([]strin
 	return call(ctx, l, atRead, readFaults, func() ([]string, error) { return l.world.store.Expired(ctx, namespace, limit) })
 }
 
-func (link) Drop(context.Context, string, []*storage.Table) error { return errors.ErrUnsupported }
+func (link) Drop(context.Context, string, []*storage.Table, ...storage.Write) error {
+	return errors.ErrUnsupported
+}
 
 func (link) Walk(context.Context, string, []*storage.Table, storage.Visitor) (storage.Token, error) {
 	return 0, errors.ErrUnsupported

@@ -54,8 +54,9 @@ type Driver interface {
 	Expired(ctx context.Context, namespace string, limit int) ([]string, error)
 
 	// Drop atomically deletes a namespace's locks, and its rows, which are all in
-	// the given tables. Tokens go on rising.
-	Drop(ctx context.Context, namespace string, tables []*Table) error
+	// the given tables, and writes some in their place. Those are of a table that is
+	// neither ordered nor expiring. Tokens go on rising.
+	Drop(ctx context.Context, namespace string, tables []*Table, instead ...Write) error
 
 	// Walk shows a visitor a namespace's rows, which are all in the given tables, and its
 	// notes, as they were at one moment. It returns the last token of that moment. It holds
