@@ -13,11 +13,14 @@ import (
 	"testing"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+
 	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/handler/otelhandler"
 	"github.com/lastword/lastword/handler/replay"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testenv"
@@ -80,7 +83,7 @@ func (w *world) Send(_ context.Context, e bus.Envelope) error {
 	if e.Subject == "nowhere" {
 		return bus.ErrUndeliverable
 	}
-	w.locked(func() { w.sent = append(w.sent, e.Subject) })
+	w.locked(func() { w.sent = append(append(w.sent, e.Subject), e.Header["baggage"]...) })
 	return nil
 }
 
@@ -100,7 +103,11 @@ func (w *world) handler(name string, config handler.Config) *handler.Handler {
 
 func (w *world) process(h *handler.Handler, want handler.Verdict, m bus.Message) handler.Outcome {
 	w.Helper()
-	outcome, err := h.Process(w.Context(), m)
+	ctx := w.Context()
+	if m.Key == "cy" || m.Key == "dee" || m.Key == "eve" { // so that the samples have rows with and without a trace
+		ctx = propagation.Baggage{}.Extract(ctx, propagation.MapCarrier{"baggage": "of=" + m.Key})
+	}
+	outcome, err := h.Process(ctx, m)
 	if outcome.Verdict != want || (err != nil) != (want == "") {
 		w.Fatalf("message %s is %q, %s %v; want %q", m.ID, outcome.Verdict, outcome.Reason, err, want)
 	}
@@ -151,7 +158,8 @@ func (w *world) dieWith(name string, config handler.Config, m bus.Message) {
 }
 
 var (
-	contactsConfig = handler.Config{History: true, Prefer: []string{"crm"}, Retention: 100 * 365 * 24 * time.Hour}
+	telemetry, _   = otelhandler.New(otelhandler.Config{}) // without it, carriesOn fails
+	contactsConfig = handler.Config{Telemetry: telemetry, History: true, Prefer: []string{"crm"}, Retention: 100 * 365 * 24 * time.Hour}
 	fieldsConfig   = handler.Config{Groups: map[string][]string{"address": {"street", "city"}}, NullIsAbsent: true, History: true, AnnounceAfter: 50 * 365 * 24 * time.Hour}
 	handlerNames   = []string{"contacts", "fields", "payments", "stock"}
 )
@@ -185,9 +193,7 @@ func (w *world) populate() {
 		})
 		testenv.Must(w, err)
 	}
-	path := filepath.Join(w.TempDir(), "more.csv")
-	testenv.Must(w, os.WriteFile(path, []byte("sku,at\nc,2020-03-01 09:30\nd,never\n"), 0o600))
-	_, err = replay.Run(w.Context(), replay.Files(path), replay.Into(stock), replay.Options{Fields: bus.Fields{Key: "sku", Time: "at", Zone: time.UTC}, KeepGoing: true})
+	_, err = replay.Run(w.Context(), replay.Files("testdata/more.csv"), replay.Into(stock), replay.Options{Fields: bus.Fields{Key: "sku", Time: "at", Zone: time.UTC}, KeepGoing: true})
 	testenv.Must(w, err)
 }
 
@@ -207,7 +213,7 @@ func (w *world) populateContacts() {
 	w.process(h, handler.Invalid, bus.Message{ID: "invalid", Key: "ada", Data: []byte("{")})
 	w.process(h, handler.Failed, msg("failed", "bob", 1, "bad", "fail"))
 	w.process(h, "", msg("waiting", "bob", 2, "later", "wait"))
-	w.process(h, handler.Applied, msg("lost", "cy", 1, "lost", "nowhere"))
+	w.process(h, handler.Applied, msg("lost", "cy", 1, "lost", "rekey"))
 	w.decide(w.process(h, handler.Failed, msg("dismissed", "bob", 3, "worse", "fail")).Case, conflicts.Decision{Action: conflicts.Dismiss, Note: "by hand"})
 	tie("open", large("x"))
 	tie("superseded", "x")
@@ -234,6 +240,7 @@ func (w *world) populateContacts() {
 	// These are left for the next consumer.
 	w.decide(tie("picked", "x"), conflicts.Decision{Action: conflicts.Pick, ID: "picked 2"})
 	w.process(h, handler.Applied, msg("emitter", "dee", 1, large("parcel"), "shipped"))
+	w.process(h, handler.Applied, msg("rekeyed", "fay", 1, "parcel", "rekey"))
 	ctx, cancel := context.WithCancel(w.Context())
 	defer cancel()
 	if _, err := replay.Reapply(ctx, w.store, "contacts", replay.ReapplyOptions{Keys: []string{"superseded"}, Progress: func(replay.Progress) { cancel() }}); ctx.Err() == nil {
@@ -248,7 +255,8 @@ func (w *world) carriesOn() {
 	config.Lease = time.Second
 	h := w.handler("contacts", config)
 	w.maintainUntil(h, "the decision, the outbox, the request to reapply and the message in hand are done", func(admin.HandlerStatus) bool {
-		return w.has(&w.ran, "picked 2") && w.has(&w.ran, "newer") && w.has(&w.ran, "in hand") && w.has(&w.sent, "shipped") && w.has(&w.sent, "lastword.anomalies.contacts.tie")
+		return w.has(&w.ran, "picked 2") && w.has(&w.ran, "newer") && w.has(&w.ran, "in hand") && w.has(&w.sent, "shipped") &&
+			w.has(&w.sent, "of=dee") && w.has(&w.sent, "lastword.anomalies.contacts.tie")
 	})
 	emitter := msg("emitter", "dee", 1, large("parcel"), "shipped")
 	if result := w.process(h, handler.Duplicate, emitter).Result; string(result) != string(emitter.Data) {
