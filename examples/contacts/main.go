@@ -16,6 +16,7 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
@@ -79,7 +80,7 @@ func run(ctx context.Context, story *story) error {
 	if err != nil {
 		return err
 	}
-	stream := jetstream.StreamConfig{Name: "CONTACTS", Subjects: []string{"contacts.>"}}
+	stream := jetstream.StreamConfig{Name: "CONTACTS", Subjects: []string{"contacts.>"}, MaxAge: 30 * 24 * time.Hour}
 	if _, err := servers.JetStream.CreateStream(ctx, stream); err != nil {
 		return err
 	}

@@ -49,5 +49,5 @@ func TestGettingStartedInAnEmptyDirectory(t *testing.T) {
 	if out := consumer(); strings.Count(out, "saving") != 2 || !strings.Contains(out, "saving ada: 555-0101\n") {
 		t.Errorf("the consumer printed:\n%s", out)
 	}
-	wantIn(t, term.run("lastword --version"), "lastword v0.0.0-")
+	wantIn(t, term.run("lastword --version; lastword doctor"), "lastword v0.0.0-", "0 problems and 0 warnings")
 }
