@@ -184,7 +184,7 @@ func (s *sitting) hasRoomForRun() bool {
 func (s *sitting) beginRun(j *job) error {
 	s.endRun()
 	if s.jobs > 1 {
-		if err := s.call(s.tx.Save); err != nil {
+		if err := s.tx.Save(s.ctx); err != nil { // which waits for no server, and so needs no timer
 			return err
 		}
 	}
