@@ -25,9 +25,9 @@ import (
 func serveContacts(t *testing.T, backend testenv.Backend, stream *testenv.Stream, config handler.Config) (stop func() error) {
 	config.Logger = testenv.Quiet
 	h := testenv.NewHandler(t, "contacts", backend, func(context.Context, *handler.Message[map[string]string]) error { return nil }, config)
-	stop = testenv.Background(t, func(ctx context.Context) error {
-		return h.Run(ctx, natsbus.New(stream.Connect()).Source(natsbus.Consumer{Stream: "UPDATES", Durable: "crm", Start: natsbus.FromFirst()}))
-	})
+	// Connected first, so that the connection is closed only after Run has ended.
+	source := natsbus.New(stream.Connect()).Source(natsbus.Consumer{Stream: "UPDATES", Durable: "crm", Start: natsbus.FromFirst()})
+	stop = testenv.Background(t, func(ctx context.Context) error { return h.Run(ctx, source) })
 	s := newShell(t, backend.Address)
 	testenv.Eventually(t, "it has reported", func() bool {
 		out, _ := s.command("status").Output() // there may be no store yet
