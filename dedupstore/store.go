@@ -29,6 +29,10 @@ var (
 	// would repeat old messages and let them overwrite newer ones.
 	ErrEmptied = storage.ErrEmptied
 
+	// ErrBehind means that the store has lost what was acknowledged, and that the
+	// stream cannot safely make up for it. The error names the command that lets the handler go on.
+	ErrBehind = storage.ErrBehind
+
 	// ErrVersion means that a stored value is damaged, or was written by a
 	// later version of Lastword.
 	ErrVersion = storage.ErrVersion

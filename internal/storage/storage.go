@@ -12,6 +12,7 @@ import (
 // Errors that no retry will cure. Any other error from a Driver is an outage.
 var (
 	ErrEmptied = errors.New("the store no longer holds the state that this handler started with")
+	ErrBehind  = errors.New("the store has lost messages that were acknowledged")
 	ErrUnsafe  = errors.New("the store is set to discard data")
 	ErrVersion = errors.New("the store holds data in an unknown format")
 	ErrClosed  = errors.New("the store is closed")
@@ -19,7 +20,8 @@ var (
 
 // Lasting reports whether err is one of those.
 func Lasting(err error) bool {
-	return errors.Is(err, ErrEmptied) || errors.Is(err, ErrUnsafe) || errors.Is(err, ErrVersion) || errors.Is(err, ErrClosed)
+	return errors.Is(err, ErrEmptied) || errors.Is(err, ErrBehind) || errors.Is(err, ErrUnsafe) ||
+		errors.Is(err, ErrVersion) || errors.Is(err, ErrClosed)
 }
 
 // Driver is a store. Its methods are safe for concurrent use, and do not keep
@@ -144,6 +146,11 @@ type Batch struct {
 	// Guard, if it has a table, must be a row of that value. Otherwise nothing
 	// happens and the error is ErrEmptied.
 	Guard Row
+
+	// Sync has Exchange return only when this batch, and all that the store confirmed
+	// before it, would survive a power cut. Other batches go on meanwhile. A store that
+	// syncs every batch ignores it, and so does one whose server cannot say.
+	Sync bool
 
 	Lease   time.Duration // for claims and renewals, by the store's clock
 	Commits []Commit

@@ -29,6 +29,13 @@ type Scrubber interface {
 	Scrub(ctx context.Context) error
 }
 
+// TableGuard is a Driver whose tables can vanish one at a time, as Redis's keys can.
+// When one has, its Check and Exchange fail with ErrBehind until the loss is accepted.
+type TableGuard interface {
+	// AcceptLostTables lets a namespace be used again, and names the tables that had vanished.
+	AcceptLostTables(ctx context.Context, namespace string) ([]string, error)
+}
+
 // TableOf returns the table with an ID, or nil.
 func TableOf(tables []*Table, id int64) *Table {
 	for _, t := range tables {
