@@ -83,6 +83,7 @@ func TestConformance(t *testing.T) {
 			one, two := a.next("one", false), b.next("two", false)
 			other.next("one", false).Ack()
 			other.stop()
+			first.Arrived = one.Envelope().Arrived
 			if !reflect.DeepEqual(one.Envelope(), first) {
 				t.Errorf("got %+v, want %+v", one.Envelope(), first)
 			}
@@ -128,7 +129,7 @@ func TestPublisher(t *testing.T) {
 
 	_, err = bus.NewPublisher(broker, "relay").Publish(t.Context(), "s", m)
 	testenv.Must(t, err)
-	if sent := broker.Sent(); len(sent) != 2 || !reflect.DeepEqual(sent[0], sent[1]) {
+	if sent := broker.Sent(); len(sent) != 2 || !reflect.DeepEqual(sent[0].Header, sent[1].Header) {
 		t.Errorf("want the same envelope twice, got %+v", sent)
 	}
 }

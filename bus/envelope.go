@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // The headers that carry a message's stamps. They are read in any letter case.
@@ -20,6 +21,11 @@ const (
 	// HeaderEncoding, with the value "percent", says that the ID, key, source
 	// and type are percent-encoded. Without it they are taken as they stand.
 	HeaderEncoding = "Stamp-Encoding"
+
+	// HeaderRemoved names top-level fields that the record no longer has, percent-encoded
+	// and separated by commas. It is for a handler that merges records field by field,
+	// to which a field that is only absent from the data is unchanged.
+	HeaderRemoved = "Removed-Fields"
 )
 
 // Envelope is a message as a broker carries it, before its stamps are read.
@@ -27,6 +33,11 @@ type Envelope struct {
 	Subject string
 	Header  map[string][]string
 	Body    []byte
+
+	// Arrived is when the broker stored the message, by the broker's clock. A handler
+	// compares it with the submission time to notice a producer whose clock is fast.
+	// If it is zero, the handler's own clock stands in. Senders ignore it.
+	Arrived time.Time
 }
 
 // CheckSubject says why nothing can be sent to a subject, if that is so. A

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/internal/subject"
@@ -39,6 +40,7 @@ func (b *Broker) Send(ctx context.Context, e bus.Envelope) error {
 		e.Header[name] = slices.Clone(values)
 	}
 	b.change(func() {
+		e.Arrived = time.Now().UTC()
 		b.sent = append(b.sent, e)
 		for _, q := range b.queues {
 			q.offer(e)
