@@ -8,6 +8,8 @@ package bus
 import (
 	"fmt"
 	"time"
+
+	"github.com/lastword/lastword/internal/redact"
 )
 
 // Limits of a message. One that passes a limit is invalid.
@@ -74,7 +76,7 @@ func (m Message) CheckLimits() error {
 		return fmt.Errorf("data is %d bytes, over the limit of %d MiB", len(m.Data), MaxDataBytes>>20)
 	}
 	if year := m.Time.UTC().Year(); !m.Time.IsZero() && (year < firstYear || year > lastYear) {
-		return fmt.Errorf("time %s is outside the limit of the years %d to %d", formatTime(m.Time), firstYear, lastYear)
+		return redact.Errorf("time %s is outside the limit of the years %d to %d", redact.Value(formatTime(m.Time)), firstYear, lastYear)
 	}
 	return nil
 }

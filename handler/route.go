@@ -3,8 +3,6 @@ package handler
 import (
 	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -35,18 +33,6 @@ func bindTo[T any](fn Func[T]) binder {
 			return typed.output, err
 		}, nil
 	}
-}
-
-// Decoder decodes data into the value that into points to. It must be safe for
-// concurrent use, and not modify data. An error makes the message invalid.
-type Decoder func(data []byte, into any) error
-
-func decodeJSON(data []byte, into any) error {
-	// encoding/json takes null for "leave the value zero", which would blank a record.
-	if trimmed := bytes.TrimSpace(data); len(trimmed) == 0 || string(trimmed) == "null" {
-		return errors.New("is empty or null, and the message is not marked as a delete")
-	}
-	return json.Unmarshal(data, into)
 }
 
 // Route gives the messages of one type to a function. See [NewRouter].

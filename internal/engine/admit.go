@@ -6,6 +6,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/wire"
 )
@@ -55,22 +56,22 @@ func (e *Engine) admit(a *Arrival, in *intake, l *ledger.Ledger) *job {
 		return j
 	}
 
-	reason := err.Error()
 	if a.Place != nil {
-		reason = a.Place.String() + ": " + reason
+		err = fmt.Errorf("%s: %w", a.Place, err)
 	}
 	if a.Spec == nil && e.cfg.Bind == nil { // whoever retries it will not have the handler's Config
 		a.Spec = e.cfg.Reader.Spec()
 	}
-	filing := newFiling(l.InvalidCase(a.Raw, &a.Parsed, a.Spec, reason), a.Message, in)
+	filing := newFiling(l.InvalidCase(a.Raw, &a.Parsed, a.Spec, err.Error()), a.Message, in)
 	filing.size, filing.outcome.Verdict = j.size, rule.Invalid
+	filing.outcome.Reason = redact.Text(err) // it is logged; only the case may quote the data
 	return filing
 }
 
 func (e *Engine) bind(m bus.Message) (effect Effect, err error) {
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			err = fmt.Errorf("data: the decoder panicked: %v", panicked)
+			err = redact.Errorf("data: the decoder panicked: %s", redact.Value(fmt.Sprint(panicked)))
 		}
 	}()
 	return e.cfg.Bind(m)
@@ -82,7 +83,7 @@ func (e *Engine) rebind(m bus.Message) Effect {
 	effect, err := e.bind(m)
 	if err != nil {
 		return func(context.Context, Call) (Output, error) {
-			return Output{}, &PermanentError{fmt.Errorf("the handler cannot decode the stored message: %w", err)}
+			return Output{}, &PermanentError{fmt.Errorf("the handler cannot decode the stored message: %s", redact.Text(err))}
 		}
 	}
 	return effect

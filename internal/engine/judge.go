@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/wire"
 )
@@ -99,8 +101,8 @@ func (s *settler) adoptExisting(j *job, slate *ledger.Slate) error {
 func (e *Engine) adoptRow(record *rule.Record, row bus.Message) error {
 	row.ID = rule.ExistingID
 	parsed, err := e.cfg.Reader.Stamped(row)
-	if err := errors.Join(err, row.CheckLimits()); err != nil {
-		return &PermanentError{err}
+	if err := cmp.Or(err, row.CheckLimits()); err != nil {
+		return &PermanentError{errors.New(redact.Text(err))}
 	}
 	existing := ledger.NewEntry(&parsed).Message
 	existing.Origin = rule.Existing

@@ -9,6 +9,8 @@ package jsonvalue
 import (
 	"fmt"
 	"sync"
+
+	"github.com/lastword/lastword/internal/redact"
 )
 
 // MaxDepth is the deepest nesting that Parse accepts.
@@ -227,5 +229,5 @@ func (d *Document) unexpected() error {
 	if d.pos >= len(d.text) {
 		return fmt.Errorf("not JSON: it ends early, after %d bytes", len(d.text))
 	}
-	return fmt.Errorf("not JSON: unexpected %q at byte %d", d.text[d.pos:d.pos+1], d.pos+1)
+	return redact.Errorf("not JSON: unexpected %q at byte %d", redact.Value(d.text[d.pos:d.pos+1]), d.pos+1)
 }

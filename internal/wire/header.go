@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/redact"
 )
 
 // HeaderBrokerID is the header by which JetStream itself recognises a repeat.
@@ -31,7 +32,7 @@ func readHeaders(header map[string][]string) (found texts, err error) {
 			if *into == "" {
 				*into = values[i]
 			} else if values[i] != "" && values[i] != *into {
-				err = fmt.Errorf("header %s has two values, %s and %s", name, Quote(*into), Quote(values[i]))
+				err = redact.Errorf("header %s has two values, %s and %s", name, redact.Value(Quote(*into)), redact.Value(Quote(values[i])))
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/rule"
 )
 
@@ -37,7 +38,7 @@ func partsOf(payload *jsonvalue.Value, g *rule.Granularity) (parts []rule.Part, 
 	for name, value := range payload.Members() {
 		field := name.Text()
 		if len(field) > bus.MaxStampBytes {
-			return nil, fmt.Errorf("data: the name of field %s is %d bytes, over the limit of %d", Quote(field), len(field), bus.MaxStampBytes)
+			return nil, redact.Errorf("data: the name of field %s is %d bytes, over the limit of %d", redact.Value(Quote(field)), len(field), bus.MaxStampBytes)
 		}
 		members = append(members, member{cmp.Or(g.GroupOf[field], field, `""`), field, name, value})
 	}

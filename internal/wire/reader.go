@@ -11,6 +11,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/rule"
 )
 
@@ -231,7 +232,7 @@ func (r *Reader) setStamps(m *bus.Message, found *texts) error {
 			} else if found[s].field {
 				place = r.fields[s].String()
 			}
-			first = fmt.Errorf("%s: %s: %s %w", stamps[s].name, place, Quote(found[s].text), err)
+			first = redact.Errorf("%s: %s: %s %w", stamps[s].name, place, redact.Value(Quote(found[s].text)), err)
 		}
 	}
 	return first

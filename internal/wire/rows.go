@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/redact"
 )
 
 // ErrNotLineForm is the fault of a row that needs a mapping and was given none.
@@ -134,7 +135,7 @@ func readLineData(row jsonvalue.Value, p *Parsed, found *texts) (payload jsonval
 	for name := range row.Names() {
 		// Taking such a row as one without data would drop its values unseen.
 		if !isLineName(name) {
-			return payload, false, fmt.Errorf(`%w: it has %s and no "data"`, ErrNotLineForm, Quote(name))
+			return payload, false, redact.Errorf(`%w: it has %s and no "data"`, ErrNotLineForm, redact.Value(Quote(name)))
 		}
 	}
 	p.Data, err = readBase64(row, "data")

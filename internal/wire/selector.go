@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lastword/lastword/internal/jsonvalue"
+	"github.com/lastword/lastword/internal/redact"
 )
 
 // selector is a parsed name of bus.Fields: parts to join, each with its
@@ -117,7 +118,7 @@ func (s selector) read(body jsonvalue.Value, omit bool) (string, error) {
 			continue
 		}
 		if kind := value.Kind(); kind == jsonvalue.Object || kind == jsonvalue.Array {
-			return "", fmt.Errorf("field %s holds %s, not text or a number", part, Quote(value.Text()))
+			return "", redact.Errorf("field %s holds %s, not text or a number", part, redact.Value(Quote(value.Text())))
 		}
 		text := value.Text()
 		texts, blank = append(texts, text), blank && text == ""
