@@ -63,10 +63,14 @@ func (a *app) replay(ctx context.Context, paths []string, broker *natsbus.Broker
 		}
 		return a.runReplay(ctx, from, to, f)
 	}
-	if _, missing := a.missingFile(); missing && f.DryRun {
+	if !f.DryRun {
+		return a.withStore(ctx, use)
+	}
+	err := a.withExistingStore(ctx, use)
+	if errors.Is(err, errNoStore) {
 		return use(memstore.New())
 	}
-	return a.withStore(ctx, use)
+	return err
 }
 
 func (a *app) targetOf(ctx context.Context, store *dedupstore.Store, broker *natsbus.Broker, f *replayFlags) (to replay.Target, _ error) {

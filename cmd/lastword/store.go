@@ -28,8 +28,31 @@ func (a *app) storeAddress() string {
 	return cmp.Or(a.storeFlag, os.Getenv(storeVariable), defaultStore)
 }
 
-// withStore opens the store for use. No error repeats a URL, which may hold a password.
+var errNoStore = errors.New("there is no store")
+
+// withStore is for the commands that fill a store, and may create it.
 func (a *app) withStore(ctx context.Context, use func(*dedupstore.Store) error) error {
+	return a.openStore(ctx, sqlitestore.Open, use)
+}
+
+// withExistingStore leaves a misspelt path, or another program's SQLite file, as it is.
+// On a server nothing is created until a handler's state is.
+func (a *app) withExistingStore(ctx context.Context, use func(*dedupstore.Store) error) error {
+	return a.openStore(ctx, openExistingFile, use)
+}
+
+func openExistingFile(ctx context.Context, path string) (*dedupstore.Store, error) {
+	store, err := sqlitestore.OpenExisting(ctx, path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%w at %s; name one with --store, or make it with 'lastword replay'", errNoStore, path)
+	}
+	return store, err
+}
+
+type fileOpener func(ctx context.Context, path string) (*dedupstore.Store, error)
+
+// openStore opens the store for use. No error repeats a URL, which may hold a password.
+func (a *app) openStore(ctx context.Context, openFile fileOpener, use func(*dedupstore.Store) error) error {
 	if err := ledger.CheckName(a.handler); err != nil {
 		return usagef("--handler: %w", err)
 	}
@@ -45,7 +68,7 @@ func (a *app) withStore(ctx context.Context, use func(*dedupstore.Store) error) 
 		if path == "" {
 			return usagef("--store: sqlite: needs a path, as in %s", defaultStore)
 		}
-		store, err := sqlitestore.Open(ctx, path)
+		store, err := openFile(ctx, path)
 		if err != nil {
 			return err
 		}
@@ -69,23 +92,6 @@ func (a *app) withPostgres(ctx context.Context, use func(*dedupstore.Store) erro
 	}
 	defer pool.Close()
 	return use(pgstore.New(pool, pgstore.Schema(a.schema)))
-}
-
-// withExistingStore makes no file for a misspelt path.
-func (a *app) withExistingStore(ctx context.Context, use func(*dedupstore.Store) error) error {
-	if path, missing := a.missingFile(); missing {
-		return fmt.Errorf("there is no store at %s; name one with --store, or make it with 'lastword replay'", path)
-	}
-	return a.withStore(ctx, use)
-}
-
-func (a *app) missingFile() (path string, missing bool) {
-	path, isFile := strings.CutPrefix(a.storeAddress(), "sqlite:")
-	if !isFile || path == "" {
-		return "", false
-	}
-	_, err := os.Stat(path)
-	return path, errors.Is(err, os.ErrNotExist)
 }
 
 func (a *app) withQueue(ctx context.Context, use func(*conflicts.Queue) error) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/lastword/lastword/dedupstore"
@@ -18,9 +17,9 @@ import (
 // file until it returns. Its transaction enforces foreign keys. Statements must
 // be prepared on it, not on a *sql.DB.
 func OpenTx(ctx context.Context, path string) (*dedupstore.TxStore[*sql.Tx], error) {
-	d, err := open(ctx, path)
+	d, err := open(ctx, path, mayCreate)
 	if err != nil {
-		return nil, fmt.Errorf("open SQLite store %q: %w", path, err)
+		return nil, err
 	}
 	return (*dedupstore.TxStore[*sql.Tx])(storage.NewTxHandle[*sql.Tx](&database{d, loan.NewSQL()})), nil
 }

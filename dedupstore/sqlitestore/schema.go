@@ -3,6 +3,7 @@ package sqlitestore
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -52,12 +53,15 @@ CREATE TABLE lastword_sessions (
 ) STRICT, WITHOUT ROWID`
 
 // migrate creates the tables, and only takes the write lock if it has to.
-func (d *driver) migrate(ctx context.Context) error {
+func (d *driver) migrate(ctx context.Context, mode openMode) error {
 	var version int
 	err := whileBusy(ctx, func() (err error) {
 		version, err = storedVersion(d.writer)
 		return err
 	})
+	if err == nil && version == 0 && mode == mustExist {
+		return fmt.Errorf("it has none of Lastword's tables: %w", fs.ErrNotExist)
+	}
 	if err == nil && version == 0 {
 		err = d.writer.transact(ctx, func(w *writer) error {
 			if version, err = storedVersion(w); err != nil || version != 0 {

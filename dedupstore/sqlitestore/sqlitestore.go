@@ -12,28 +12,15 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/url"
 	"os"
-	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
-	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/storage"
 )
-
-// Open opens the store in the file at path, creating the file if need be.
-func Open(ctx context.Context, path string) (*dedupstore.Store, error) {
-	d, err := open(ctx, path)
-	if err != nil {
-		return nil, fmt.Errorf("open SQLite store %q: %w", path, err)
-	}
-	return (*dedupstore.Store)(storage.NewHandle(d)), nil
-}
 
 type driver struct {
 	path    string
@@ -41,44 +28,6 @@ type driver struct {
 	readers *sql.DB
 	writer  *writer
 	closed  atomic.Bool
-}
-
-func open(ctx context.Context, path string) (*driver, error) {
-	if path == "" || path == ":memory:" {
-		return nil, errors.New("a file's path is needed; for a store in memory, use memstore")
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	// SQLite would only say "unable to open database file".
-	if _, err := os.Stat(filepath.Dir(path)); err != nil {
-		return nil, err
-	}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return nil, errors.New("it is a directory")
-	}
-
-	d := &driver{path: path}
-	if d.readers, err = sql.Open("sqlite", dataSource(path, "busy_timeout(5000)")); err != nil {
-		return nil, err
-	}
-	if d.writer, err = openWriter(ctx, path); err != nil {
-		return nil, errors.Join(err, d.readers.Close())
-	}
-	if err = d.migrate(ctx); err == nil {
-		d.file, err = os.Stat(path)
-	}
-	if err != nil {
-		return nil, errors.Join(err, d.Close())
-	}
-	return d, nil
-}
-
-// dataSource escapes the path, in which ? and # are ordinary characters.
-func dataSource(path string, pragmas ...string) string {
-	path = "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")
-	return (&url.URL{Scheme: "file", Path: path, RawQuery: url.Values{"_pragma": pragmas}.Encode()}).String()
 }
 
 // whileBusy polls for the file's write lock. SQLite's own busy handler sleeps
@@ -112,6 +61,8 @@ func (d *driver) Check(context.Context, string) error {
 	return err
 }
 
+// Exchange ignores Batch.Sync, since each commit syncs the write-ahead log, and with
+// it whatever other connections have committed without waiting for the disk.
 func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage.Reply, err error) {
 	err = d.write(ctx, func(w *writer) error {
 		now := time.Now()

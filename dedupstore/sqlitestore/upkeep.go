@@ -36,7 +36,8 @@ func (d *driver) Inspect(ctx context.Context, _ string) (storage.Inspection, err
 	err := d.do(ctx, func() error { return d.readers.QueryRowContext(ctx, "PRAGMA journal_mode").Scan(&mode) })
 	result := persistence.Passed("each commit is synced to the write-ahead log")
 	if mode != "wal" {
-		result = persistence.Found(finding.Warning, "the journal mode is "+mode+", in which readers hold up commits", "keep the file on a local disk, where it can have a write-ahead log")
+		result = persistence.Found(finding.Warning, "the journal mode is "+mode+", in which readers hold up commits",
+			"keep the file on a local disk, where a handler gives it a write-ahead log as it starts")
 	}
 	return storage.Inspection{Clock: time.Now(), Findings: []finding.Finding{result}}, err
 }

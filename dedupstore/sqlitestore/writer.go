@@ -19,16 +19,18 @@ type writer struct {
 	statements map[string]*sql.Stmt
 }
 
-func openWriter(ctx context.Context, path string) (*writer, error) {
-	db, err := sql.Open("sqlite", dataSource(path,
-		"journal_mode(WAL)",
-		"synchronous(FULL)", // with less, a power cut undoes commits that were acknowledged
-		"foreign_keys(ON)",  // for transactional handlers' tables
+func openWriter(ctx context.Context, path string, mode openMode) (*writer, error) {
+	pragmas := []string{
+		"foreign_keys(ON)", // for transactional handlers' tables
 		"cache_size(-16384)",
 		"temp_store(MEMORY)",
 		"wal_autocheckpoint(8192)", // pages; batches rewrite many of the same ones
 		"journal_size_limit(67108864)",
-	))
+	}
+	if mode == mayCreate { // unlike the others, this setting is written to the file
+		pragmas = append(pragmas, "journal_mode(WAL)")
+	}
+	db, err := sql.Open("sqlite", dataSource(path, mode, pragmas...))
 	if err != nil {
 		return nil, err
 	}
