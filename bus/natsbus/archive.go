@@ -141,7 +141,7 @@ func (r *reading) consume(ctx context.Context) error {
 	const batch, batchBytes = 1024, 8 << 20
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, batch, batchBytes+conn.MaxPayload())
 	for r.delivered = 0; err == nil && r.last < r.through && r.useErr == nil; {
-		if err = conn.PublishRequest(pullSubject(r.broker.js, info), inbox.Subject, request); err == nil {
+		if err = conn.PublishRequest(pullSubject(r.broker.js, info.Stream, info.Name), inbox.Subject, request); err == nil {
 			err = r.receive(ctx, inbox, batch)
 		}
 	}
@@ -178,10 +178,10 @@ func (r *reading) receive(ctx context.Context, inbox *nats.Subscription, batch i
 		switch position := stored.Sequence.Stream; {
 		case position > r.through, !r.Until.IsZero() && !stored.Timestamp.Before(r.Until):
 			r.last = r.through
-		case stored.Timestamp.Before(r.Since):
+		case stored.Timestamp.Before(r.Since), isDeleteMarker(m):
 			r.last = position
 		default:
-			r.last, r.useErr = position, r.use(position, bus.Envelope{Subject: m.Subject, Header: m.Header, Body: m.Data})
+			r.last, r.useErr = position, r.use(position, envelopeOf(m))
 		}
 	}
 	return nil

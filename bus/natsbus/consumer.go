@@ -14,7 +14,6 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/internal/subject"
-	"github.com/lastword/lastword/internal/natscheck"
 )
 
 // Consumer describes a durable consumer for [Broker.Source] to make.
@@ -67,7 +66,7 @@ func FromTime(t time.Time) Start {
 func (b *Broker) Source(c Consumer) bus.Source {
 	c.Subjects = slices.Clone(c.Subjects)
 	return &source{b, func(ctx context.Context, handler string) (jetstream.Consumer, error) {
-		return b.durable(ctx, c, cmp.Or(c.Durable, handler))
+		return b.durable(ctx, c, handler)
 	}}
 }
 
@@ -85,7 +84,12 @@ type source struct {
 
 func (s *source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.Subscription, error) {
 	for trouble := new(outage); ; pause(ctx, trouble.failures) {
+		denied := watchDenials(s.js.Conn())
 		subscription, err := s.subscribe(ctx, subscriber.Handler, subscriber.Log)
+		denial := cmp.Or(denied.of(apiPrefix(s.js.Options())), denied.of("Subscription to"))
+		if denial != nil && errors.Is(err, context.DeadlineExceeded) {
+			return nil, fmt.Errorf("natsbus: %w; allow this NATS user that subject", denial)
+		}
 		mayBeMistaken := isNotFound(err) && s.js.Conn().ConnectedClusterName() != ""
 		if trouble.isGone(mayBeMistaken) || !mayBeMistaken && !isOutage(err) || ctx.Err() != nil {
 			return subscription, err
@@ -100,6 +104,8 @@ func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger
 	if conn := s.js.Conn(); !conn.IsConnected() && !conn.IsClosed() {
 		return nil, nats.ErrDisconnected
 	}
+	ctx, cancel := withoutDeadline(ctx)
+	defer cancel()
 	consumer, err := s.consumer(ctx, handler)
 	if err != nil {
 		return nil, fmt.Errorf("natsbus: %w", err)
@@ -108,7 +114,7 @@ func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger
 	if err != nil {
 		return nil, fmt.Errorf("natsbus: read the consumer's settings: %w", err)
 	}
-	if err := s.prepare(ctx, info, bus.AnomaliesSubjectPrefix+"."+handler+".*"); err != nil {
+	if err := s.prepare(ctx, handler, info.Stream, info.Name, &info.Config); err != nil {
 		return nil, fmt.Errorf("natsbus: consumer %s of stream %s: %w", info.Name, info.Stream, err)
 	}
 	if most := info.Config.MaxAckPending; most > 0 {
@@ -118,20 +124,26 @@ func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger
 	return newSubscription(s.js, consumer, info, log), nil
 }
 
-func (s *source) prepare(ctx context.Context, info *jetstream.ConsumerInfo, announcements string) error {
-	if err := natscheck.Refusal(natscheck.Consumer(&info.Config)...); err != nil {
-		return err
-	}
-	stream, err := s.js.Stream(ctx, info.Stream)
+// prepare refuses a consumer that a handler could not safely use, and makes the
+// streams that the handler needs. The consumer need not exist yet.
+func (b *Broker) prepare(ctx context.Context, handler, streamName, consumerName string, config *jetstream.ConsumerConfig) error {
+	stream, err := b.js.Stream(ctx, streamName)
 	if err != nil {
 		return err
 	}
 	input := stream.CachedInfo().Config
-	if len(input.Subjects) > 0 && subject.Overlaps(announcements, input.Subjects) && subject.Overlaps(announcements, filters(&info.Config)) {
+	if err := refuseSettings(&input, config); err != nil {
+		return err
+	}
+	announcements := bus.AnomaliesSubjectPrefix + "." + handler + ".*"
+	if len(input.Subjects) > 0 && subject.Overlaps(announcements, input.Subjects) && subject.Overlaps(announcements, filters(config)) {
 		return fmt.Errorf("it would receive the handler's own announcements (%s), and each could open another case", announcements)
 	}
-	s.replicas.Store(int64(input.Replicas))
-	return s.ensure(ctx, &s.anomalies, announcements)
+	if err := b.checkPermissions(ctx, streamName, consumerName); err != nil {
+		return err
+	}
+	b.replicas.Store(int64(input.Replicas))
+	return b.ensure(ctx, &b.anomalies, announcements)
 }
 
 func filters(c *jetstream.ConsumerConfig) []string {
@@ -141,7 +153,7 @@ func filters(c *jetstream.ConsumerConfig) []string {
 	return c.FilterSubjects
 }
 
-func (b *Broker) durable(ctx context.Context, c Consumer, name string) (jetstream.Consumer, error) {
+func (b *Broker) durable(ctx context.Context, c Consumer, handler string) (jetstream.Consumer, error) {
 	switch {
 	case !c.Start.stated:
 		return nil, errors.New("Consumer.Start is required: FromFirst(), FromNow(), FromTime(t) or FromSequence(n)")
@@ -155,9 +167,16 @@ func (b *Broker) durable(ctx context.Context, c Consumer, name string) (jetstrea
 		return nil, err
 	}
 
+	name, streamName := cmp.Or(c.Durable, handler), stream.CachedInfo().Config.Name
 	consumer, err := stream.Consumer(ctx, name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		consumer, err = stream.CreateConsumer(ctx, c.config(name))
+		// Refuse before creating: an unused consumer makes an interest stream keep
+		// every message, and fixes a start and subjects that may be the mistake.
+		config := c.config(name)
+		if err := b.prepare(ctx, handler, streamName, name, &config); err != nil {
+			return nil, fmt.Errorf("consumer %s of stream %s: %w", name, streamName, err)
+		}
+		consumer, err = stream.CreateConsumer(ctx, config)
 	}
 	if errors.Is(err, jetstream.ErrConsumerExists) { // another replica was quicker
 		consumer, err = stream.Consumer(ctx, name)

@@ -82,7 +82,15 @@ type delivery struct {
 }
 
 func (d *delivery) Envelope() bus.Envelope {
-	return bus.Envelope{Subject: d.msg.Subject, Header: d.msg.Header, Body: d.msg.Data}
+	return envelopeOf(d.msg)
+}
+
+func envelopeOf(m *nats.Msg) bus.Envelope {
+	envelope := bus.Envelope{Subject: m.Subject, Header: m.Header, Body: m.Data}
+	if metadata, err := m.Metadata(); err == nil {
+		envelope.Arrived = metadata.Timestamp.UTC()
+	}
+	return envelope
 }
 
 func (d *delivery) Redelivered() bool {

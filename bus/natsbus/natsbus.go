@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,7 @@ type Broker struct {
 	anomalies, doubleChecks ownStream
 	replicas                atomic.Int64 // of the stream last consumed, for those that are created
 	lookFirstUntil          atomic.Int64 // Unix nanoseconds
+	probing                 sync.Mutex   // one probe of permissions at a time, since the connection keeps only its last error
 }
 
 // New returns a broker on js, whose connection stays the caller's to close.

@@ -42,6 +42,17 @@ func isOutage(err error) bool {
 		errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrConnectionReconnecting)
 }
 
+// withoutDeadline returns a context that ends with ctx but shows no deadline. Given
+// a deadline, however far off, the client waits that long for a reply that was lost.
+func withoutDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	inner, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, cancel)
+	return inner, func() {
+		stop()
+		cancel()
+	}
+}
+
 func pause(ctx context.Context, failures int) {
 	select {
 	case <-time.After(min(time.Duration(failures)*50*time.Millisecond, time.Second)):

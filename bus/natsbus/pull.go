@@ -1,6 +1,7 @@
 package natsbus
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,15 +45,15 @@ type pull struct {
 	done            chan error
 }
 
-func pullSubject(js jetstream.JetStream, consumer *jetstream.ConsumerInfo) string {
-	return apiPrefix(js.Options()) + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name
+func pullSubject(js jetstream.JetStream, stream, consumer string) string {
+	return apiPrefix(js.Options()) + "CONSUMER.MSG.NEXT." + stream + "." + consumer
 }
 
 func newPuller(js jetstream.JetStream, info *jetstream.ConsumerInfo, deliver func(*nats.Msg)) (p *puller, err error) {
 	conn := js.Conn()
 	p = &puller{
 		conn: conn, config: &info.Config, inbox: conn.NewInbox(), drained: make(chan struct{}), deliver: deliver,
-		subject: pullSubject(js, info),
+		subject: pullSubject(js, info.Stream, info.Name),
 	}
 	if p.sub, err = conn.Subscribe(p.inbox+".*", p.receive); err != nil {
 		return nil, err
@@ -120,6 +121,7 @@ func (p *puller) pull(ctx context.Context, messages, bytes int) error {
 	p.mu.Lock()
 	p.current = current
 	p.mu.Unlock()
+	denied := watchDenials(p.conn)
 	if err := p.conn.PublishRequest(p.subject, current.reply, body); err != nil {
 		return err
 	}
@@ -131,7 +133,7 @@ func (p *puller) pull(ctx context.Context, messages, bytes int) error {
 	case <-p.status:
 		return nats.ErrDisconnected
 	case <-time.After(request.Expires + lateness):
-		return errors.New("the server did not answer a pull request")
+		return cmp.Or(denied.of(p.subject), errors.New("the server did not answer a pull request"))
 	case <-ctx.Done():
 		return ctx.Err()
 	}

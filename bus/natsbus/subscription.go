@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,12 +21,16 @@ type subscription struct {
 	info     *jetstream.ConsumerInfo
 	log      *slog.Logger
 	held     *held
+	monitor  *monitor
 	failure  atomic.Pointer[error] // of the last pull, if it failed
 }
 
 func newSubscription(js jetstream.JetStream, consumer jetstream.Consumer, info *jetstream.ConsumerInfo, log *slog.Logger) *subscription {
 	ackWait := natscheck.AckWait(&info.Config)
-	return &subscription{js: js, consumer: consumer, info: info, log: log.With("consumer", info.Name), held: newHeld(js.Conn(), ackWait)}
+	log = log.With("consumer", info.Name)
+	monitor := &monitor{js: js, stream: info.Stream, consumer: info.Name, log: log}
+	monitor.report(pausedFault(info))
+	return &subscription{js: js, consumer: consumer, info: info, log: log, held: newHeld(js.Conn(), ackWait), monitor: monitor}
 }
 
 // Name is stored, for lastword doctor to find the consumer by. Neither part can have a dot.
@@ -39,15 +44,24 @@ func (s *subscription) Trouble() error {
 	if err := s.failure.Load(); err != nil {
 		return *err
 	}
+	if fault := s.monitor.fault.Load(); fault != nil {
+		return fault
+	}
 	return nil
 }
 
 func (s *subscription) Receive(ctx context.Context, r bus.Receiver) error {
-	puller, err := newPuller(s.js, s.info, func(m *nats.Msg) { r.Deliver(s.held.add(m)) })
+	puller, err := newPuller(s.js, s.info, func(m *nats.Msg) { s.deliver(r, m) })
 	if err != nil {
 		return fmt.Errorf("natsbus: %w", err)
 	}
 	defer puller.close()
+
+	var monitoring sync.WaitGroup
+	defer monitoring.Wait()
+	ctx, cancel := withoutDeadline(ctx)
+	defer cancel()
+	monitoring.Go(func() { s.monitor.run(ctx) })
 
 	var trouble outage
 	for {
@@ -69,6 +83,16 @@ func (s *subscription) Receive(ctx context.Context, r bus.Receiver) error {
 			trouble = outage{}
 		}
 	}
+}
+
+func (s *subscription) deliver(r bus.Receiver, m *nats.Msg) {
+	s.monitor.noteDelivery(m)
+	delivery := s.held.add(m)
+	if isDeleteMarker(m) {
+		delivery.Ack()
+		return
+	}
+	r.Deliver(delivery)
 }
 
 // endure waits a little after a failed pull, or says why there is no point.

@@ -95,7 +95,9 @@ func (d *Doctor) queue(ctx context.Context, q queue, policy *rule.Policy) ([]fin
 	c, s := consumer.CachedInfo(), stream.CachedInfo()
 	return slices.Concat(
 		[]finding.Finding{consumers.Passed("%s of stream %s has %d messages to deliver, and %d in hand or waiting for a retry", q.consumer, q.stream, c.NumPending, c.NumAckPending)},
+		natscheck.Paused(c),
 		natscheck.Consumer(&c.Config),
+		natscheck.SubjectLimit(&s.Config, &c.Config),
 		natscheck.Input(&s.Config, policy),
 		[]finding.Finding{skew("the broker", "this machine", ahead(s.TimeStamp, asked, answered))},
 		producersClocks(ctx, stream),

@@ -69,6 +69,35 @@ func deliveryLimit(most int) finding.Finding {
 	return check.Passed("there is no MaxDeliver")
 }
 
+// Paused finds a problem in a consumer that has been paused.
+func Paused(c *jetstream.ConsumerInfo) []finding.Finding {
+	if !c.Paused {
+		return nil
+	}
+	return []finding.Finding{finding.Check("consumer").Found(finding.Problem,
+		fmt.Sprintf("it delivers nothing, because it is paused for another %s", finding.Span(c.PauseRemaining)),
+		fmt.Sprintf("resume it with: nats consumer resume %s %s", c.Stream, c.Name))}
+}
+
+// allowSubjectLimit, set to "true" in the metadata of a stream or a consumer, accepts what SubjectLimit finds.
+const allowSubjectLimit = "lastword.allow_subject_limit"
+
+// SubjectLimit finds a problem in a stream where a new message can push out one that has not
+// been consumed. Unlike the limits on a whole stream, this one takes only a burst to reach.
+func SubjectLimit(s *jetstream.StreamConfig, c *jetstream.ConsumerConfig) []finding.Finding {
+	const check = finding.Check("stream")
+	if s.MaxMsgsPerSubject <= 0 || s.DiscardNewPerSubject {
+		return nil
+	}
+	text := fmt.Sprintf("stream %s has a MaxMsgsPerSubject of %d, so a new message drops the oldest on its subject, consumed or not", s.Name, s.MaxMsgsPerSubject)
+	remedy := "remove the limit, or set Discard to new with DiscardNewPerSubject, so that producers are told"
+	if s.Metadata[allowSubjectLimit] == "true" || c.Metadata[allowSubjectLimit] == "true" {
+		return []finding.Finding{check.Found(finding.Warning, text, remedy)}
+	}
+	remedy += "; to accept the loss, put " + allowSubjectLimit + "=true in the metadata of the stream or the consumer"
+	return []finding.Finding{check.Found(finding.Problem, text, remedy)}
+}
+
 // Input judges the stream that a handler with a policy consumes.
 func Input(s *jetstream.StreamConfig, policy *rule.Policy) []finding.Finding {
 	const check = finding.Check("stream")
