@@ -87,7 +87,13 @@ func (a *Audit) decode(row storage.Row) (err error) {
 }
 
 func (a *Audit) decodeMeta(row storage.Row) (err error) {
+	if strings.HasPrefix(row.Key, checkpointKeyPrefix) {
+		_, err = DecodeCheckpoint(row.Value)
+		return err
+	}
 	switch row.Ref {
+	case LossRef:
+		_, err = DecodeLoss(row.Value)
 	case identityRef:
 		a.ledger = new(Ledger)
 		err = a.ledger.decodeIdentity(row.Value)

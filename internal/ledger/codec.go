@@ -30,6 +30,7 @@ func (e *encoder) byte(b byte)          { e.out = append(e.out, b) }
 func (e *encoder) count(n int)          { e.uint(uint64(n)) }
 func (e *encoder) uint(n uint64)        { e.out = binary.AppendUvarint(e.out, n) }
 func (e *encoder) int(n int64)          { e.out = binary.AppendVarint(e.out, n) }
+func (e *encoder) uint32(n uint32)      { e.out = binary.BigEndian.AppendUint32(e.out, n) }
 func (e *encoder) digest(d rule.Digest) { e.out = append(e.out, d[:]...) }
 
 func (e *encoder) string(s string) {
@@ -139,6 +140,7 @@ func (d *decoder) count() int {
 }
 
 func (d *decoder) byte() byte          { return d.take(1)[0] }
+func (d *decoder) uint32() uint32      { return binary.BigEndian.Uint32(d.take(4)) }
 func (d *decoder) digest() rule.Digest { return rule.Digest(d.take(len(rule.Digest{}))) }
 func (d *decoder) string() string      { return string(d.bytes()) }
 

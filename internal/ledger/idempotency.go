@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"encoding/binary"
 	"strconv"
 
 	"github.com/lastword/lastword/internal/wire"
@@ -23,12 +24,31 @@ func (s *Slate) IdempotencyKey(handedID string) string {
 	if order := s.entry.Order; order != nil && order.edited {
 		generation += " " + order.Case + " " + strconv.Itoa(order.Revision)
 	}
+	if s.sheet.Salt != 0 && !s.sheet.ledger.Shape.Once {
+		generation += " after loss " + strconv.FormatUint(uint64(s.sheet.Salt), 10)
+	}
 	return wire.UUID(wire.DigestOf(s.sheet.ledger.Name, s.entry.ID, fingerprint, handedID, generation))
 }
 
+// generation depends on the runs that came before, as well as on this entry's attempts.
+// If the store loses some runs and their messages come again in another order, they
+// then get new keys, and the target does not skip the one that must be last.
 func (s *Slate) generation() uint64 {
-	if s.Attempts.ran && !s.RanLast() {
-		return s.Attempts.generation + 1
+	switch {
+	case s.RanLast():
+		return s.Attempts.generation
+	case s.Attempts.ran:
+		return s.Attempts.generation + 1 + uint64(s.record.lineage)
 	}
-	return s.Attempts.generation
+	return s.Attempts.generation + uint64(s.record.lineage)
+}
+
+// countRun notes a run of the entry on its record, whether or not it succeeded.
+func (s *Slate) countRun() {
+	r := &s.record
+	var earlier [4]byte
+	binary.BigEndian.PutUint32(earlier[:], r.lineage)
+	digest := wire.DigestOf(string(earlier[:]), s.entry.ID, string(s.entry.Fingerprint[:]))
+	r.lineage = binary.BigEndian.Uint32(digest[:]) | 1
+	r.runs++
 }

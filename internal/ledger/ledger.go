@@ -182,6 +182,9 @@ func Reset(ctx context.Context, driver storage.Driver, name string) error {
 	if err := l.Driver.Drop(ctx, l.Name, handlersTables); err != nil {
 		return err
 	}
+	if err := l.acceptReset(ctx); err != nil {
+		return err
+	}
 	if err := list(ctx, l.Driver, l.Name, false); err != nil {
 		return err
 	}
@@ -194,11 +197,20 @@ func Reset(ctx context.Context, driver storage.Driver, name string) error {
 
 // Verify returns storage.ErrEmptied if the state that l opened is gone.
 func (l *Ledger) Verify(ctx context.Context) error {
-	identity, err := l.get(ctx, identityRef)
-	if err == nil && !bytes.Equal(identity.Value, l.Guard.Value) {
-		return storage.ErrEmptied
-	}
+	_, err := l.getVerified(ctx)
 	return err
+}
+
+// getVerified reads rows, and verifies in the same call.
+func (l *Ledger) getVerified(ctx context.Context, refs ...storage.Ref) ([][]byte, error) {
+	values, err := l.Driver.Get(ctx, l.Name, append([]storage.Ref{identityRef}, refs...))
+	if err != nil {
+		return nil, err
+	}
+	if !bytes.Equal(values[0], l.Guard.Value) {
+		return nil, storage.ErrEmptied
+	}
+	return values[1:], nil
 }
 
 // Names lists a store's handlers, in byte order.

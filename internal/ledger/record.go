@@ -20,6 +20,9 @@ type record struct {
 	// runs counts the handler's runs on the key, failed ones too.
 	runs uint64
 
+	// lineage is a digest of those runs, in order, or zero if none was made in format 2.
+	lineage uint32
+
 	// doubted says that the last run was a decision's, and may have taken effect
 	// although it did not succeed.
 	doubted bool
@@ -72,14 +75,17 @@ func (r *record) heads() rule.Record {
 }
 
 func (r *record) encode() []byte {
-	size := 8
+	size := 12
 	for s := range r.slots() {
 		size += 24 + len(s.name) + contendersSize(s.head.Contenders)
 	}
 	e := newEncoder(size)
 	e.byte(digestAlgorithm)
 	hasGroups := len(r.groups)+len(r.unsure) > 0
-	e.flags(r.doubted, r.inHistory, hasGroups, r.forgotten)
+	e.flags(r.doubted, r.inHistory, hasGroups, r.forgotten, r.lineage != 0)
+	if r.lineage != 0 {
+		e.uint32(r.lineage)
+	}
 	e.uint(r.runs)
 	if e.slot(&r.slot); hasGroups {
 		e.strings(r.unsure)
@@ -98,8 +104,11 @@ func decodeRecord(value []byte) (r record, err error) {
 	}
 	d := newDecoder("a record", value)
 	d.algorithm()
-	var hasGroups bool
-	d.flags(&r.doubted, &r.inHistory, &hasGroups, &r.forgotten)
+	var hasGroups, hasLineage bool
+	d.flags(&r.doubted, &r.inHistory, &hasGroups, &r.forgotten, &hasLineage)
+	if hasLineage {
+		r.lineage = d.uint32()
+	}
 	if r.runs, r.slot = d.uint(), d.slot(""); hasGroups {
 		r.unsure = d.strings()
 		for range d.count() {

@@ -24,6 +24,9 @@ type Sheet struct {
 	// Trace is that of the work in hand, for the cases and messages that it leads to.
 	Trace Trace
 
+	// Salt is the checkpoint.Loss's, as it was when the locks were granted.
+	Salt uint32
+
 	ledger  *Ledger
 	fetcher Fetcher
 	clock   func() time.Time

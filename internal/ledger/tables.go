@@ -55,7 +55,11 @@ const (
 	keylessLockPrefix = "u" // stands in for the key of a message that has none
 	caseLockPrefix    = "c"
 
+	checkpointLockPrefix = "x"
+	rereadLockPrefix     = "z"
+
 	identityLock = "m"
+	lossLock     = "l"
 
 	// AnnouncementsLock is held while publishing announcements.
 	AnnouncementsLock = "a"

@@ -17,7 +17,8 @@ func (s *Slate) storeRecord(ruling *rule.Ruling, now time.Time) (caseID string) 
 	}
 	changed := s.keepVersions(ruling) || ruling.Run
 	if ruling.Run {
-		r.runs, r.doubted, r.unsure = r.runs+1, false, nil
+		s.countRun()
+		r.doubted, r.unsure = false, nil
 	}
 	if len(ruling.Groups) > 0 {
 		r.head, changed = ruling.Head, true // deletes never tie

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -141,6 +142,14 @@ func (r *Restoration) flush() error {
 func (r *Restoration) Finish() error {
 	restored := &Ledger{Name: r.ledger.Name}
 	if err := errors.Join(restored.decodeIdentity(r.identity), r.flush()); err != nil {
+		return err
+	}
+	// To restore is to accept that what came after the backup is lost.
+	err := r.ledger.changeLoss(r.ctx, func(loss *checkpoint.Loss, now storage.Token) bool {
+		loss.Accept(now)
+		return true
+	})
+	if err != nil {
 		return err
 	}
 	r.writes[identityRef] = set(identityRef, newIdentity(&restored.Shape, false))

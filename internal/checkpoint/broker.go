@@ -1,0 +1,58 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+
+	"github.com/lastword/lastword/bus"
+)
+
+var (
+	// ErrOvertaken means that another replica has saved a checkpoint meanwhile.
+	ErrOvertaken = errors.New("another replica has saved a checkpoint")
+
+	// ErrReplaced means that the consumer was deleted and made again. An acknowledgement
+	// of one of the old consumer's messages could remove a different message from the new.
+	ErrReplaced = errors.New("the consumer has been deleted and made again")
+)
+
+// Witness keeps a copy of the latest checkpoint of one series, outside the store.
+type Witness interface {
+	// LoadCheckpoint returns zeros if there is none.
+	LoadCheckpoint(ctx context.Context) (c Checkpoint, revision uint64, err error)
+
+	// SaveCheckpoint replaces the copy that had the given revision, or returns ErrOvertaken.
+	SaveCheckpoint(ctx context.Context, c Checkpoint, revision uint64) error
+}
+
+// Queue is a bus.Subscription on a stream that numbers and keeps its messages.
+// Its methods are safe for concurrent use.
+type Queue interface {
+	Witness
+
+	// Name is the same for all the replicas that share the queue.
+	Name() string
+
+	// Progress asks the broker. It returns ErrReplaced if the consumer is not the one that was subscribed to.
+	Progress(ctx context.Context) (Progress, error)
+
+	// Holds reports whether the stream still has every message above after, up to and including through.
+	Holds(ctx context.Context, after, through uint64) (bool, error)
+
+	// Reread calls use, in order, with those of them that it has and that are for this queue.
+	Reread(ctx context.Context, after, through uint64, use func(position uint64, e bus.Envelope) error) error
+}
+
+// Progress is how far the broker says that a queue has come.
+type Progress struct {
+	Position
+
+	// Delivered is the last position that any replica has been given.
+	Delivered uint64
+
+	// BeforeFirst is the position before the first that the stream ever gave out.
+	BeforeFirst uint64
+
+	// NeverSkips says that a new consumer gets every unacknowledged message, as in a work queue.
+	NeverSkips bool
+}

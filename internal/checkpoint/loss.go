@@ -1,0 +1,65 @@
+package checkpoint
+
+import (
+	"fmt"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Loss is what a handler's state says of the times that its store has lost data.
+// All of the handler's queues share it.
+type Loss struct {
+	// Salt is part of every idempotency key, and changes with each loss. A target
+	// would otherwise skip the repeat of a run that an older message has since overwritten.
+	Salt uint32
+
+	// Refusal is why the handler must not run, and RefusedAt dates the last work that was lost.
+	Refusal   string
+	RefusedAt storage.Token
+
+	// AcceptedBefore says that an operator has accepted the loss of any earlier work,
+	// by recover, restore or reset. After Reset, that work is not to be repeated.
+	AcceptedBefore storage.Token
+	Reset          bool
+
+	// TablesLostAt dates the acceptance of tables that had vanished, after which each
+	// queue rereads its whole stream. If RecordsLost, earlier marks do not stop that from applying them.
+	TablesLostAt storage.Token
+	RecordsLost  bool
+}
+
+// Refuse stops the handler, through restarts, until Accept is called.
+func (l *Loss) Refuse(r *Refusal) {
+	l.Refusal, l.RefusedAt = r.Reason, max(l.RefusedAt, r.At)
+}
+
+// Accept lets the handler go on without what has been lost so far.
+func (l *Loss) Accept(now storage.Token) {
+	l.AcceptedBefore = max(now, l.RefusedAt+1) // this store's clock may be behind that of the store that was lost
+	l.Refusal, l.Reset = "", false
+}
+
+// Accepts reports whether an operator has accepted the loss of work done at a given time.
+func (l *Loss) Accepts(at storage.Token) bool { return at < l.AcceptedBefore }
+
+// Err returns a *Refusal, or nil if the handler may run.
+func (l *Loss) Err() error {
+	if l.Refusal == "" {
+		return nil
+	}
+	return &Refusal{Reason: l.Refusal, At: l.RefusedAt}
+}
+
+// Refusal is a loss that cannot be repaired safely. It wraps storage.ErrBehind.
+type Refusal struct {
+	Reason string
+	At     storage.Token // of the last work that was lost
+}
+
+func (r *Refusal) Error() string { return r.Reason }
+func (r *Refusal) Unwrap() error { return storage.ErrBehind }
+
+// Remedy says what an operator can do about storage.ErrBehind.
+func Remedy(handler string) string {
+	return fmt.Sprintf("bring back the store as it was, or accept the loss with `lastword recover --handler %s`", handler)
+}

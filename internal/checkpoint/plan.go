@@ -1,0 +1,133 @@
+package checkpoint
+
+import (
+	"fmt"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Facts is all that decides a queue's next checkpoint.
+type Facts struct {
+	// Stored is the store's latest checkpoint. Confirmed is the latest that was followed
+	// by acknowledgements, and must have been read first.
+	Stored, Confirmed Checkpoint
+	Loss              Loss
+	Now               storage.Token
+
+	// Progress is zero if there is no stream to reread. Its Floor must have been read
+	// before Confirmed. If the facts are Unusual, its Delivered must have been read after.
+	Progress Progress
+
+	Once     bool // the handler's mode
+	Volatile bool // the store starts empty with every process
+}
+
+// Plan is what to store next.
+type Plan struct {
+	Checkpoint Checkpoint // to append to
+
+	// Lost says that a loss has just been noticed, so Loss.Salt must change first.
+	Lost bool
+}
+
+// Unusual reports whether the store has lost data or the consumer has been replaced.
+func (f *Facts) Unusual() bool {
+	replaced := f.Stored.Number > 0 && f.Stored.ConsumerCreated != f.Progress.ConsumerCreated
+	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables()
+}
+
+func (f *Facts) lostTables() bool {
+	return f.Stored.Number > 0 && f.Stored.Token < f.Loss.TablesLostAt
+}
+
+// Plan returns a *Refusal if the handler must not run.
+func (f *Facts) Plan() (Plan, error) {
+	if err := f.Loss.Err(); err != nil {
+		return Plan{}, err
+	}
+	switch behind := f.Stored.Lacks(&f.Confirmed); {
+	case behind && f.beginsAfresh():
+		next := f.Confirmed
+		next.Reread, next.Origin = Reread{}, next.Floor
+		return Plan{Checkpoint: f.follow(next)}, nil
+	case behind:
+		return f.repair(f.Confirmed, f.Confirmed.Token)
+	case f.lostTables():
+		return f.repair(f.Stored, f.Stored.Token)
+	case f.Stored.Number == 0: // a new consumer, or one that has run without checkpoints
+		return Plan{Checkpoint: Checkpoint{Position: f.Progress.Position}}, nil
+	}
+	return Plan{Checkpoint: f.follow(f.Stored)}, nil
+}
+
+func (f *Facts) beginsAfresh() bool {
+	return f.Volatile || f.Stored.Number == 0 && f.Loss.Reset && f.Loss.Accepts(f.Confirmed.Token)
+}
+
+// follow moves a checkpoint's position to the consumer's. If a new consumer has
+// started further on, the messages in between are to be reread.
+func (f *Facts) follow(c Checkpoint) Checkpoint {
+	now := &f.Progress
+	if c.ConsumerCreated != now.ConsumerCreated {
+		if c.StreamCreated != now.StreamCreated {
+			c.Origin, c.Floor, c.Reread = now.BeforeFirst, now.BeforeFirst, Reread{}
+		}
+		if now.Delivered > c.Floor && !now.NeverSkips {
+			c.Reread.Through, c.Reread.Token = max(c.Reread.Through, now.Delivered), f.Now
+		}
+		c.StreamCreated, c.ConsumerCreated = now.StreamCreated, now.ConsumerCreated
+	}
+	if !c.Reread.Pending() {
+		c.Floor = now.Floor
+	}
+	return c
+}
+
+// repair goes on from the latest checkpoint, with a reread of all that the store may lack.
+func (f *Facts) repair(latest Checkpoint, lostAt storage.Token) (Plan, error) {
+	next, accepted := latest, f.Loss.Accepts(lostAt)
+	next.Floor = f.Stored.Floor
+	if f.Stored.Number == 0 || f.lostTables() || f.Stored.StreamCreated != latest.StreamCreated {
+		next.Floor = latest.Origin
+	}
+	through := max(latest.Floor, latest.Reread.Through, f.Progress.Delivered)
+	if latest.StreamCreated != f.Progress.StreamCreated {
+		through = 0 // the lost messages went with the old stream
+	}
+	if reason := f.whyUnsafe(through > next.Floor); reason != "" && !accepted {
+		return Plan{}, &Refusal{Reason: reason, At: lostAt}
+	}
+
+	next.Reread = Reread{}
+	if through > next.Floor {
+		next.Reread = Reread{Through: through, Token: lostAt, AfterLoss: true, Blocking: true}
+		next.ConsumerCreated = f.Progress.ConsumerCreated // the reread covers whatever a new one has skipped
+	}
+	return Plan{Checkpoint: f.follow(next), Lost: true}, nil
+}
+
+// whyUnsafe says why a reread cannot make up for the loss, if it cannot.
+func (f *Facts) whyUnsafe(lacksMessages bool) string {
+	const lost = "the store has lost its latest writes"
+	switch {
+	case f.Stored.Number == 0:
+		return "the store is empty, or is not the one that this handler has been using"
+	case f.Confirmed.Unrepeatable > f.Stored.sharedWith(&f.Confirmed):
+		return lost + ", among them decisions or messages that cannot be read again from a stream"
+	case f.Stored.StreamCreated != f.Progress.StreamCreated:
+		return lost + ", and the stream that held their messages has been deleted"
+	case f.Once && lacksMessages:
+		return lost + ", so in mode Once a command could run twice"
+	}
+	return ""
+}
+
+// Unreadable is the refusal of a reread whose messages the stream no longer holds.
+func (c *Checkpoint) Unreadable() *Refusal {
+	cause := "the consumer was made again, and starts too late"
+	if c.Reread.AfterLoss {
+		cause = "the store has lost its latest writes"
+	}
+	reason := fmt.Sprintf("%s, and the stream no longer holds all of its messages %d to %d", cause, c.Floor+1, c.Reread.Through)
+	return &Refusal{Reason: reason, At: c.Reread.Token}
+}

@@ -1,0 +1,72 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// Receipt names the row that shows that a message's verdict is stored: its mark, or its case.
+// The zero Receipt is for a verdict that rests on neither, and always holds.
+type Receipt struct{ storage.Ref }
+
+// CaseReceipt is the receipt of a message that has a case and no mark. id may be empty.
+func CaseReceipt(id string) Receipt {
+	if id == "" {
+		return Receipt{}
+	}
+	return Receipt{caseRef(id)}
+}
+
+// MarkReceipt is the receipt of the entry's mark, if the sheet now has one.
+func (s *Slate) MarkReceipt() Receipt {
+	receipt := Receipt{s.entry.markRef()}
+	if row := s.sheet.find(receipt.Ref); row == nil || !receipt.HoldsFor(row.Value) {
+		return Receipt{}
+	}
+	return receipt
+}
+
+// IsMark reports whether the receipt's row is one that only a sweep deletes.
+func (r Receipt) IsMark() bool { return r.Table == marksTable }
+
+// HoldsFor reports whether a value of the receipt's row shows the verdict.
+func (r Receipt) HoldsFor(value []byte) bool {
+	if r.IsMark() {
+		return hasVerdict(value)
+	}
+	return r.Table == nil || value != nil
+}
+
+// hasVerdict tells a mark from the attempts of an ID that has not settled.
+func hasVerdict(idRow []byte) bool {
+	const verdictAt = 1 // after the version
+	return len(idRow) > verdictAt && idRow[verdictAt] != 0
+}
+
+// CheckReceipts reports, for each receipt, whether the store still has the verdict.
+func (l *Ledger) CheckReceipts(ctx context.Context, receipts []Receipt) ([]bool, error) {
+	const mostAtOnce = 2048
+	holds := make([]bool, 0, len(receipts))
+	for chunk := range slices.Chunk(receipts, mostAtOnce) {
+		refs := make([]storage.Ref, 0, len(chunk))
+		for _, r := range chunk {
+			if r.Table != nil {
+				refs = append(refs, r.Ref)
+			}
+		}
+		values, err := l.getVerified(ctx, refs...)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range chunk {
+			var value []byte
+			if r.Table != nil {
+				value, values = values[0], values[1:]
+			}
+			holds = append(holds, r.HoldsFor(value))
+		}
+	}
+	return holds, nil
+}
