@@ -42,7 +42,7 @@ func Backup(ctx context.Context, w io.Writer, store *dedupstore.Store, handler s
 		return BackupInfo{}, err
 	}
 	file := backupfile.NewWriter(w, handler, time.Now().UTC())
-	lastToken, err := l.Walk(ctx, file)
+	lastToken, err := l.Walk(ctx, ledger.DroppingCredentials(file))
 	if err != nil {
 		return BackupInfo{}, err
 	}
@@ -91,7 +91,7 @@ func Restore(ctx context.Context, store *dedupstore.Store, r io.ReadSeeker) (Bac
 	if err != nil {
 		return BackupInfo{}, err
 	}
-	written, err := backupfile.Read(r, ledger.Tables(), restoration)
+	written, err := backupfile.Read(r, ledger.Tables(), ledger.DroppingCredentials(restoration))
 	if err == nil && written != checked {
 		err = backupfile.Bad("it has changed while it was being read")
 	}

@@ -53,8 +53,8 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(answer{outcome.Verdict, outcome.Case, outcome.Reason}) // a sender that has gone retries
 }
 
-// stampsOf leaves out the other headers. The case of an invalid message keeps all
-// that it is given, and those may be credentials, or differ with each retry.
+// stampsOf leaves out the other headers. They may differ with each retry, and an invalid
+// message would then open a case each time.
 func stampsOf(r *http.Request) http.Header {
 	header := r.Header.Clone()
 	maps.DeleteFunc(header, func(name string, _ []string) bool {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/telemetry"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 // beginSpan replaces the job's context with its span's, if there is telemetry. raw is
@@ -20,6 +21,7 @@ func (e *Engine) beginSpan(j *job, raw *bus.Envelope) {
 		w.Case = j.entry.Order.Case
 	}
 	j.ctx, j.entry.Trace, j.span = e.meter.Begin(j.ctx, &w)
+	j.entry.Trace, _ = wire.WithoutCredentials(j.entry.Trace) // it is stored, and baggage may hold anything
 }
 
 func (j *job) endSpan(err error) {

@@ -31,12 +31,16 @@ func (s *Sheet) announce(c *Case) {
 	envelope.Header[wire.HeaderBrokerID] = []string{m.ID}
 	maps.Copy(envelope.Header, c.Trace)
 
-	e := newEncoder(256 + len(data))
-	e.string(envelope.Subject)
-	e.header(envelope.Header)
-	e.bytes(envelope.Body)
 	key := append(binary.BigEndian.AppendUint64(nil, uint64(c.UpdatedAt.UnixNano())), id[:]...)
-	s.put(storage.Ref{Table: announcementsTable, Key: string(key)}, e.out)
+	s.put(storage.Ref{Table: announcementsTable, Key: string(key)}, encodeAnnouncement(envelope))
+}
+
+func encodeAnnouncement(envelope bus.Envelope) []byte {
+	e := newEncoder(256 + len(envelope.Body))
+	e.string(envelope.Subject)
+	e.messageHeader(envelope.Header)
+	e.bytes(envelope.Body)
+	return e.out
 }
 
 // ToPublish reports whether writes leave announcements, and emitted messages, to publish.
@@ -73,7 +77,7 @@ func (l *Ledger) Announcements(ctx context.Context, limit int) ([]Announcement, 
 
 func decodeAnnouncement(value []byte) (bus.Envelope, error) {
 	d := newDecoder("an announcement", value)
-	envelope := bus.Envelope{Subject: d.string(), Header: d.header(), Body: d.bytes()}
+	envelope := bus.Envelope{Subject: d.string(), Header: d.messageHeader(), Body: d.bytes()}
 	return envelope, d.finish()
 }
 

@@ -93,7 +93,8 @@ type Case struct {
 	asked      []string  // sources
 	origin     string    // the key of the run that emitted an undeliverable message, if that is another
 
-	indexed []storage.Ref // the rows that point to it as it is stored
+	indexed  []storage.Ref // the rows that point to it as it is stored
+	formerID string        // the ID that format 1 gave a new invalid case, if that differs; it is not stored
 }
 
 // hasOwnLock says that the case is guarded by a lock of its own. A tie is guarded
@@ -147,8 +148,7 @@ func (l *Ledger) UncertainCase(e *Entry, token storage.Token, reason string) *Ca
 	return l.entryCase(KindUncertain, e, strconv.FormatUint(uint64(token), 10), reason)
 }
 
-// InvalidCase keeps raw whole, beside the stamps that could be read from it.
-func (l *Ledger) InvalidCase(raw bus.Envelope, parsed *wire.Parsed, spec *wire.Spec, reason string) *Case {
+func (l *Ledger) invalidCaseID(raw bus.Envelope) string {
 	// Any header may be all that tells two such messages apart, except those
 	// that tracing writes anew on every send.
 	identity := maps.Clone(raw.Header)
@@ -157,6 +157,18 @@ func (l *Ledger) InvalidCase(raw bus.Envelope, parsed *wire.Parsed, spec *wire.S
 	})
 	var e encoder
 	e.header(identity)
+	return l.caseID(KindInvalid, raw.Subject, string(e.out), string(raw.Body))
+}
+
+// InvalidCase keeps all of raw but its credentials, beside the stamps that could be read from it.
+func (l *Ledger) InvalidCase(raw bus.Envelope, parsed *wire.Parsed, spec *wire.Spec, reason string) *Case {
+	// Credentials are no part of the case's ID either: they change from one send to
+	// the next, and a weak password could be guessed from its hash.
+	var formerID string
+	if header, found := wire.WithoutCredentials(raw.Header); found {
+		formerID = l.invalidCaseID(raw)
+		raw.Header = header
+	}
 
 	read := parsed.Message
 	var fingerprint rule.Digest
@@ -171,7 +183,7 @@ func (l *Ledger) InvalidCase(raw bus.Envelope, parsed *wire.Parsed, spec *wire.S
 	}
 	read.Data = raw.Body
 	return &Case{
-		ID:   l.caseID(KindInvalid, raw.Subject, string(e.out), string(raw.Body)),
+		ID: l.invalidCaseID(raw), formerID: formerID,
 		Kind: KindInvalid, Key: read.Key, Time: read.Time, Reason: reason,
 		Contenders: []rule.Contender{ContenderOf(&read, rule.Digest{})},
 		Subject:    raw.Subject, Header: raw.Header, Spec: spec, HasID: wire.ValidID(parsed.ID), Fingerprint: fingerprint,

@@ -25,7 +25,7 @@ func (c *Case) encode() []byte {
 	e.string(c.FieldGroup)
 	e.digests(c.contents)
 	e.string(c.Subject)
-	e.header(c.Header)
+	e.messageHeader(c.Header)
 	e.strings(c.asked)
 	e.count(len(c.Events))
 	for i := range c.Events {
@@ -44,7 +44,7 @@ func (c *Case) encode() []byte {
 		e.decision(c.Decision)
 	}
 	if len(c.Trace) > 0 {
-		e.header(c.Trace)
+		e.messageHeader(c.Trace)
 	}
 	if c.origin != "" {
 		e.string(c.origin)
@@ -54,6 +54,14 @@ func (c *Case) encode() []byte {
 
 // decodeCase returns nil for a row that is absent.
 func decodeCase(id string, value []byte) (*Case, error) {
+	c, err := decodeCaseAsStored(id, value)
+	if c != nil {
+		c.dropCredentials()
+	}
+	return c, err
+}
+
+func decodeCaseAsStored(id string, value []byte) (*Case, error) {
 	if value == nil {
 		return nil, nil
 	}
@@ -114,7 +122,7 @@ func (e *encoder) decision(v *Decision) {
 	e.string(v.Key)
 	e.time(v.Time)
 	e.contender(&v.Message)
-	e.header(v.Header)
+	e.messageHeader(v.Header)
 	e.time(v.due)
 	e.string(v.Failure)
 }

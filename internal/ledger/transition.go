@@ -44,6 +44,7 @@ const (
 func (s *Sheet) Open(c *Case) {
 	stored := s.loadCase(c.ID)
 	switch {
+	case stored == nil && s.openedUnderFormerID(c):
 	case stored == nil:
 		fresh := *c // c may be opened again if this commit is refused
 		fresh.Contenders = []rule.Contender{c.Contenders[0]}
