@@ -25,19 +25,24 @@ type redisFlags struct {
 	keyPrefix                  string
 	allowEviction, waitForFile bool
 	waitForReplicas            uint8
+	waitForReplicasFlag        *pflag.Flag
 }
 
 func (f *redisFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.keyPrefix, "key-prefix", "lastword:", "the `PREFIX` of the store's keys in Redis")
 	flags.BoolVar(&f.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
-	flags.Uint8Var(&f.waitForReplicas, "wait-replicas", 0, "take a write to Redis as stored only once `N` replicas have it")
+	flags.Uint8Var(&f.waitForReplicas, "wait-replicas", 0, "take a write to Redis as stored once `N` replicas have it (default all that are connected)")
+	f.waitForReplicasFlag = flags.Lookup("wait-replicas")
 	flags.BoolVar(&f.waitForFile, "wait-aof", false, "take a write to Redis as stored only once the append-only file has it")
 }
 
 func (f *redisFlags) waits() bool { return f.waitForFile || f.waitForReplicas > 0 }
 
 func (f *redisFlags) options() []redisstore.Option {
-	options := []redisstore.Option{redisstore.KeyPrefix(f.keyPrefix), redisstore.WaitForReplicas(int(f.waitForReplicas))}
+	options := []redisstore.Option{redisstore.KeyPrefix(f.keyPrefix)}
+	if f.waitForReplicasFlag.Changed {
+		options = append(options, redisstore.WaitForReplicas(int(f.waitForReplicas)))
+	}
 	if f.allowEviction {
 		options = append(options, redisstore.AllowEviction())
 	}

@@ -11,15 +11,61 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// WaitForReplicas has no handler run, and no message acknowledged, until that many
-// replicas of the primary hold what has been written. A failover to one of them then
-// loses nothing. While fewer are connected, consumption pauses.
-func WaitForReplicas(count int) Option { return func(d *driver) { d.replicas = max(count, 0) } }
+const (
+	// longestWait bounds one wait for replicas or for the file. After it the batch is sent again.
+	longestWait = 2500 * time.Millisecond
 
-// WaitForAppendOnlyFile likewise waits until the primary has synced its append-only file,
-// and the replicas of [WaitForReplicas] theirs. It needs Redis 7.2 or Valkey. Under
-// "appendfsync everysec" each wait is up to a second, and a message has two.
-func WaitForAppendOnlyFile() Option { return func(d *driver) { d.waitsForFile = true } }
+	// shortestWait is for finding out whether the server accepts a wait. Zero would wait for ever.
+	shortestWait = time.Millisecond
+)
+
+// confirm waits until a batch, and so all that it has read, is as durable as it must be.
+// connected is the result of replicasToAwait in replicas.lua.
+func (d *driver) confirm(ctx context.Context, space keyspace, b *storage.Batch, connected int) error {
+	replicas := connected
+	if d.replicas != allConnected {
+		replicas = d.replicas
+	}
+	if replicas == 0 && !d.waitsForFile && !b.Sync {
+		return nil
+	}
+	node, err := d.primary(ctx, space)
+	if err != nil {
+		return err
+	}
+	if client, ok := node.(*redis.Client); ok {
+		node = client.WithTimeout(2 * longestWait) // the user's read timeout may be shorter than a wait
+	}
+	w := writtenBatch{node: node, receipt: space.receipt(b.Session), number: b.Number}
+
+	if replicas == unknownCount {
+		replicas, err = d.probes(space).replicas.count(ctx, w)
+		if err != nil {
+			return err
+		}
+	}
+	if replicas > 0 {
+		if err := w.awaitReplicas(ctx, replicas); err != nil {
+			return err
+		}
+	}
+	switch {
+	case d.waitsForFile:
+		return refuseIfUnsyncable(d.probes(space).file.await(ctx, w, max(d.replicas, 0)))
+	case b.Sync:
+		if err := d.probes(space).file.await(ctx, w, 0); !isUnsyncable(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// writtenBatch is a batch that the primary has carried out.
+type writtenBatch struct {
+	node    redis.UniversalClient
+	receipt string
+	number  uint64
+}
 
 // barrierScript writes, if this server has the batch. WAIT covers only its own connection's
 // writes, and the batch may have come on another, or to a primary that has since been replaced.
@@ -28,69 +74,70 @@ local receipt = redis.call('GET', KEYS[1])
 if not receipt or struct.unpack('>d', receipt) < tonumber(ARGV[1]) then return 0 end
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])`
 
-// longestWait is within go-redis's default read timeout. After it the batch is sent again.
-const longestWait = 2500 * time.Millisecond
+// errWaitRefused wraps a server's refusal of WAIT or WAITAOF.
+var errWaitRefused = errors.New("the server refuses to wait")
 
-// confirm waits until a batch, and so all that it has read, is as durable as was asked for.
-func (d *driver) confirm(ctx context.Context, space keyspace, b *storage.Batch) error {
-	if d.replicas == 0 && !d.waitsForFile {
-		return nil
-	}
-	node, err := d.primary(ctx, space)
+// wait runs WAIT or WAITAOF so that it covers the batch and every write before it.
+func (w writtenBatch) wait(ctx context.Context, command redis.Cmder) error {
+	pipeline := w.node.Pipeline()
+	barrier := pipeline.Eval(ctx, barrierScript, []string{w.receipt}, w.number, storage.SessionLife.Milliseconds())
+	_ = pipeline.Process(ctx, command) // only queues it
+	_, _ = pipeline.Exec(ctx)          // each command has its own error
+
+	written, err := barrier.Bool()
 	if err != nil {
 		return err
 	}
-	pipeline := node.Pipeline()
-	barrier := pipeline.Eval(ctx, barrierScript, []string{space.receipt(b.Session)}, b.Number, storage.SessionLife.Milliseconds())
-	var wait *redis.Cmd
-	if d.waitsForFile {
-		wait = pipeline.Do(ctx, "WAITAOF", 1, d.replicas, longestWait.Milliseconds())
-	} else {
-		wait = pipeline.Do(ctx, "WAIT", d.replicas, longestWait.Milliseconds())
-	}
-	if _, err := pipeline.Exec(ctx); err != nil {
-		return err
-	}
-
-	replicas, _ := wait.Int64()
-	if d.waitsForFile {
-		counts, _ := wait.Slice()
-		if replicas = element[int64](counts, 1); element[int64](counts, 0) == 0 {
-			return fmt.Errorf("the append-only file has not been synced within %s", longestWait)
-		}
-	}
-	switch written, _ := barrier.Bool(); {
-	case !written:
+	if !written {
 		return errors.New("the primary has been replaced by one that lacks the last write")
-	case replicas < int64(d.replicas):
-		return fmt.Errorf("%d of the %d replicas that are waited for have confirmed the last write", replicas, d.replicas)
 	}
-	return nil
+	return markRefusal(command.Err())
 }
 
-// checkWaiting refuses a server on which waiting could never succeed.
-func (d *driver) checkWaiting(ctx context.Context, node redis.UniversalClient) (err error) {
-	const shortestWait = 1 // millisecond
-	if d.waitsForFile {
-		err = node.Do(ctx, "WAITAOF", 1, 0, shortestWait).Err()
-	} else if d.replicas > 0 {
-		err = node.Do(ctx, "WAIT", 0, shortestWait).Err()
+func markRefusal(waitErr error) error {
+	if isRefusal(waitErr) || redis.HasErrorPrefix(waitErr, "WAITAOF cannot be used when numlocal") {
+		return fmt.Errorf("%w: %w", errWaitRefused, waitErr)
 	}
-	for _, refusal := range []string{"unknown command", "NOPERM", "WAITAOF cannot be used when numlocal"} {
-		if redis.HasErrorPrefix(err, refusal) {
-			return fmt.Errorf("%w: it cannot be waited for; the append-only file needs appendonly yes, and Redis 7.2 or Valkey: %w", storage.ErrUnsafe, err)
-		}
+	return waitErr
+}
+
+// isRefusal reports whether the server lacks a command, or denies it to this user.
+func isRefusal(err error) bool {
+	return redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command")
+}
+
+// probes is what has been found out about the primary of a keyspace by asking it.
+type probes struct {
+	replicas replicaProbe
+	file     fileProbe
+}
+
+func (d *driver) probes(space keyspace) *probes {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.probed[space] == nil {
+		d.probed[space] = new(probes)
 	}
-	return err
+	return d.probed[space]
 }
 
 // primary returns a client whose commands all go to the primary that has a keyspace.
 func (d *driver) primary(ctx context.Context, space keyspace) (redis.UniversalClient, error) {
 	switch client := d.client.(type) {
-	case *redis.ClusterClient:
+	case clusterClient:
 		return client.MasterForKey(ctx, space.locks())
-	case *redis.Ring:
+	case ringClient:
 		return client.GetShardClientForKey(space.locks())
 	}
 	return d.client, nil
 }
+
+// These match a redis.ClusterClient and a redis.Ring, and also a user's type that embeds one.
+type (
+	clusterClient interface {
+		MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	}
+	ringClient interface {
+		GetShardClientForKey(key string) (*redis.Client, error)
+	}
+)

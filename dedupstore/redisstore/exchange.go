@@ -13,9 +13,12 @@ import (
 )
 
 //go:embed exchange.lua
-var exchangeSource string
+var exchangeBody string
 
-var exchangeScript = redis.NewScript(exchangeSource)
+var (
+	exchangeSource = withLibraries(exchangeBody, replicasLibrary)
+	exchangeScript = redis.NewScript(exchangeSource)
+)
 
 var errReply = errors.New("unexpected reply from the exchange script")
 
@@ -39,10 +42,10 @@ func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage
 				}
 				reply.Values = values
 				call.recycle()
-				if err := d.loadNotes(ctx, space, b, element[[]any](answer, 2), reply); err != nil {
+				if err := d.loadNotes(ctx, space, b, element[[]any](answer, 3), reply); err != nil {
 					return err
 				}
-				return d.confirm(ctx, space, b)
+				return d.confirm(ctx, space, b, int(element[int64](answer, 2)))
 			case "lost":
 				for _, lock := range element[[]any](answer, 1) {
 					index, _ := lock.(int64)

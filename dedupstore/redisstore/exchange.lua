@@ -7,7 +7,7 @@
 -- commands that arrive ready-made, each for many rows, because whatever Lua
 -- does for each row costs more than Redis itself does.
 
-local locks, notes, receipt, guardTable, journal = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local locks, notes, receipt, guardTable, journal, replication = unpack(KEYS, 1, 6)
 local number, lease, sessionLife = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
 local guardKey, guardValue = ARGV[4], ARGV[5]
 local commitResults = ARGV[6] -- kept in the receipt
@@ -28,11 +28,16 @@ if guardValue ~= '' and call('HGET', guardTable, guardKey) ~= guardValue then
   return {'emptied'}
 end
 
+-- Times are microseconds, which a double holds exactly.
+local clock = call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+local replicas = replicasToAwait(replication, now, sessionLife)
+
 local last = call('GET', receipt)
 if last then
   local lastNumber = decode(RECEIPT, last)
   if lastNumber > number then return {'superseded'} end
-  if lastNumber == number then return {'done', last} end
+  if lastNumber == number then return {'done', last, replicas} end
 end
 
 -- If any lock is lost nothing happens, and the caller sends the batch again
@@ -52,12 +57,9 @@ for from = 1, #groups, 11 do
 end
 if #lost > 0 then return {'lost', lost} end
 
--- Times are microseconds, which a double holds exactly. Following the clock
--- keeps tokens rising even if the store is replaced. The last one is kept
--- among the locks, and padded so that Redis does not pack that hash into a
--- list, which it would have to search on every access.
-local clock = call('TIME')
-local now = clock[1] * 1000000 + clock[2]
+-- Following the clock keeps tokens rising even if the store is replaced. The
+-- last one is kept among the locks, and padded so that Redis does not pack that
+-- hash into a list, which it would have to search on every access.
 local previous = call('HGET', locks, '')
 local token = math.max(now, previous and decode('>d', previous) + 1 or 0)
 call('HSET', locks, '', encode('>d', token) .. string.rep(' ', 120))
@@ -188,4 +190,4 @@ end
 
 local saved = encode(RECEIPT, number, token) .. commitResults .. claimResults
 call('SET', receipt, saved, 'PX', sessionLife)
-return {'done', saved, abandoned}
+return {'done', saved, replicas, abandoned}

@@ -10,6 +10,7 @@ package redisstore
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -31,7 +32,7 @@ func KeyPrefix(prefix string) Option { return func(d *driver) { d.prefix = prefi
 // New returns a store that uses client, which stays the caller's to close.
 // It does no I/O: Redis is checked when a handler starts.
 func New(client redis.UniversalClient, options ...Option) *dedupstore.Store {
-	d := &driver{client: client, prefix: "lastword:"}
+	d := &driver{client: client, prefix: "lastword:", replicas: allConnected, probed: map[keyspace]*probes{}}
 	for _, option := range options {
 		option(d)
 	}
@@ -42,9 +43,12 @@ type driver struct {
 	client        redis.UniversalClient
 	prefix        string
 	allowEviction bool
-	replicas      int
+	replicas      int // to wait for, or allConnected
 	waitsForFile  bool
 	closed        atomic.Bool
+
+	mu     sync.Mutex
+	probed map[keyspace]*probes
 }
 
 // keyspace begins the keys of one namespace. The braces make it one hash slot.
@@ -57,6 +61,7 @@ func (d *driver) keyspace(namespace string) keyspace {
 func (k keyspace) locks() string                 { return string(k) + "locks" }
 func (k keyspace) notes() string                 { return string(k) + "notes" }
 func (k keyspace) journal() string               { return string(k) + "journal" }
+func (k keyspace) replication() string           { return string(k) + "replication" }
 func (k keyspace) receipt(session string) string { return string(k) + "session:" + session }
 
 // rows is a hash of a table's rows, and order a sorted set of their keys.

@@ -44,7 +44,7 @@ func TestFailoverLosesOnlyWhatWasNotWaitedFor(t *testing.T) {
 	wantVerdict(t, counting(t, waiting, &runs), "waited for", handler.Applied)
 
 	testenv.Must(t, replica.Do("REPLICAOF", "NO", "ONE").Err())
-	wantVerdict(t, counting(t, redisstore.New(primary.Client()), &runs), "not waited for", handler.Applied)
+	wantVerdict(t, counting(t, redisstore.New(primary.Client(), redisstore.WaitForReplicas(0)), &runs), "not waited for", handler.Applied)
 	// The second time the batch writes nothing, which must not pass for having been confirmed.
 	for range 2 {
 		if _, err := testenv.Driver(waiting).Exchange(t.Context(), firstBatch()); err == nil || !strings.Contains(err.Error(), "0 of the 1 replicas") {
@@ -91,7 +91,6 @@ func TestNewPrimaryCannotConfirmABatchThatItLacks(t *testing.T) {
 
 func TestWaitingForTheAppendOnlyFile(t *testing.T) {
 	t.Parallel()
-	valkey := testenv.RedisSetup{Valkey: true}
 	for name, server := range map[string]*testenv.Redis{
 		"has no file":    valkey.Start(t, "--appendonly", "no"),
 		"has no WAITAOF": valkey.Start(t, "--rename-command", "WAITAOF", ""),

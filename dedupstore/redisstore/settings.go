@@ -16,9 +16,9 @@ import (
 // It is empty if that is refused too.
 type serverInfo string
 
-func readInfo(ctx context.Context, node redis.UniversalClient) (serverInfo, error) {
-	info, err := node.Info(ctx).Result()
-	if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {
+func readInfo(ctx context.Context, node redis.UniversalClient, sections ...string) (serverInfo, error) {
+	info, err := node.Info(ctx, sections...).Result()
+	if isRefusal(err) {
 		return "", nil
 	}
 	return serverInfo(info), err
@@ -42,20 +42,25 @@ func (info serverInfo) number(name string) float64 {
 func (d *driver) Check(ctx context.Context, namespace string) error {
 	return d.do(func() error {
 		node, err := d.primary(ctx, d.keyspace(namespace))
-		if err == nil {
-			err = d.checkWaiting(ctx, node)
-		}
 		if err != nil {
 			return err
 		}
 		info, err := readInfo(ctx, node)
+		if err != nil {
+			return err
+		}
 		if f := info.version(); f.Level == finding.Problem {
 			return fmt.Errorf("%w: %s", storage.ErrUnsafe, f.Text)
 		}
 		if f := info.eviction(); f.Level == finding.Problem && !d.allowEviction {
 			return fmt.Errorf("%w: %s; set it to noeviction, or accept the risk with redisstore.AllowEviction", storage.ErrUnsafe, f.Text)
 		}
-		return err
+		if d.waitsForFile {
+			if _, err := checkSyncable(ctx, node); err != nil {
+				return refuseIfUnsyncable(err)
+			}
+		}
+		return d.checkReplicaWait(ctx, node, info)
 	})
 }
 
@@ -73,8 +78,7 @@ func (d *driver) Inspect(ctx context.Context, namespace string) (i storage.Inspe
 			i.Findings = []finding.Finding{finding.Check("eviction").Found(finding.Skipped, "the server refuses INFO, so eviction and persistence are unknown",
 				"allow this user +info, or make sure by hand of maxmemory-policy noeviction and appendonly yes")}
 		} else {
-			syncs := node.ConfigGet(ctx, "appendfsync").Val()["appendfsync"] // or nothing, if that is refused
-			i.Findings = append([]finding.Finding{info.version(), info.eviction(), info.persistence(syncs), info.memory()}, info.failover(d.replicas)...)
+			i.Findings = append([]finding.Finding{info.version(), info.eviction(), info.persistence(readSyncSettings(ctx, node).appendfsync), info.memory()}, info.failover(d.replicas)...)
 		}
 		i.Clock, err = node.Time(ctx).Result()
 		return err
@@ -143,9 +147,9 @@ func (info serverInfo) failover(waitedFor int) []finding.Finding {
 	case replicas < waitedFor:
 		return []finding.Finding{check.Found(finding.Problem, fmt.Sprintf("%d replicas are waited for and %d are connected, so consumption pauses", waitedFor, replicas),
 			"bring the others back, or wait for fewer")}
-	case replicas > 0 && waitedFor == 0:
-		return []finding.Finding{check.Found(finding.Warning, "the server has replicas, and a failover loses what they have yet to receive, unless writes wait for them",
-			"open the store with redisstore.WaitForReplicas, and say so here with --wait-replicas")}
+	case waitedFor != allConnected && waitedFor < replicas:
+		return []finding.Finding{check.Found(finding.Warning, fmt.Sprintf("writes wait for %d of the %d replicas, so a failover to another can lose them", waitedFor, replicas),
+			"leave out redisstore.WaitForReplicas and --wait-replicas, and writes wait for all that are connected")}
 	}
 	return nil
 }

@@ -134,7 +134,9 @@ func (r *Redis) isReplicating() bool { return r.Says("master_link_status:up", "I
 func (r *Redis) Follow(primary *Redis) {
 	r.t.Helper()
 	Must(r.t, r.Do("REPLICAOF", "127.0.0.1", strconv.Itoa(primary.port)).Err())
-	Eventually(r.t, "the replica has caught up", r.isReplicating)
+	Eventually(r.t, "the replica has caught up", func() bool {
+		return r.isReplicating() && primary.Says("port="+strconv.Itoa(r.port)+",state=online", "INFO", "replication")
+	})
 }
 
 func addresses(servers []*Redis) (addrs []string) {

@@ -1,0 +1,48 @@
+-- replicasToAwait returns how many replicas must confirm a write, or -1 if the
+-- server refuses INFO.
+--
+-- That is every replica that follows the primary, however slowly. One that is
+-- still being sent its first copy could not be promoted, and is not counted.
+-- Two more kinds are counted for GRACE only: one that has just disconnected,
+-- since the primary may be the one that is failing, and one that has its copy
+-- but has confirmed nothing, since it may take minutes to load it.
+--
+-- What is expected is kept in Redis, under key, so that a process that starts
+-- during the grace observes it too.
+local function replicasToAwait(key, now, keyLife)
+  local GRACE, EXPECTATION = 5000000, '>I2dc40' -- how many, since when some are missing, and of which primary
+
+  local known, allowed = pcall(redis.acl_check_cmd, 'INFO', 'replication')
+  local info = known and allowed and redis.pcall('INFO', 'replication')
+  if type(info) ~= 'string' then return -1 end
+
+  local online, following = 0, 0
+  for offset in string.gmatch(info, 'state=online,offset=(%d+)') do
+    online = online + 1
+    if offset ~= '0' then following = following + 1 end
+  end
+
+  local expected, missingSince = online, 0
+  local stored = redis.call('GET', key)
+  if stored then
+    local count, since, primary = struct.unpack(EXPECTATION, stored)
+    local promoted = primary == string.match(info, 'master_replid2:(%x+)')
+    if promoted then count = count - 1 end -- this server was one of them
+    expected, missingSince = math.max(online, count), since
+  elseif online == 0 then
+    return 0
+  end
+
+  local awaited = expected
+  if following == expected then
+    missingSince = 0
+  elseif missingSince == 0 or missingSince > now then
+    missingSince = now
+  elseif now - missingSince > GRACE then
+    awaited, expected = following, online
+  end
+
+  local primary = string.match(info, 'master_replid:(%x+)') or ''
+  redis.call('SET', key, struct.pack(EXPECTATION, expected, missingSince, primary .. string.rep(' ', 40)), 'PX', keyLife)
+  return awaited
+end
