@@ -12,7 +12,6 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/engine"
 	"github.com/lastword/lastword/internal/ledger"
-	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/wire"
 )
 
@@ -20,9 +19,8 @@ import (
 //
 // Every row is written at that time, and the records that the partition held and
 // the files lack are deleted. A record belongs to the partition of the latest
-// snapshot that has it; if records move, load partitions' snapshots in order of time.
-// The same snapshot again changes nothing, and one older than the partition's
-// latest changes no record, but takes its place in history.
+// snapshot that has it. Snapshots give the same records in any order, and the same
+// snapshot again changes nothing.
 // Until one that has been begun is finished, or a later one is, reading the
 // handler's records fails with [ErrSnapshotIncomplete].
 type Snapshot struct {
@@ -46,8 +44,12 @@ type snapshotLoad struct {
 	run    *run
 	ledger *ledger.Ledger
 
+	// before and after are the other snapshots of all partitions, earliest first.
+	before, after []ledger.Snapshot
+
+	// earlier and later are those of its own partition. A later one that is not
+	// complete is left out, since what it lacks is not yet known.
 	earlier, later []ledger.Snapshot
-	stranded       int // records that have moved here, and that their old partition has deleted since
 }
 
 func newSnapshotLoad(r *run, from Input) (*snapshotLoad, error) {
@@ -92,11 +94,6 @@ func (s *snapshotLoad) idOf(at time.Time, row ...string) string {
 	return wire.UUID(wire.DigestOf(append([]string{"snapshot", s.Partition, at.Format(time.RFC3339Nano)}, row...)...))
 }
 
-func (s *snapshotLoad) deleteOf(key string, at time.Time) *item {
-	m := bus.Message{ID: s.idOf(at, key), Key: key, Source: s.Partition, Time: at, Deleted: true}
-	return &item{Arrival: engine.Arrival{Parsed: wire.Parsed{Message: m, Content: wire.DeletedContent}, Implied: true}}
-}
-
 // count adds a row to the content, in a way that does not depend on their order. s may be nil.
 func (s *snapshotLoad) count(it *item) {
 	if s == nil {
@@ -118,19 +115,11 @@ func (s *snapshotLoad) exclusively(ctx context.Context, load func(context.Contex
 		return err
 	}
 	return s.run.engine.Exclusively(ctx, ledger.SnapshotLock, func(ctx context.Context) error {
-		siblings, err := s.ledger.Siblings(ctx, &s.Snapshot)
-		if err != nil {
+		if err := s.placeAmongOthers(ctx); err != nil {
 			return err
 		}
-		i, again := slices.BinarySearchFunc(siblings, s.At, func(other ledger.Snapshot, at time.Time) int { return other.At.Compare(at) })
-		if s.earlier, s.later = siblings[:i], siblings[i:]; again {
-			if siblings[i].Content != s.Content {
-				return ErrSnapshotDiffers
-			}
-			s.Complete, s.later = siblings[i].Complete, s.later[1:]
-		}
 		if len(s.later) > 0 {
-			s.run.notef("partition %s has a later snapshot, at %s, so this one changes no record",
+			s.run.notef("partition %s has a later snapshot, at %s, which says what it holds now",
 				wire.Quote(s.Partition), s.later[len(s.later)-1].At.Format(time.RFC3339Nano))
 		}
 		if !s.Complete {
@@ -140,6 +129,34 @@ func (s *snapshotLoad) exclusively(ctx context.Context, load func(context.Contex
 		}
 		return load(ctx)
 	})
+}
+
+// placeAmongOthers reads which snapshots have been begun, this one included.
+func (s *snapshotLoad) placeAmongOthers(ctx context.Context) error {
+	all, err := s.ledger.Snapshots(ctx)
+	if err != nil {
+		return err
+	}
+	for _, other := range all {
+		isOwn := other.Partition == s.Partition
+		switch order := other.Compare(&s.Snapshot); {
+		case order < 0:
+			s.before = append(s.before, other)
+			if isOwn {
+				s.earlier = append(s.earlier, other)
+			}
+		case order > 0:
+			s.after = append(s.after, other)
+			if isOwn && other.Complete {
+				s.later = append(s.later, other)
+			}
+		case other.Content != s.Content:
+			return ErrSnapshotDiffers
+		default:
+			s.Complete = other.Complete
+		}
+	}
+	return nil
 }
 
 func (s *snapshotLoad) feed(ctx context.Context, sink sink, after uint64, admit func(*item) (*ticket, error)) error {
@@ -156,71 +173,51 @@ func (s *snapshotLoad) feed(ctx context.Context, sink sink, after uint64, admit 
 	if err == nil {
 		err = s.feedRows(ctx, sink, rows, admit)
 	}
-	if s.Complete {
+	if err != nil || s.Complete {
 		return err
 	}
-	// One that was not finished may have left records of its own, and those of the one before.
-	for i := len(s.earlier) - 1; i >= 0 && err == nil; i-- {
-		if err = s.deleteLacking(ctx, sink, &s.earlier[i]); s.earlier[i].Complete {
-			break
-		}
-	}
-	// A record outlives a delete if it has a newer update, or if a later snapshot was under way.
-	if err == nil && len(s.earlier) > 0 && len(s.later) == 0 {
-		err = s.deleteLacking(ctx, sink, s.EverHeld())
-	}
-	return err
+	return s.deleteLacking(ctx, sink)
 }
 
-// feedRows lists rows as members before they are written, so that the next snapshot finds them whatever happens.
 func (s *snapshotLoad) feedRows(ctx context.Context, sink sink, rows []*item, admit func(*item) (*ticket, error)) (err error) {
 	keys := make([]string, len(rows))
 	for i, it := range rows {
-		if keys[i] = it.Key; it.Err != nil {
+		if it.Err != nil {
 			return fmt.Errorf("%s: the file has changed since it was checked: %w", it.place, it.Err)
 		}
+		keys[i] = it.Key
 	}
-	if err := s.enrol(ctx, slices.Compact(slices.Sorted(slices.Values(keys)))); err != nil {
-		return err
-	}
-	standings := make([]ledger.Standing, len(rows))
-	if len(s.later) > 0 {
-		standings, err = s.ledger.Standings(ctx, keys)
-	}
-	for i := 0; i < len(rows) && err == nil; i++ {
-		var k *ticket
-		if k, err = admit(rows[i]); err == nil {
-			err = s.feedRow(sink, rows[i], k, standings[i])
+	var deletes map[string][]rowDelete
+	if !s.Complete {
+		slices.Sort(keys)
+		if deletes, err = s.prepareRows(ctx, slices.Compact(keys)); err != nil {
+			return err
 		}
 	}
-	return err
-}
-
-func (s *snapshotLoad) enrol(ctx context.Context, keys []string) error {
-	moved, err := s.ledger.Enrol(ctx, &s.Snapshot, keys)
-	if err != nil || len(moved) == 0 || len(s.later) > 0 {
-		return err
-	}
-	standings, err := s.ledger.Standings(ctx, moved)
-	for _, standing := range standings {
-		if !standing.Live && standing.Floor.After(s.At) {
-			s.stranded++
+	for _, it := range rows {
+		k, err := admit(it)
+		if err != nil {
+			return err
+		}
+		if err := s.feedRow(sink, it, k, deletes[it.Key]); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-func (s *snapshotLoad) feedRow(sink sink, it *item, k *ticket, standing ledger.Standing) error {
-	if len(s.later) > 0 {
-		// The row ends with the next snapshot, and must not be written unless something later already stands.
-		next := s.later[0].At
-		if !s.Complete && s.mayDelete(standing, next) {
-			if err := sink.add(s.deleteOf(it.Key, next), k.another()); err != nil {
-				return err
+// feedRow settles a row's later deletes first, so that the handler is not given a record that is gone.
+func (s *snapshotLoad) feedRow(sink sink, it *item, k *ticket, deletes []rowDelete) error {
+	for _, d := range deletes {
+		settled := k.another()
+		err := sink.add(s.deleteOf(it.Key, d.at), func(o *engine.Outcome) {
+			if d.wasLive {
+				s.countDelete(o)
 			}
-		} else if !standing.Floor.After(s.At) {
-			k.settled(&engine.Outcome{Message: it.Message, Verdict: rule.Stale})
-			return nil
+			settled(o)
+		})
+		if err != nil {
+			return err
 		}
 	}
 	if !s.run.engine.Config().Policy.Granularity.PerField {
@@ -233,40 +230,7 @@ func (s *snapshotLoad) feedRow(sink sink, it *item, k *ticket, standing ledger.S
 	return sink.add(s.deleteOf(it.Key, s.At), rest)
 }
 
-// mayDelete spares a record that has moved to another partition, and any that an older snapshot would change.
-func (s *snapshotLoad) mayDelete(standing ledger.Standing, at time.Time) bool {
-	return standing.Holder.Partition == s.Partition && (len(s.later) == 0 || !standing.Live || !standing.Floor.Before(at))
-}
-
-func (s *snapshotLoad) deleteLacking(ctx context.Context, sink sink, earlier *ledger.Snapshot) error {
-	for keys, err := range s.ledger.Lacking(ctx, &s.Snapshot, earlier) {
-		var standings []ledger.Standing
-		if err == nil {
-			standings, err = s.ledger.Standings(ctx, keys)
-		}
-		for i := 0; i < len(standings) && err == nil; i++ {
-			wasLive := standings[i].Live
-			if !s.mayDelete(standings[i], s.At) || earlier.At.IsZero() && !wasLive {
-				continue
-			}
-			err = sink.add(s.deleteOf(keys[i], s.At), func(o *engine.Outcome) {
-				if wasLive && o.Verdict == rule.Applied {
-					s.run.summary.Deleted++
-				}
-			})
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (s *snapshotLoad) finish(ctx context.Context) error {
-	if s.stranded > 0 {
-		s.run.notef("%d records have moved here from a partition whose later snapshot has deleted them, and stay deleted; "+
-			"to bring them back, load this one again at a time after that", s.stranded)
-	}
 	if s.run.DryRun {
 		return nil
 	}
@@ -275,13 +239,11 @@ func (s *snapshotLoad) finish(ctx context.Context) error {
 	}
 	// Only history has a use for what overtaken snapshots held.
 	overtaken := s.earlier
-	if slices.ContainsFunc(s.later, func(later ledger.Snapshot) bool { return later.Complete }) {
+	if len(s.later) > 0 {
 		overtaken = append(slices.Clip(overtaken), s.Snapshot)
 	}
-	for i := range overtaken {
-		if err := s.ledger.DropSnapshot(ctx, &overtaken[i]); err != nil {
-			return err
-		}
+	if len(overtaken) == 0 {
+		return nil
 	}
-	return nil
+	return s.ledger.DropMembers(ctx, &overtaken[0], &overtaken[len(overtaken)-1])
 }

@@ -230,8 +230,7 @@ func TestRecordsThatMove(t *testing.T) {
 	w.has(4, "k2 z1")
 
 	w.load("leeds", 7, "z1")
-	wantNote(t, w.load("york", 6, "k6"), "1 records have moved here")
-	wantNote(t, w.load("york", 8, "k6"), "")
+	wantNote(t, w.load("york", 6, "k6"), "")
 	w.has(0, "k6 z1")
 }
 

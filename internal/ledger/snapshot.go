@@ -1,8 +1,11 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"iter"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lastword/lastword/internal/rule"
@@ -18,6 +21,11 @@ type Snapshot struct {
 
 	// Complete says that its rows and its deletes have all been settled.
 	Complete bool
+}
+
+// Compare orders snapshots by time, and those of one time by partition.
+func (s *Snapshot) Compare(other *Snapshot) int {
+	return cmp.Or(s.At.Compare(other.At), strings.Compare(s.Partition, other.Partition))
 }
 
 // Each snapshot is listed under one prefix, and while it holds up exports, under the other too.
@@ -74,9 +82,11 @@ func (l *Ledger) snapshots(ctx context.Context, prefix string) (snapshots []Snap
 	return snapshots, nil
 }
 
-// Siblings returns the snapshots of s's partition, earliest first.
-func (l *Ledger) Siblings(ctx context.Context, s *Snapshot) ([]Snapshot, error) {
-	return l.snapshots(ctx, listedPrefix+s.partition())
+// Snapshots returns all that have been begun, earliest first.
+func (l *Ledger) Snapshots(ctx context.Context) ([]Snapshot, error) {
+	all, err := l.snapshots(ctx, listedPrefix)
+	slices.SortFunc(all, func(a, b Snapshot) int { return a.Compare(&b) })
+	return all, err
 }
 
 // Unfinished returns the snapshots that have been begun, and neither finished nor overtaken by a later one.
@@ -101,42 +111,67 @@ func (l *Ledger) Finish(ctx context.Context, s *Snapshot, earlier []Snapshot) er
 	return l.write(ctx, writes...)
 }
 
-// DropSnapshot deletes a snapshot that has been overtaken, and its list of members.
-func (l *Ledger) DropSnapshot(ctx context.Context, s *Snapshot) error {
-	if _, err := l.eraseRows(ctx, startingWith(membersTable, s.key()), onlyItself); err != nil {
-		return err
-	}
-	return l.write(ctx, set(s.ref(listedPrefix), nil))
+// DropMembers deletes the lists of members of a partition's snapshots, from first to last.
+func (l *Ledger) DropMembers(ctx context.Context, first, last *Snapshot) error {
+	span := startingWith(membersTable, last.key())
+	span.From = first.key()
+	_, err := l.eraseRows(ctx, span, onlyItself)
+	return err
 }
 
-// Enrol lists keys, all different, as a snapshot's members. Each record then belongs to its
-// partition, unless a later snapshot has it. It returns those that it has taken from another.
-func (l *Ledger) Enrol(ctx context.Context, s *Snapshot, keys []string) (moved []string, _ error) {
-	holders, err := l.getAll(ctx, holdersTable, keys)
+// Enrol lists keys, all different, as a snapshot's members. Each record then belongs to its partition,
+// unless a later snapshot has it. It returns the latest snapshot that had each before, or the zero one.
+func (l *Ledger) Enrol(ctx context.Context, s *Snapshot, keys []string) (holders []Snapshot, _ error) {
+	rows, err := l.getAll(ctx, holdersTable, keys)
 	if err != nil {
 		return nil, err
 	}
 	prefix, everHeld, listed := s.key(), s.EverHeld().key(), newEncoder(0).out
+	asHolder := newEncoder(16 + len(s.Partition))
+	asHolder.string(s.Partition)
+	asHolder.time(s.At)
 	writes := make([]storage.Write, 0, 2*len(keys))
-	for _, row := range holders {
-		writes = append(writes, set(storage.Ref{Table: membersTable, Key: prefix + row.Key}, listed))
+	for _, row := range rows {
 		holder, err := decodeHolder(row.Value)
 		if err != nil {
 			return nil, err
 		}
+		holders = append(holders, holder)
+		writes = append(writes, set(storage.Ref{Table: membersTable, Key: prefix + row.Key}, listed))
 		if holder.Partition != s.Partition {
 			writes = append(writes, set(storage.Ref{Table: membersTable, Key: everHeld + row.Key}, listed))
 		}
-		if row.Value == nil || holder.At.Before(s.At) || holder.At.Equal(s.At) && holder.Partition < s.Partition {
-			e := newEncoder(16 + len(s.Partition))
-			e.string(s.Partition)
-			e.time(s.At)
-			if writes = append(writes, set(row.Ref, e.out)); row.Value != nil && holder.Partition != s.Partition {
-				moved = append(moved, row.Key)
-			}
+		if holder.Compare(s) < 0 {
+			writes = append(writes, set(row.Ref, asHolder.out))
 		}
 	}
-	return moved, l.write(ctx, writes...)
+	return holders, l.write(ctx, writes...)
+}
+
+// FirstWith returns, for each key that any of the snapshots has as a member, the first that has.
+func (l *Ledger) FirstWith(ctx context.Context, snapshots []Snapshot, keys []string) (map[string]Snapshot, error) {
+	first := map[string]Snapshot{}
+	for i := 0; i < len(snapshots) && len(keys) > 0; i++ {
+		prefix := snapshots[i].key()
+		members := make([]string, len(keys))
+		for j, key := range keys {
+			members[j] = prefix + key
+		}
+		rows, err := l.getAll(ctx, membersTable, members)
+		if err != nil {
+			return nil, err
+		}
+		var unfound []string
+		for j, key := range keys {
+			if rows[j].Value == nil {
+				unfound = append(unfound, key)
+			} else {
+				first[key] = snapshots[i]
+			}
+		}
+		keys = unfound
+	}
+	return first, nil
 }
 
 func decodeHolder(value []byte) (holder Snapshot, err error) {
@@ -178,9 +213,9 @@ type Standing struct {
 	// Holder is the latest snapshot that has it, without its content.
 	Holder Snapshot
 
-	// Live says that it has data. A message from before Floor, if that is set, cannot change it.
-	Live  bool
-	Floor time.Time
+	// Live says that it has data, and Time is its latest instant.
+	Live bool
+	Time time.Time
 }
 
 // Standings reads those of some records.
@@ -197,8 +232,8 @@ func (l *Ledger) Standings(ctx context.Context, keys []string) ([]Standing, erro
 			break
 		}
 		if heads := r.heads(); heads.Exists() {
-			_, latest := heads.Latest()
-			standings[i] = Standing{Live: !latest.Deleted, Floor: r.head.Time}
+			at, latest := heads.Latest()
+			standings[i] = Standing{Live: !latest.Deleted, Time: at}
 		}
 		standings[i].Holder, err = decodeHolder(holders[i].Value)
 	}
