@@ -37,7 +37,7 @@ const (
 
 var crashConfig = handler.Config{Lease: crashLease, MaxAttempts: 4}
 
-// runReplicaProcess is a replica in a process of its own. Its effect is a line
+// runReplicaProcess is a replica in a process of its own. Its effect is two lines
 // in a file. After that it hangs on the content "hang", and exits on "lethal".
 func runReplicaProcess() {
 	must := func(err error) {
@@ -70,7 +70,7 @@ func runReplicaProcess() {
 	must(err)
 
 	effect := func(_ context.Context, m *message) error {
-		_, err := fmt.Fprintln(effects, m.ID, m.IdempotencyKey)
+		_, err := fmt.Fprintf(effects, "%s %s\n%s/attempt %d\n", m.ID, m.IdempotencyKey, m.ID, m.Attempt)
 		switch m.Value {
 		case "hang":
 			time.Sleep(time.Hour)
@@ -155,8 +155,8 @@ func TestKilledReplicaAndTheHotelRoom(t *testing.T) {
 		s.wantCalls("newer")
 		s.wantValue("k", "hang")
 		s.wantCases()
-		if again := s.callsOf("newer")[0]; again.IdempotencyKey != keysOf(effects, "newer")[0] || again.Attempt != 2 {
-			t.Errorf("want the second attempt under the first's idempotency key, got %+v", again)
+		if again := s.callsOf("newer")[0]; again.IdempotencyKey != keysOf(effects, "newer")[0] || again.Attempt != 1 {
+			t.Errorf("want a run at no attempt's cost, under the first's idempotency key, got %+v", again)
 		}
 		if s.count(handler.Applied) != 1 || s.count(handler.Stale) != 1 {
 			t.Errorf("outcomes: %+v", s.outcomes)
@@ -194,6 +194,9 @@ func TestMessageThatKillsTheProcessEnds(t *testing.T) {
 		for _, m := range bystanders {
 			if len(keysOf(effects, m.ID)) == 0 {
 				t.Errorf("%s never ran", m.ID)
+			}
+			if attempts := keysOf(effects, m.ID+"/attempt"); slices.ContainsFunc(attempts, func(n string) bool { return n != "1" }) {
+				t.Errorf("%s was charged for the killer's crashes: it ran as attempts %s", m.ID, attempts)
 			}
 		}
 	}
@@ -303,7 +306,7 @@ func TestPausePastTheLeaseOpensUncertainCase(t *testing.T) {
 		paused, link := s.shortLivedReplica()
 		s.mayRace = true
 		s.before = func(ctx context.Context, m *message) error {
-			if m.ID != "m1" || m.Attempt > 1 {
+			if len(s.callsOf("")) > 1 {
 				return nil
 			}
 			link.cut.Store(true)

@@ -15,6 +15,7 @@ func TestFieldsAreMadeGoodAfterAMessageKillsTheProcessAgain(t *testing.T) {
 		killer := patch("m2", "A", 20, `{"phone":2}`)
 		s.process(h, patch("m1", "A", 10, `{"name":"Ada","phone":1}`), handler.Applied)
 		s.dieAfterEffect(killer)
+		s.dieAfterEffect(killer)
 		s.process(h, killer, handler.Failed)
 		s.process(h, patch("m3", "A", 30, `{"name":"Grace"}`), handler.Applied)
 		s.wantChanged("name", "phone")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -55,13 +56,32 @@ func TestFailureInCallersTransactionKeepsTheCallersWrites(t *testing.T) {
 			return errors.Join(errBoom, tx.exec("INSERT INTO entries VALUES (NULL)"))
 		}
 		own, m1 := b.teller().begin(callersWrite), msg("m1", "k", "A", 10, "x")
-		if _, err := own.process(m1); !errors.Is(err, errBoom) {
+		_, err := own.process(m1)
+		if !errors.Is(err, errBoom) {
 			t.Errorf("got %v", err)
 		}
+		delay, _ := handler.RetryDelay(err)
+		time.Sleep(delay)
 		wantOutcome(t, handler.Failed)(own.process(m1))
 		testenv.Must(t, own.commit())
 		b.wantEntries("caller")
 		b.wantCases("failed open")
+	})
+}
+
+func TestEarlyRetryInCallersTransactionRunsNothing(t *testing.T) {
+	onDatabase(t, handler.Config{MinBackoff: time.Hour}, func(t *testing.T, b *bank) {
+		b.after = func(txn, *message) error { return errBoom }
+		own, m1 := b.teller().begin(callersWrite), msg("m1", "k", "A", 10, "x")
+		_, err := own.process(m1)
+		wantError(t, err, "boom")
+		_, err = own.process(m1)
+		wantError(t, err, "not due")
+		if delay, _ := handler.RetryDelay(err); delay < 30*time.Minute {
+			t.Errorf("the delay is %s", delay)
+		}
+		testenv.Must(t, own.commit())
+		b.wantCalls("m1")
 	})
 }
 

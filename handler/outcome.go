@@ -1,6 +1,8 @@
 package handler
 
 import (
+	"cmp"
+
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/engine"
 )
@@ -13,7 +15,8 @@ const (
 	// Applied means the message is the latest for its record, and the handler has run.
 	Applied Verdict = "applied"
 
-	// Duplicate means a message with its ID and content has been settled before.
+	// Duplicate means a message with its ID and content has been settled before, though
+	// not always with success: see Outcome.First.
 	Duplicate Verdict = "duplicate"
 
 	// Stale means the record has a later message or one that outranks this, or has been forgotten since.
@@ -50,7 +53,14 @@ type Outcome struct {
 
 	Verdict Verdict
 
-	// Case is the ID of the case that the message has become part of, if any.
+	// First is the verdict that settled the message. It is Verdict, unless that is
+	// Duplicate, so answer a sender by First. A duplicate whose First is Failed,
+	// Invalid, Future or Expired was set aside and then dismissed: it was never applied.
+	// If a reviewer had it run instead, First is the verdict of that run.
+	First Verdict
+
+	// Case is the ID of the case that the message has become part of, if any. For a
+	// duplicate it is that of the first verdict, and may since have been closed or deleted.
 	Case string
 
 	// Reason explains the verdicts from Reused to Failed.
@@ -62,5 +72,5 @@ type Outcome struct {
 }
 
 func outcomeOf(o engine.Outcome) Outcome {
-	return Outcome{Message: o.Message, Verdict: Verdict(o.Verdict), Case: o.Case, Reason: o.Reason, Result: o.Result}
+	return Outcome{Message: o.Message, Verdict: Verdict(o.Verdict), First: Verdict(cmp.Or(o.First, o.Verdict)), Case: o.Case, Reason: o.Reason, Result: o.Result}
 }

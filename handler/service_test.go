@@ -173,10 +173,14 @@ func sourceOn(stream *testenv.Stream, ackWait time.Duration) bus.Source {
 	return natsbus.New(stream.Connect()).Source(natsbus.Consumer{Subjects: []string{testenv.Subject}, Start: natsbus.FromFirst(), AckWait: ackWait})
 }
 
-// process settles a message, and checks its verdict.
+// process settles a message, and checks its verdict. If its retry is not due yet, it waits for that.
 func (s *service) process(h *handler.Handler, m bus.Message, want handler.Verdict) handler.Outcome {
 	s.t.Helper()
 	outcome, err := h.Process(s.t.Context(), m)
+	if delay, ok := handler.RetryDelay(err); ok && strings.Contains(err.Error(), "not due") {
+		time.Sleep(delay)
+		outcome, err = h.Process(s.t.Context(), m)
+	}
 	testenv.Must(s.t, err)
 	if outcome.Verdict != want {
 		s.t.Errorf("%.40s is %s (%s), want %s", m.ID, outcome.Verdict, outcome.Reason, want)

@@ -103,6 +103,7 @@ func TestProcessReportsRetries(t *testing.T) {
 		if delay, ok := handler.RetryDelay(err); !ok || delay != time.Minute {
 			t.Errorf("delay %s, %v for %v", delay, ok, err)
 		}
+		time.Sleep(time.Minute)
 
 		s.before = func(ctx context.Context, _ *message) error { <-ctx.Done(); return ctx.Err() }
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -517,7 +518,7 @@ func TestUncertainCaseOutlivesTheCallerOfProcess(t *testing.T) {
 		h, link := s.cuttableReplica()
 		s.mayRace = true
 		s.before = func(_ context.Context, m *message) error {
-			if m.ID == "m1" && m.Attempt == 1 {
+			if len(s.callsOf("")) == 1 {
 				link.cut.Store(true)
 				time.Sleep(time.Minute)
 			}
@@ -565,6 +566,7 @@ func TestCallerIsToldOfLethalMessageBeforeItRunsAgain(t *testing.T) {
 	inBubble(t, handler.Config{MaxAttempts: 1}, func(t *testing.T, s *service, _ *membus.Broker) {
 		m1 := msg("m1", "k", "A", 10, "x")
 		s.dieAfterEffect(m1)
+		s.dieAfterEffect(m1) // only now is it known to have been running
 		h := s.replica()
 		start(t, func(ctx context.Context) error { return h.Maintain(ctx, nil) })
 		time.Sleep(2 * time.Minute)
@@ -572,7 +574,7 @@ func TestCallerIsToldOfLethalMessageBeforeItRunsAgain(t *testing.T) {
 
 		s.process(h, m1, handler.Failed)
 		s.process(h, m1, handler.Applied)
-		if calls := s.callsOf("m1"); len(calls) != 2 || calls[1].Attempt != 1 {
+		if calls := s.callsOf("m1"); len(calls) != 3 || calls[2].Attempt != 1 {
 			t.Errorf("calls: %+v", calls)
 		}
 	})

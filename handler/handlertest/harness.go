@@ -98,6 +98,7 @@ func newHarness(t testing.TB, h *handler.Handler, adjust func(*engine.Config)) *
 			return harness.watch(m, effect), err
 		}
 	}
+	cfg.RetriesAtOnce = true // each delivery is an attempt, with no need to move the clock
 	adjust(&cfg)
 	harness.handler = (*handler.Handler)(engine.New(cfg))
 	return harness
@@ -158,7 +159,7 @@ func (h *Harness) Maintain() Effects {
 	return did
 }
 
-// Deliver gives the handler one attempt at a message.
+// Deliver gives the handler one attempt at a message, even if a retry is not due yet.
 func (h *Harness) Deliver(m bus.Message) Result {
 	h.t.Helper()
 	outcome, err := h.handler.Process(context.Background(), m)

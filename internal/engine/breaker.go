@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,10 +12,13 @@ import (
 // that are at fault, so that an outage spends no attempts.
 //
 // It pauses when several keys have failed since the last success, and a message
-// then fails again, or on its last attempt. First failures alone do not pause,
-// so a burst of bad messages does not hold up the good ones behind it. A message
-// that has seen another succeed since it failed is itself the suspect, and its
-// next attempt counts even during a pause.
+// then fails again, or on its last attempt. A message that has seen another
+// succeed since it failed is itself the suspect, and its next attempt counts
+// even during a pause.
+//
+// A burst of bad messages looks like an outage until a good one runs. So during
+// a pause new messages still get one try each, quickly at first and more slowly
+// the more of them fail. Those that have failed are only let through as rare probes.
 type breaker struct {
 	cfg *Config
 
@@ -28,7 +33,17 @@ type breaker struct {
 	// Messages that have failed before take turns apart from new ones, so that
 	// neither kind can keep the other from showing that all is well.
 	nextRetryProbe, nextFreshProbe time.Time
+	freshFailures                  int // of new messages, during this pause
 }
+
+// probeSlot is the time that a new message has been given for its try during a pause.
+// Without one, all that wait would claim their keys again for every probe.
+type probeSlot struct {
+	pause <-chan struct{} // the breaker's resumed
+	at    time.Time
+}
+
+var errPaused = errors.New("consumption is paused because every run is failing")
 
 const (
 	keysToPause       = 5
@@ -68,11 +83,15 @@ func (b *breaker) failed(key string, previousFailure time.Time, lastAttempt bool
 	}
 	if b.resumed == nil && len(b.failedKeys) == keysToPause && (lastAttempt || !previousFailure.IsZero()) {
 		b.pausedAt, b.resumed = time.Now(), make(chan struct{})
-		b.nextRetryProbe, b.nextFreshProbe = b.pausedAt.Add(b.probeGap()), b.pausedAt
+		b.nextRetryProbe, b.nextFreshProbe = b.pausedAt.Add(b.retryProbeGap()), b.pausedAt
+		b.freshFailures = 0
 		b.cfg.Log.Error("every run is failing; consumption pauses and probes, and spends no attempts", "error", err)
 	}
 	if b.resumed == nil {
 		return 0, false
+	}
+	if previousFailure.IsZero() {
+		b.freshFailures++
 	}
 	return b.pausedWait(), true
 }
@@ -87,43 +106,61 @@ func (b *breaker) succeededSince(failure time.Time) bool {
 	return !failure.IsZero() && failure.UnixNano() < b.lastSuccess.Load()
 }
 
-// refusal tells a message why it may not run now.
-type refusal struct {
-	wait    time.Duration
-	resumed <-chan struct{} // if it is to wait in its lane; otherwise it goes back to the bus
-}
-
-func (*refusal) Error() string { return "consumption is paused because every run is failing" }
-
-// admit lets a message run, always or as a probe, or refuses it. New messages
-// wait in their lanes, which stops more from being fetched. Those that have
-// failed go back, or they would fill the lanes and keep new ones out.
-func (b *breaker) admit(previousFailure time.Time) *refusal {
+// admit lets a message run, always or as a probe, or refuses it.
+func (b *breaker) admit(previousFailure time.Time, slot *probeSlot) *refusal {
 	if !b.troubled.Load() || b.succeededSince(previousFailure) {
 		return nil
 	}
-	failedBefore := !previousFailure.IsZero()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now, next := time.Now(), &b.nextFreshProbe
-	if failedBefore {
-		next = &b.nextRetryProbe
-	}
 	switch {
 	case b.resumed == nil:
 		return nil
-	case !now.Before(*next):
-		*next = now.Add(b.probeGap())
-		return nil
-	case failedBefore:
-		return &refusal{wait: b.pausedWait()}
+	case previousFailure.IsZero():
+		return b.admitFresh(slot)
 	}
-	return &refusal{wait: next.Sub(now), resumed: b.resumed}
+	return b.admitRetry()
 }
 
-// Both waits grow with the pause, so that a short outage ends soon and a long one costs little.
+// admitFresh has a new message wait in its lane, which stops more from being fetched.
+func (b *breaker) admitFresh(slot *probeSlot) *refusal {
+	now := time.Now()
+	if slot.pause != b.resumed {
+		if b.nextFreshProbe.Before(now) {
+			b.nextFreshProbe = now
+		}
+		*slot = probeSlot{pause: b.resumed, at: b.nextFreshProbe}
+		b.nextFreshProbe = b.nextFreshProbe.Add(b.freshProbeGap())
+	}
+	if wait := slot.at.Sub(now); wait > 0 {
+		// The wait is cut up because a feed that has been closed is no longer paused.
+		return &refusal{reason: errPaused, wait: min(wait, longestProbeGap), resumed: b.resumed}
+	}
+	*slot = probeSlot{}
+	return nil
+}
 
-func (b *breaker) probeGap() time.Duration {
+// admitRetry sends back a message that has failed, or such messages would fill the lanes and keep new ones out.
+func (b *breaker) admitRetry() *refusal {
+	now := time.Now()
+	if now.Before(b.nextRetryProbe) {
+		return &refusal{reason: errPaused, wait: b.pausedWait()}
+	}
+	b.nextRetryProbe = now.Add(b.retryProbeGap())
+	return nil
+}
+
+// freshProbeGap starts at a millisecond, and doubles with each thousand new messages that
+// fail. So 3,000 take ten seconds, and an hour's outage tries little more than 11,000.
+func (b *breaker) freshProbeGap() time.Duration {
+	const failuresToDouble = 1000
+	gap := float64(time.Millisecond) * math.Exp2(float64(b.freshFailures)/failuresToDouble)
+	return time.Duration(min(gap, float64(longestProbeGap)))
+}
+
+// The other waits grow with the pause, so that a short outage ends soon and a long one costs little.
+
+func (b *breaker) retryProbeGap() time.Duration {
 	return min(max(time.Since(b.pausedAt)/4, b.cfg.MinBackoff), longestProbeGap)
 }
 

@@ -24,6 +24,7 @@ type chore struct {
 func (e *Engine) chores(in *intake, sender bus.Sender, duty *duty) []chore {
 	chores := []chore{
 		{what: "checking the store", every: time.Second, do: e.ledger.Verify},
+		{what: "watching for runs that hang", every: time.Second, do: e.watchForHangs(in, duty)},
 		{what: "recovering expired locks", every: e.cfg.Lease, do: e.lockRecovery(in)},
 		{what: "recording activity", every: recordActivityEvery, do: func(ctx context.Context) error { return e.reportFor(ctx, duty) }},
 		{what: "sweeping old activity", every: time.Hour, do: func(ctx context.Context) error { return e.ledger.SweepActivity(ctx, e.cfg.Clock()) }},

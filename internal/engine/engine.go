@@ -63,6 +63,9 @@ type Config struct {
 	Timeout, Lease, DrainTimeout  time.Duration
 	Concurrency                   int
 	MaxInFlight, MaxInFlightBytes int
+
+	// RetriesAtOnce runs a retry that is not due yet. It is for handlertest.
+	RetriesAtOnce bool
 }
 
 // Effect runs the handler on a decoded message.
@@ -86,6 +89,7 @@ type Call struct {
 type Outcome struct {
 	Message bus.Message
 	Verdict rule.Verdict
+	First   rule.Verdict // set only for a duplicate
 	Case    string
 	Reason  string
 	Result  []byte
@@ -112,6 +116,7 @@ type Engine struct {
 	alone   semaphore // for messages suspected of killing the process
 	keeper  keeper
 	breaker breaker
+	runs    runCounts
 	desk    *desk // nil unless the handler is transactional
 
 	direct *intake // of Process

@@ -24,7 +24,10 @@ func (f *runFailure) Error() string { return f.err.Error() }
 
 // protected calls the user's code, and turns a panic into an error.
 func (e *Engine) protected(ctx context.Context, j *job, call func(context.Context) error) (err error) {
+	e.runs.running.Add(1)
 	defer func() {
+		e.runs.running.Add(-1)
+		e.runs.returned.Add(1)
 		if panicked := recover(); panicked != nil {
 			err = fmt.Errorf("panic: %v", panicked)
 			e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the handler panicked",
@@ -43,56 +46,6 @@ func (e *Engine) failureOf(ctx context.Context, j *job, err error, leaseEnded bo
 	return failure
 }
 
-// checkLethal keeps a message that was given up on for killing the process from
-// doing so again, and gives one that is sent anew its attempts afresh.
-func (j *job) checkLethal(attempts *ledger.Attempts, died bool) error {
-	if !attempts.Lethal {
-		return nil
-	}
-	unacknowledged := attempts.Unanswered && j.entry.Order == nil
-	if j.delivery != nil {
-		unacknowledged = j.delivery.Redelivered()
-	}
-	if died || unacknowledged {
-		return lethal(attempts)
-	}
-	*attempts = attempts.Afresh()
-	return nil
-}
-
-// mustRunAlone is asked after a death. After a second one, or before a last
-// attempt, suspects run one at a time, so that the one that kills the process
-// spends only its own attempts.
-func (e *Engine) mustRunAlone(attempts *ledger.Attempts) bool {
-	return attempts.Deaths > 0 || attempts.Spent+2 >= e.cfg.MaxAttempts
-}
-
-// countDeath spends the dead process's attempt. That must be stored before the
-// message gets another, since this process may not live to do so afterwards.
-func (e *Engine) countDeath(attempts *ledger.Attempts) error {
-	attempts.Spent++
-	attempts.Deaths++
-	if attempts.Spent >= e.cfg.MaxAttempts {
-		return lethal(attempts)
-	}
-	return nil
-}
-
-func lethal(attempts *ledger.Attempts) error {
-	return &runFailure{lethal: true, err: fmt.Errorf("the process died, or lost its lease, with the message in hand (%d of %d attempts)",
-		attempts.Deaths, attempts.Spent)}
-}
-
-// askBreaker returns a *refusal if consumption is paused for this job.
-func (e *Engine) askBreaker(j *job, attempts *ledger.Attempts) error {
-	if j.intake.origin != fromCaller && j.entry.Order == nil && !j.intake.exhausted.Load() {
-		if refused := e.breaker.admit(attempts.FailedAt); refused != nil {
-			return refused
-		}
-	}
-	return nil
-}
-
 // fail writes a failure on the sheet: another attempt to come, or a case.
 func (s *settler) fail(j *job, slate *ledger.Slate, failure *runFailure) {
 	if s.ran {
@@ -100,8 +53,13 @@ func (s *settler) fail(j *job, slate *ledger.Slate, failure *runFailure) {
 	}
 	attempts := &slate.Attempts
 	attempts.Lethal, attempts.Unanswered = failure.lethal, failure.lethal && j.task == settleOrphan
-	attempts.InHandUntil, attempts.Failure = time.Time{}, failure.Error()
+	attempts.InHandUntil, attempts.RunsAlone = time.Time{}, false
+	attempts.Failure = failure.Error()
 	retryAfter, givenUp := s.engine.charge(j, attempts, failure)
+	attempts.RetryAt, attempts.RetryWait = time.Time{}, retryAfter
+	if retryAfter > 0 {
+		attempts.RetryAt = s.engine.cfg.Clock().Add(retryAfter)
+	}
 	if !givenUp {
 		slate.SaveAttempts()
 		j.err = &RetryError{s.engine.named(failure.err), retryAfter}

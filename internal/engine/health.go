@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lastword/lastword/bus"
 )
@@ -33,11 +34,12 @@ type brokerQueue interface {
 type duty struct {
 	consumes bool
 	queue    brokerQueue // may be nil
+	hung     atomic.Bool // set by watchForHangs
 }
 
 func newDuty(s bus.Subscription) *duty {
 	queue, _ := s.(brokerQueue)
-	return &duty{true, queue}
+	return &duty{consumes: true, queue: queue}
 }
 
 type duties struct {
@@ -79,6 +81,10 @@ func (e *Engine) ailment(ctx context.Context) *Ailment {
 	if len(duties) == 0 {
 		return &Ailment{Summary: "it is not running"}
 	}
+	// This comes before the store, which a transaction that hangs can block.
+	if slices.ContainsFunc(duties, func(d *duty) bool { return d.hung.Load() }) {
+		return &Ailment{Summary: runsHang}
+	}
 	if err := e.pipe.failure.Load(); err != nil { // each replica writes every few seconds, however idle
 		return &Ailment{storeFails, *err}
 	}
@@ -95,7 +101,7 @@ func (e *Engine) ailment(ctx context.Context) *Ailment {
 	}
 	// Process is never held back, and only its callers can show that a pause is over.
 	if e.breaker.isPaused() && slices.ContainsFunc(duties, func(d *duty) bool { return d.consumes }) {
-		return &Ailment{Summary: "consumption is paused because every run is failing"}
+		return &Ailment{Summary: errPaused.Error()}
 	}
 	return nil
 }

@@ -44,6 +44,7 @@ type job struct {
 	inherit   storage.Token // of the dead holder of this same message
 	ranBefore bool          // and its commit was refused
 	progress  txProgress
+	probe     probeSlot
 
 	// The result is an outcome or an error.
 	outcome Outcome

@@ -39,6 +39,8 @@ func (e *Engine) processIn(ctx context.Context, in storage.Joined, a *Arrival) (
 			return Outcome{}, j.err
 		case t.settled > 0:
 			return j.outcome, nil
+		case t.refused != nil:
+			return Outcome{}, t.refused.retryError()
 		}
 
 		if t.obstacle.Lapsed != "" && e.opened.Load() {

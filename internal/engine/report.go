@@ -1,6 +1,10 @@
 package engine
 
-import "log/slog"
+import (
+	"log/slog"
+
+	"github.com/lastword/lastword/internal/rule"
+)
 
 // report tells everyone concerned of a job's result.
 func (e *Engine) report(j *job) {
@@ -41,7 +45,7 @@ func (e *Engine) observe(j *job) {
 }
 
 func logLine(outcome *Outcome) (slog.Level, string) {
-	if outcome.Case != "" {
+	if outcome.Case != "" && outcome.Verdict != rule.Duplicate {
 		return slog.LevelWarn, "message is in the anomalies queue"
 	}
 	return slog.LevelDebug, "message settled"

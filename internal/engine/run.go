@@ -32,6 +32,7 @@ func (t *turn) callUser(j *job, slate *ledger.Slate, call func(context.Context) 
 	t.afterRun, t.took = e.keeper.state(&t.lease), t.took+time.Since(started)
 	t.outlivesCaller = t.outlivesCaller || t.settler.ran
 	if err == nil {
+		e.runs.noteSuccess(t.took)
 		return nil
 	}
 	return e.failureOf(t.ctx, j, err, t.afterRun.cut || t.afterRun.overran)
@@ -64,7 +65,7 @@ func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 		if err := t.storeDeath(slate); err != nil {
 			return err
 		}
-	} else if err := e.askBreaker(j, attempts); err != nil {
+	} else if err := e.refuseRun(j, attempts); err != nil {
 		return err
 	}
 
@@ -80,7 +81,7 @@ func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 
 func (t *turn) storeDeath(slate *ledger.Slate) error {
 	slate.CountDoubtfulRun()
-	if err := t.engine.countDeath(&slate.Attempts); err != nil {
+	if err := t.engine.countDeath(&slate.Attempts, t.isAlone); err != nil {
 		return err
 	}
 	slate.SaveAttempts()

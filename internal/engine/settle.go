@@ -67,7 +67,10 @@ func (s *settler) settleEntry(j *job) error {
 		j.outcome.Verdict = verdict
 		if verdict != rule.Duplicate {
 			s.setAside(j, slate)
-		} else if j.intake.origin == fromCaller {
+			return nil
+		}
+		j.outcome.First, j.outcome.Case = slate.FirstVerdict()
+		if j.intake.origin == fromCaller {
 			j.outcome.Result, err = slate.Result()
 		}
 		return err

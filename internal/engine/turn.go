@@ -259,13 +259,6 @@ func (t *turn) retreat(err error) step {
 	return j.fail(t.engine.haltIfLasting(err))
 }
 
-func (r *refusal) step(j *job) step {
-	if r.resumed == nil && j.intake.origin == fromBus {
-		return j.fail(&RetryError{r, r.wait})
-	}
-	return step{wait: r.wait, wake: r.resumed}
-}
-
 // doubt returns a job to open an uncertain case, if the run whose commit was
 // refused may have overlapped another. One that ended within a lease which
 // then lapsed, as in an outage of the store, has not: its successor found the

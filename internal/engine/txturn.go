@@ -100,7 +100,11 @@ func (t *txTurn) callUser(j *job, slate *ledger.Slate, call func(context.Context
 	if err == nil {
 		err = s.tx.Lend(s.runCtx, func(ctx context.Context) error { return e.protected(ctx, j, call) })
 	}
-	t.ran, t.took = true, t.took+time.Since(started)
+	took := time.Since(started)
+	t.ran, t.took = true, t.took+took
+	if err == nil {
+		e.runs.noteSuccess(took)
+	}
 	if err == nil || errors.Is(err, storage.ErrContention) || errors.Is(err, storage.ErrLost) {
 		return err
 	}
@@ -139,9 +143,9 @@ func (t *txTurn) prepare(j *job, slate *ledger.Slate) error {
 		progress.needsRun = true
 		return errNotYet
 	case died:
-		err = e.countDeath(attempts)
+		err = e.countDeath(attempts, e.mustRunAlone(attempts))
 	case !noted:
-		err = e.askBreaker(j, attempts)
+		err = e.refuseRun(j, attempts)
 	}
 	if err != nil {
 		return err

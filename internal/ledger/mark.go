@@ -16,6 +16,9 @@ type idRow struct {
 	hasResult   bool
 	rivalry     *Rivalry // nil if the message was applied
 
+	caseID      string       // that the message is part of, if any
+	dismissedAs rule.Verdict // that set it aside in that case, if it has been dismissed
+
 	attempts Attempts
 }
 
@@ -30,10 +33,19 @@ type Rivalry struct {
 
 // Attempts is the history of an ID that has not settled.
 type Attempts struct {
-	Spent    int       // failures that count towards the limit, deaths included
+	Spent    int       // failures and deaths that count towards the limit
 	Deaths   int       // times that a process died with the message in hand
 	FailedAt time.Time // of the last failure, counted or not
 	Failure  string    // the start of its error
+
+	// RetryAt is when the message may run again, which is RetryWait after its last run.
+	RetryAt   time.Time
+	RetryWait time.Duration
+
+	// UnchargedDeaths are those of Deaths that are not in Spent. RunsAlone is stored
+	// before a run that no other message which has seen a death runs beside.
+	UnchargedDeaths int
+	RunsAlone       bool
 
 	// Lethal says that the message was given up on after a death, and
 	// Unanswered that whoever sent it was not there to be told.
@@ -64,7 +76,7 @@ func (r *idRow) encode() []byte {
 	e.byte(byte(slices.Index(markVerdicts, r.verdict)))
 	if r.verdict != "" {
 		e.byte(digestAlgorithm)
-		e.flags(r.hasResult, r.rivalry != nil)
+		e.flags(r.hasResult, r.rivalry != nil, r.caseID != "")
 		e.int(r.settledAt.UnixMilli())
 		e.digest(r.fingerprint)
 		if v := r.rivalry; v != nil {
@@ -74,11 +86,17 @@ func (r *idRow) encode() []byte {
 			e.string(v.RivalSource)
 			e.time(v.RivalTime)
 		}
+		if r.caseID != "" {
+			e.id(r.caseID)
+			if r.verdict == rule.Dismissed {
+				e.byte(byte(slices.Index(rule.Verdicts, r.dismissedAs)))
+			}
+		}
 		return e.out
 	}
 
 	a := &r.attempts
-	e.flags(a.ran, a.Lethal, a.Unanswered)
+	e.flags(a.ran, a.Lethal, a.Unanswered, !a.RetryAt.IsZero(), a.UnchargedDeaths > 0, a.RunsAlone)
 	e.count(a.Spent)
 	e.count(a.Deaths)
 	e.time(a.InHandUntil)
@@ -87,6 +105,14 @@ func (r *idRow) encode() []byte {
 	e.uint(a.generation)
 	e.uint(a.runs)
 	e.strings(a.cases)
+	if !a.RetryAt.IsZero() {
+		e.int(a.RetryAt.Unix()) // in two parts, since a handler may ask for any wait
+		e.count(a.RetryAt.Nanosecond())
+		e.int(int64(a.RetryWait))
+	}
+	if a.UnchargedDeaths > 0 {
+		e.count(a.UnchargedDeaths)
+	}
 	return e.out
 }
 
@@ -97,18 +123,32 @@ func decodeIDRow(value []byte) (r idRow, err error) {
 	d := newDecoder("a mark", value)
 	if r.verdict = decodeCode(&d, markVerdicts); r.verdict != "" {
 		d.algorithm()
-		var hasRivalry bool
-		d.flags(&r.hasResult, &hasRivalry)
+		var hasRivalry, hasCase bool
+		d.flags(&r.hasResult, &hasRivalry, &hasCase)
 		r.settledAt, r.fingerprint = time.UnixMilli(d.int()).UTC(), d.digest()
 		if hasRivalry {
 			r.rivalry = &Rivalry{Key: d.string(), Time: d.time(), RivalID: d.id(), RivalSource: d.string(), RivalTime: d.time()}
+		}
+		if hasCase {
+			r.caseID = d.id()
+			if r.verdict == rule.Dismissed {
+				r.dismissedAs = decodeCode(&d, rule.Verdicts)
+			}
 		}
 		return r, d.finish()
 	}
 
 	a := &r.attempts
-	d.flags(&a.ran, &a.Lethal, &a.Unanswered)
+	var hasRetry, hasUnchargedDeaths bool
+	d.flags(&a.ran, &a.Lethal, &a.Unanswered, &hasRetry, &hasUnchargedDeaths, &a.RunsAlone)
 	a.Spent, a.Deaths, a.InHandUntil, a.FailedAt, a.Failure = int(d.uint()), int(d.uint()), d.time(), d.time(), d.string()
 	a.generation, a.runs, a.cases = d.uint(), d.uint(), d.strings()
+	if hasRetry {
+		a.RetryAt = time.Unix(d.int(), int64(d.uint())).UTC()
+		a.RetryWait = time.Duration(d.int())
+	}
+	if hasUnchargedDeaths {
+		a.UnchargedDeaths = int(d.uint())
+	}
 	return r, d.finish()
 }

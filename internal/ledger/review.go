@@ -129,7 +129,7 @@ func (s *Sheet) markDismissed(c *Case) {
 		}
 	}
 	if row.verdict == "" {
-		row = idRow{verdict: rule.Dismissed, settledAt: s.clock(), fingerprint: c.Fingerprint}
+		row = idRow{verdict: rule.Dismissed, settledAt: s.clock(), fingerprint: c.Fingerprint, caseID: c.ID, dismissedAs: c.Kind.verdict()}
 	}
 	s.put(ref, nil) // or an equal value would keep its expiry
 	s.put(ref, row.encode())

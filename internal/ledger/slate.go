@@ -117,11 +117,11 @@ func (s *Slate) Settle(ruling *rule.Ruling, result []byte, marksExpire bool) (ca
 		caseID = s.openCase(KindOverflow, fmt.Sprintf(
 			"the record already has the limit of %d contenders at this instant, so this message did not join them", rule.MaxContenders))
 	}
-	s.putMark(ruling, now, result, marksExpire)
+	s.putMark(ruling, caseID, now, result, marksExpire)
 	return caseID
 }
 
-func (s *Slate) putMark(ruling *rule.Ruling, now time.Time, result []byte, marksExpire bool) {
+func (s *Slate) putMark(ruling *rule.Ruling, caseID string, now time.Time, result []byte, marksExpire bool) {
 	for _, id := range s.Attempts.cases {
 		if s.entry.Order == nil || id != s.entry.Order.Case {
 			s.sheet.supersede(s.sheet.loadCase(id), fmt.Sprintf("its ID has since been settled as %s", ruling.Verdict))
@@ -133,7 +133,7 @@ func (s *Slate) putMark(ruling *rule.Ruling, now time.Time, result []byte, marks
 	if marksExpire {
 		since = max(now.Unix(), s.entry.Time.Unix())
 	}
-	mark := idRow{verdict: ruling.Verdict, settledAt: now, fingerprint: s.entry.Fingerprint, hasResult: len(result) > 0}
+	mark := idRow{verdict: ruling.Verdict, settledAt: now, fingerprint: s.entry.Fingerprint, hasResult: len(result) > 0, caseID: caseID}
 	if rival := ruling.Rival; rival != nil {
 		mark.rivalry = &Rivalry{Key: s.entry.Key, Time: s.entry.Time, RivalID: rival.ID, RivalSource: rival.Source, RivalTime: ruling.RivalTime}
 	}

@@ -87,7 +87,7 @@ func (s *Slate) SettleForgotten(marksExpire bool) {
 		return
 	}
 	t := s.sheet.tombstone(s.entry.Key)
-	s.putMark(&rule.Ruling{Verdict: rule.Stale, Rival: new(t.contender(s.entry.Key)), RivalTime: t.through}, s.sheet.clock(), nil, marksExpire)
+	s.putMark(&rule.Ruling{Verdict: rule.Stale, Rival: new(t.contender(s.entry.Key)), RivalTime: t.through}, "", s.sheet.clock(), nil, marksExpire)
 }
 
 // OpenUnlessForgotten is Open for a case that has its own lock. The sheet should have its OpeningNeeds.

@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// A process that dies has many messages in hand, and the store cannot tell which
+// were running, let alone which was the cause. So a death costs a message nothing
+// at first. After its second death the message runs alone, apart from all others
+// that have seen one. Only a death during such a run is charged to it, and the
+// earlier ones with it.
+
+// mustRunAlone is asked of a message that was in hand at a death. One that is
+// close to its last attempt runs alone after its first.
+func (e *Engine) mustRunAlone(attempts *ledger.Attempts) bool {
+	return attempts.Deaths > 0 || attempts.Spent+2 >= e.cfg.MaxAttempts
+}
+
+// countDeath notes a death, just before the message runs again. The caller must
+// store attempts before that run, since this process may not live to do so afterwards.
+func (e *Engine) countDeath(attempts *ledger.Attempts, runsAlone bool) error {
+	attempts.Deaths++
+	attempts.UnchargedDeaths++
+	if attempts.RunsAlone {
+		attempts.Spent += attempts.UnchargedDeaths
+		attempts.UnchargedDeaths = 0
+		if attempts.Spent >= e.cfg.MaxAttempts {
+			return lethal(attempts)
+		}
+	}
+	attempts.RunsAlone = runsAlone
+	return nil
+}
+
+// checkLethal keeps a message that was given up on for killing the process from
+// doing so again, and gives one that is sent anew its attempts afresh.
+func (j *job) checkLethal(attempts *ledger.Attempts, died bool) error {
+	if !attempts.Lethal {
+		return nil
+	}
+	unacknowledged := attempts.Unanswered && j.entry.Order == nil
+	if j.delivery != nil {
+		unacknowledged = j.delivery.Redelivered()
+	}
+	if died || unacknowledged {
+		return lethal(attempts)
+	}
+	*attempts = attempts.Afresh()
+	return nil
+}
+
+func lethal(attempts *ledger.Attempts) error {
+	return &runFailure{lethal: true, err: fmt.Errorf("the process died, or lost its lease, with the message in hand (%d of %d attempts)",
+		attempts.Deaths, attempts.Spent)}
+}
