@@ -32,7 +32,7 @@ func newArena(t *testenv.Host, o options, r *report) *arena {
 	testenv.Must(t, install.Run())
 	return &arena{
 		options: o, t: t, report: r, streams: map[workload]*testenv.Stream{},
-		nats: testenv.StartNATSCluster(t, 1), redis: testenv.StartRedis(t), database: testenv.StartPostgres(t).NewDatabase(t),
+		nats: testenv.StartNATSCluster(t, 1), redis: testenv.StartRedis(t, "--appendfsync", "everysec"), database: testenv.StartPostgres(t).NewDatabase(t),
 	}
 }
 

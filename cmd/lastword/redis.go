@@ -22,15 +22,18 @@ import (
 func init() { logging.Disable() } // go-redis would log what its errors already say
 
 type redisFlags struct {
-	keyPrefix                  string
-	allowEviction, waitForFile bool
-	waitForReplicas            uint8
-	waitForReplicasFlag        *pflag.Flag
+	keyPrefix           string
+	allowEviction       bool
+	allowNoPersistence  bool
+	waitForFile         bool
+	waitForReplicas     uint8
+	waitForReplicasFlag *pflag.Flag
 }
 
 func (f *redisFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.keyPrefix, "key-prefix", "lastword:", "the `PREFIX` of the store's keys in Redis")
 	flags.BoolVar(&f.allowEviction, "allow-eviction", false, "write to a Redis that is set to evict, and so may forget")
+	flags.BoolVar(&f.allowNoPersistence, "allow-no-persistence", false, "write to a Redis with no append-only file and no replica, which forgets when it restarts")
 	flags.Uint8Var(&f.waitForReplicas, "wait-replicas", 0, "take a write to Redis as stored once `N` replicas have it (default all that are connected)")
 	f.waitForReplicasFlag = flags.Lookup("wait-replicas")
 	flags.BoolVar(&f.waitForFile, "wait-aof", false, "take a write to Redis as stored only once the append-only file has it")
@@ -45,6 +48,9 @@ func (f *redisFlags) options() []redisstore.Option {
 	}
 	if f.allowEviction {
 		options = append(options, redisstore.AllowEviction())
+	}
+	if f.allowNoPersistence {
+		options = append(options, redisstore.AllowNoPersistence())
 	}
 	if f.waitForFile {
 		options = append(options, redisstore.WaitForAppendOnlyFile())

@@ -36,7 +36,7 @@ func newExchangeCall(space keyspace, b *storage.Batch, held []byte) *exchangeCal
 	if b.Guard.Table != nil {
 		guardTable = space.rows(b.Guard.Table)
 	}
-	keys := []any{space.locks(), space.notes(), space.receipt(b.Session), guardTable, space.journal(), space.replication()}
+	keys := []any{space.locks(), space.lost(), space.notes(), space.receipt(b.Session), guardTable, space.journal(), space.replication()}
 	commands := writeCommands(space, b.Commits, held)
 	size := 2 * (len(b.Commits) + len(b.Claims))
 	var writes []byte

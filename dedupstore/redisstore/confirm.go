@@ -95,8 +95,11 @@ func (w writtenBatch) wait(ctx context.Context, command redis.Cmder) error {
 }
 
 func markRefusal(waitErr error) error {
-	if isRefusal(waitErr) || redis.HasErrorPrefix(waitErr, "WAITAOF cannot be used when numlocal") {
+	if isRefusal(waitErr) {
 		return fmt.Errorf("%w: %w", errWaitRefused, waitErr)
+	}
+	if redis.HasErrorPrefix(waitErr, "WAITAOF cannot be used when numlocal") {
+		return errNoFile
 	}
 	return waitErr
 }

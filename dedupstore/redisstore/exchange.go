@@ -16,7 +16,7 @@ import (
 var exchangeBody string
 
 var (
-	exchangeSource = withLibraries(exchangeBody, replicasLibrary)
+	exchangeSource = withLibraries(exchangeBody, clockLibrary, permissionsLibrary, inventoryLibrary, replicasLibrary)
 	exchangeScript = redis.NewScript(exchangeSource)
 )
 

@@ -7,7 +7,7 @@
 -- commands that arrive ready-made, each for many rows, because whatever Lua
 -- does for each row costs more than Redis itself does.
 
-local locks, notes, receipt, guardTable, journal, replication = unpack(KEYS, 1, 6)
+local locks, _, notes, receipt, guardTable, journal, replication = unpack(KEYS, 1, 7)
 local number, lease, sessionLife = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
 local guardKey, guardValue = ARGV[4], ARGV[5]
 local commitResults = ARGV[6] -- kept in the receipt
@@ -24,13 +24,18 @@ local LOCK, GROUP, COMMAND, RECEIPT = '>dd', '>dI2B', '>BI2I2', '>dd'
 local NAMES = {'HSET', 'HDEL', 'ZADD', 'ZREM', 'RPUSH'}
 local encode, decode, call, argv = struct.pack, struct.unpack, redis.call, ARGV
 
+local refusal = refusalOf{'time', 'exists', 'get', 'set', 'hdel', 'hget', 'hincrby', 'hmget', 'hset', 'hsetnx', 'rpush', 'zadd', 'zrem'}
+if refusal then return refusal end
+
 if guardValue ~= '' and call('HGET', guardTable, guardKey) ~= guardValue then
   return {'emptied'}
 end
 
--- Times are microseconds, which a double holds exactly.
-local clock = call('TIME')
-local now = clock[1] * 1000000 + clock[2]
+local now = microseconds()
+local inventory = openInventory(locks, now)
+local loss = inventory:lossReply(inventory:recordLost())
+if loss then return loss end
+
 local replicas = replicasToAwait(replication, now, sessionLife)
 
 local last = call('GET', receipt)
@@ -57,12 +62,9 @@ for from = 1, #groups, 11 do
 end
 if #lost > 0 then return {'lost', lost} end
 
--- Following the clock keeps tokens rising even if the store is replaced. The
--- last one is kept among the locks, and padded so that Redis does not pack that
--- hash into a list, which it would have to search on every access.
-local previous = call('HGET', locks, '')
-local token = math.max(now, previous and decode('>d', previous) + 1 or 0)
-call('HSET', locks, '', encode('>d', token) .. string.rep(' ', 120))
+-- Following the clock keeps tokens rising even if the store is replaced.
+local token = math.max(now, inventory.token + 1)
+inventory.token = token
 
 -- A batch's notes are stored together, with the results of its claims, until
 -- the last of its locks has gone.
@@ -109,6 +111,8 @@ for from = 1, #writes, 5 do
   end
   call(NAMES[name], KEYS[key], unpack(argv, at, at + count - 1))
   at = at + count
+  local written = inventory:nameOf(KEYS[key])
+  if written then inventory:refresh(written) end
 end
 
 local current = {}
@@ -187,6 +191,9 @@ if granted > 0 and claimNotes ~= '' then
   local text, resultsField, counter = noteFields(token)
   call('HSET', notes, text, claimNotes, resultsField, claimResults, counter, granted)
 end
+
+inventory:refresh('notes')
+inventory:save()
 
 local saved = encode(RECEIPT, number, token) .. commitResults .. claimResults
 call('SET', receipt, saved, 'PX', sessionLife)

@@ -73,7 +73,7 @@ func packKeys(keys []string) (entries []any) {
 //go:embed sweep.lua
 var sweepSource string
 
-var sweepScript = redis.NewScript(sweepSource)
+var sweepScript = newInventoryScript(sweepSource)
 
 func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, before time.Time, limit int) (more bool, err error) {
 	space := d.keyspace(namespace)
@@ -89,7 +89,7 @@ func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, 
 			return fmt.Errorf("%w: expiry bucket %q", storage.ErrVersion, due[0])
 		}
 		b := bucket(number)
-		keys := []string{space.rows(t), space.order(t), space.buckets(t), space.bucket(t, b), space.journal()}
+		keys := space.inventoryKeys(space.rows(t), space.order(t), space.buckets(t), space.bucket(t, b), space.journal())
 		more, err = sweepScript.Run(ctx, d.client, keys, due[0], b.appendPrefix(nil), limit).Bool()
 		return err
 	})

@@ -22,11 +22,12 @@ func WaitForAppendOnlyFile() Option { return func(d *driver) { d.waitsForFile = 
 var (
 	errNotSynced   = fmt.Errorf("the append-only file has not been synced within %s", longestWait)
 	errNeverSynced = errors.New("the server never syncs its append-only file")
+	errNoFile      = errors.New("the server has no append-only file")
 )
 
 // isUnsyncable reports whether err means that no wait for the file could succeed.
 func isUnsyncable(err error) bool {
-	return errors.Is(err, errWaitRefused) || errors.Is(err, errNeverSynced)
+	return errors.Is(err, errWaitRefused) || errors.Is(err, errNeverSynced) || errors.Is(err, errNoFile)
 }
 
 func refuseIfUnsyncable(err error) error {
@@ -50,10 +51,10 @@ func readSyncSettings(ctx context.Context, node redis.UniversalClient) syncSetti
 
 // checkSyncable returns an unsyncable error if the server's answers or settings show one.
 func checkSyncable(ctx context.Context, node redis.UniversalClient) (syncSettings, error) {
-	if err := node.Do(ctx, "WAITAOF", 1, 0, shortestWait.Milliseconds()).Err(); err != nil {
-		return syncSettings{}, markRefusal(err)
-	}
 	settings := readSyncSettings(ctx, node)
+	if err := node.Do(ctx, "WAITAOF", 1, 0, shortestWait.Milliseconds()).Err(); err != nil {
+		return settings, markRefusal(err)
+	}
 	if settings.appendfsync == "no" {
 		return settings, fmt.Errorf("%w: appendfsync is no", errNeverSynced)
 	}

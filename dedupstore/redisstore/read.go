@@ -76,6 +76,7 @@ local found = {}
 for i, key in ipairs(redis.call('ZRANGE', KEYS[1], ARGV[1], ARGV[2], 'BYLEX', 'LIMIT', 0, ARGV[3])) do
   found[i * 2 - 1], found[i * 2] = key, redis.call('HGET', KEYS[2], key)
 end
+if #found > 0 and redis.call('EXISTS', KEYS[2]) == 0 then return redis.error_reply('VANISHED ' .. KEYS[2]) end
 return found`)
 
 func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) (rows []storage.Row, err error) {
@@ -119,15 +120,15 @@ func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Sp
 
 // expiredScript runs on the server to use the clock that set the leases. There
 // are only as many locks as messages in flight.
-var expiredScript = redis.NewScript(`#!lua flags=no-writes
-local clock, locks, found = redis.call('TIME'), redis.call('HGETALL', KEYS[1]), {}
-local now, limit = clock[1] * 1000000 + clock[2], tonumber(ARGV[1])
+var expiredScript = newScript(`#!lua flags=no-writes
+local now, limit = microseconds(), tonumber(ARGV[1])
+local locks, found = redis.call('HGETALL', KEYS[1]), {}
 for i = 1, #locks, 2 do
   if #found < limit and locks[i] ~= '' and struct.unpack('>d', locks[i + 1], 9) <= now then
     found[#found + 1] = locks[i]
   end
 end
-return found`)
+return found`, clockLibrary)
 
 func (d *driver) Expired(ctx context.Context, namespace string, limit int) (names []string, err error) {
 	err = d.do(func() error {

@@ -1,10 +1,9 @@
 // Package redisstore keeps handlers' state in Redis 7.0 or later, or Valkey:
 // one server, Sentinel or Cluster.
 //
-// Redis must not evict (maxmemory-policy noeviction), and should write an
-// append-only file (appendonly yes): what it forgets, Lastword does again.
-// So does a failover, without [WaitForReplicas]. All of one handler's keys share a
-// hash slot.
+// Redis must not evict (maxmemory-policy noeviction), and must have an append-only
+// file (appendonly yes, best with appendfsync always) or a replica. Every write waits
+// for the replicas that are connected. All of one handler's keys share a hash slot.
 package redisstore
 
 import (
@@ -22,10 +21,6 @@ import (
 // Option changes how the store uses Redis.
 type Option func(*driver)
 
-// AllowEviction accepts a Redis whose maxmemory-policy could evict Lastword's
-// keys. If it ever does, messages are repeated and old ones overwrite newer.
-func AllowEviction() Option { return func(d *driver) { d.allowEviction = true } }
-
 // KeyPrefix sets what every key starts with, in place of "lastword:".
 func KeyPrefix(prefix string) Option { return func(d *driver) { d.prefix = prefix } }
 
@@ -40,12 +35,14 @@ func New(client redis.UniversalClient, options ...Option) *dedupstore.Store {
 }
 
 type driver struct {
-	client        redis.UniversalClient
-	prefix        string
-	allowEviction bool
-	replicas      int // to wait for, or allConnected
-	waitsForFile  bool
-	closed        atomic.Bool
+	client             redis.UniversalClient
+	prefix             string
+	allowEviction      bool
+	allowNoPersistence bool
+	allowRing          bool
+	replicas           int // to wait for, or allConnected
+	waitsForFile       bool
+	closed             atomic.Bool
 
 	mu     sync.Mutex
 	probed map[keyspace]*probes
@@ -61,12 +58,15 @@ func (d *driver) keyspace(namespace string) keyspace {
 func (k keyspace) locks() string                 { return string(k) + "locks" }
 func (k keyspace) notes() string                 { return string(k) + "notes" }
 func (k keyspace) journal() string               { return string(k) + "journal" }
+func (k keyspace) lost() string                  { return string(k) + "lost" }
 func (k keyspace) replication() string           { return string(k) + "replication" }
 func (k keyspace) receipt(session string) string { return string(k) + "session:" + session }
 
 // rows is a hash of a table's rows, and order a sorted set of their keys.
 func (k keyspace) rows(t *storage.Table) string  { return string(k) + t.Name }
-func (k keyspace) order(t *storage.Table) string { return k.rows(t) + ":order" }
+func (k keyspace) order(t *storage.Table) string { return k.rows(t) + orderSuffix }
+
+const orderSuffix = ":order"
 
 // bucket lists the rows that expire together, and buckets is a sorted set of those lists.
 func (k keyspace) buckets(t *storage.Table) string { return k.rows(t) + ":expiry" }
@@ -87,6 +87,9 @@ func (d *driver) do(calls func() error) error {
 	err := calls()
 	if errors.Is(err, redis.ErrClosed) {
 		return fmt.Errorf("%w: %w", storage.ErrClosed, err)
+	}
+	if redis.HasErrorPrefix(err, vanishedPrefix) {
+		return vanishedError(err)
 	}
 	if err != nil {
 		return fmt.Errorf("redis: %w", err)

@@ -78,12 +78,11 @@ func (p *replicaProbe) count(ctx context.Context, w writtenBatch) (int, error) {
 }
 
 // checkReplicaWait refuses a server whose replicas must be waited for, and cannot be.
-func (d *driver) checkReplicaWait(ctx context.Context, node redis.UniversalClient, info serverInfo) error {
-	hasReplicas := info.number("connected_slaves") > 0
-	if d.replicas == 0 || d.replicas == allConnected && !hasReplicas {
+func (d *driver) checkReplicaWait(ctx context.Context, s *server) error {
+	if d.replicas == 0 || d.replicas == allConnected && s.replicas == 0 {
 		return nil
 	}
-	err := node.Do(ctx, "WAIT", 0, shortestWait.Milliseconds()).Err()
+	err := s.node.Do(ctx, "WAIT", 0, shortestWait.Milliseconds()).Err()
 	if isRefusal(err) {
 		return fmt.Errorf("%w: its replicas cannot be waited for (%w); %s", storage.ErrUnsafe, err, allowWait)
 	}

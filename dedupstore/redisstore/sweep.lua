@@ -2,10 +2,17 @@
 -- Deletes rows that one bucket of the expiry index lists. It may run when
 -- Redis is full, since it only frees memory.
 
-local rows, order, buckets, bucket, journal = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local locks, _, rows, order, buckets, bucket, journal = unpack(KEYS)
 local bucketName, prefix, limit = ARGV[1], ARGV[2], tonumber(ARGV[3])
 
+local refusal = refusalOf{'time', 'exists', 'hdel', 'hget', 'hmget', 'hset', 'lpop', 'zrem'}
+if refusal then return refusal end
+
 if redis.call('EXISTS', journal) == 1 then return 0 end -- a walk needs the rows
+
+local inventory = openInventory(locks, microseconds())
+local loss = inventory:lossReply(inventory:recordLost())
+if loss then return loss end
 
 while limit > 0 do
   local packed = redis.call('LPOP', bucket)
@@ -29,4 +36,7 @@ while limit > 0 do
 end
 
 if redis.call('EXISTS', bucket) == 0 then redis.call('ZREM', buckets, bucketName) end
+inventory:refresh(inventory:nameOf(rows))
+inventory:refresh(inventory:nameOf(order))
+inventory:save()
 return 1

@@ -24,11 +24,19 @@ import (
 const journalLife = 5 * time.Minute
 
 // startWalkScript returns the locks and notes, of which there are only as many as messages in flight.
-var startWalkScript = redis.NewScript(`#!lua flags=allow-oom
-redis.call('UNLINK', KEYS[1])
-redis.call('HSET', KEYS[1], '', ARGV[1])
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
-return {redis.call('HGETALL', KEYS[2]), redis.call('HGETALL', KEYS[3])}`)
+var startWalkScript = newInventoryScript(`#!lua flags=allow-oom
+local refusal = refusalOf{'time', 'exists', 'hget', 'hgetall', 'hset', 'pexpire', 'unlink'}
+if refusal then return refusal end
+
+local locks, _, notes, journal = unpack(KEYS)
+local inventory = openInventory(locks, microseconds())
+local loss = inventory:lossReply(inventory:lost())
+if loss then return loss end
+
+redis.call('UNLINK', journal)
+redis.call('HSET', journal, '', ARGV[1])
+redis.call('PEXPIRE', journal, ARGV[2])
+return {redis.call('HGETALL', locks), redis.call('HGETALL', notes)}`)
 
 // walkPageScript returns the next cursor and some fields with their values, or nothing if the journal is not the walk's.
 var walkPageScript = redis.NewScript(`#!lua flags=allow-oom
@@ -85,7 +93,7 @@ func (d *driver) Walk(ctx context.Context, namespace string, tables []*storage.T
 // start opens the journal, and shows the visitor the notes.
 func (w *walk) start(ctx context.Context) (last storage.Token, _ error) {
 	const bareLockBytes = 16
-	keys := []string{w.space.journal(), w.space.locks(), w.space.notes()}
+	keys := w.space.inventoryKeys(w.space.notes(), w.space.journal())
 	hashes, err := startWalkScript.Run(ctx, w.client, keys, w.owner, journalLife.Milliseconds()).Slice()
 	notes := hashOf(element[[]any](hashes, 1))
 	for name, lock := range hashOf(element[[]any](hashes, 0)) {

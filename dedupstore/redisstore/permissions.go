@@ -1,0 +1,18 @@
+package redisstore
+
+import (
+	"context"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var permissionsScript = newScript(`#!lua flags=no-writes
+local names = {}
+for name in pairs(ARGUMENT_COUNTS) do names[#names + 1] = name end
+return refusalOf(names) or 0`, permissionsLibrary)
+
+// checkPermissions returns an error for which isRefusal is true if the user lacks any of
+// the commands that the store cannot do without, or may not use the keyspace.
+func checkPermissions(ctx context.Context, client redis.UniversalClient, space keyspace) error {
+	return permissionsScript.Run(ctx, client, []string{space.locks()}).Err()
+}
