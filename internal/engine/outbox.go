@@ -32,24 +32,58 @@ func (e *Engine) signalOutbox(writes []storage.Write) {
 	}
 }
 
+// announce goes through the announcements until none is left, or each has had its
+// chance and some have failed. Those stay in the outbox, and hold up no others.
 func (e *Engine) announce(ctx context.Context, sender bus.Sender) error {
 	for {
 		if waiting, err := e.ledger.Announcements(ctx, 1); err != nil || len(waiting) == 0 {
 			return err
 		}
-		err := e.exclusively(ctx, ledger.AnnouncementsLock, func(ctx context.Context, sheet *ledger.Sheet) error {
-			waiting, err := e.ledger.Announcements(ctx, outboxBatch)
-			for i := 0; i < len(waiting) && err == nil; i++ {
-				if err = sender.Send(ctx, waiting[i].Envelope); err == nil {
-					sheet.Announced(waiting[i])
-				}
+		r := &announcementRound{ledger: e.ledger, sender: sender, failingSubjects: map[string]bool{}}
+		for !r.done {
+			if err := e.exclusively(ctx, ledger.AnnouncementsLock, r.nextBatch); err != nil {
+				return ignoreBusy(err)
 			}
-			return err
-		})
-		if err != nil {
-			return ignoreBusy(err)
+		}
+		if r.sendErr != nil {
+			return r.sendErr
 		}
 	}
+}
+
+// announcementRound gives each announcement one chance to be sent.
+type announcementRound struct {
+	ledger *ledger.Ledger
+	sender bus.Sender
+
+	after           ledger.Announcement // the last that has had its chance
+	done            bool
+	sendErr         error
+	failingSubjects map[string]bool // not worth another timeout in this round
+}
+
+func (r *announcementRound) nextBatch(ctx context.Context, sheet *ledger.Sheet) error {
+	waiting, err := r.ledger.AnnouncementsAfter(ctx, r.after, outboxBatch)
+	if err != nil {
+		return err
+	}
+	r.done = len(waiting) < outboxBatch
+	for _, announcement := range waiting {
+		r.after = announcement
+		subject := announcement.Envelope.Subject
+		if r.failingSubjects[subject] {
+			continue
+		}
+		switch err := r.sender.Send(ctx, announcement.Envelope); {
+		case err == nil:
+			sheet.Announced(announcement)
+		case errors.Is(err, bus.ErrUndeliverable):
+			r.sendErr = err // the fault may be this one's alone, such as its size
+		default:
+			r.sendErr, r.failingSubjects[subject] = err, true
+		}
+	}
+	return ctx.Err()
 }
 
 // publishEmitted goes round the keys until a round gets nowhere.

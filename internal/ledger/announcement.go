@@ -61,7 +61,12 @@ type Announcement struct {
 
 // Announcements returns the oldest that have yet to be published.
 func (l *Ledger) Announcements(ctx context.Context, limit int) ([]Announcement, error) {
-	rows, err := l.Driver.Scan(ctx, l.Name, storage.Span{Table: announcementsTable, Limit: limit})
+	return l.AnnouncementsAfter(ctx, Announcement{}, limit)
+}
+
+// AnnouncementsAfter returns those that follow one. The zero Announcement precedes all.
+func (l *Ledger) AnnouncementsAfter(ctx context.Context, after Announcement, limit int) ([]Announcement, error) {
+	rows, err := l.Driver.Scan(ctx, l.Name, storage.Span{Table: announcementsTable, From: after.ref.Key + "\x00", Limit: limit})
 	if err != nil {
 		return nil, err
 	}
