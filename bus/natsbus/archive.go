@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/lastword/lastword/bus"
@@ -79,121 +78,29 @@ func (a *archive) Extent(ctx context.Context) (bus.Extent, error) {
 }
 
 func (a *archive) Read(ctx context.Context, after, through uint64, use func(uint64, bus.Envelope) error) error {
-	const mostFailures, pause = 5, 500 * time.Millisecond
+	const mostFailures = 5
+	ctx, cancel := withoutDeadline(ctx)
+	defer cancel()
 	stream, err := a.stream(ctx)
 	if err != nil {
 		return err
 	}
 	r := reading{archive: a, stream: stream, last: max(after+1, a.FirstSeq) - 1, through: through, use: use}
-	for failures := 0; r.last < r.through && r.useErr == nil; {
-		before := r.last
-		if err = r.consume(ctx); r.last > before {
-			failures = 0
+	for failures := 0; !r.done(); {
+		before, denied := r.last, watchDenials(a.broker.js.Conn())
+		err := r.consume(ctx)
+		if err == nil || r.last > before {
+			failures = 0 // the consumer may only have expired while use was slow
+			continue
 		}
+		failures++
+		denial := denied.of(apiPrefix(a.broker.js.Options()) + "CONSUMER.")
 		_, refused := errors.AsType[*jetstream.APIError](err)
-		if failures++; err != nil && (refused && !isOutage(err) && !isNotFound(err) || failures == mostFailures || ctx.Err() != nil) {
-			return fmt.Errorf("read stream %s: %w", stream.CachedInfo().Config.Name, err)
+		lasting := denial != nil || refused && !isOutage(err) && !isNotFound(err)
+		if lasting || failures == mostFailures || ctx.Err() != nil {
+			return fmt.Errorf("read stream %s: %w", stream.CachedInfo().Config.Name, cmp.Or(denial, err))
 		}
-		if err != nil {
-			time.Sleep(pause)
-		}
+		time.Sleep(500 * time.Millisecond)
 	}
 	return r.useErr
-}
-
-// reading pulls for itself. The client's own ordered consumer takes a message
-// with no body and a Status header for the server's, and never gets past it.
-type reading struct {
-	*archive
-	stream        jetstream.Stream
-	last, through uint64 // positions
-	use           func(uint64, bus.Envelope) error
-	useErr        error
-
-	delivered uint64 // by the present consumer
-}
-
-// consume reads on from the last message with a new consumer, until the end or a fault.
-func (r *reading) consume(ctx context.Context) error {
-	config := jetstream.ConsumerConfig{
-		Description: "Lastword's replay", FilterSubject: r.Subject, AckPolicy: jetstream.AckNonePolicy,
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.last + 1,
-		MemoryStorage: true, Replicas: 1, InactiveThreshold: 5 * time.Minute,
-	}
-	if r.last == 0 && !r.Since.IsZero() {
-		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &r.Since
-	}
-	consumer, err := r.stream.CreateConsumer(ctx, config)
-	if err != nil {
-		return err
-	}
-	info, conn := consumer.CachedInfo(), r.broker.js.Conn()
-	defer func() { _ = r.stream.DeleteConsumer(context.WithoutCancel(ctx), info.Name) }() // or else it expires
-	inbox, err := conn.SubscribeSync(conn.NewInbox())
-	if err != nil {
-		return err
-	}
-	defer func() { _ = inbox.Unsubscribe() }() // it fails only if the connection has closed
-	if err := inbox.SetPendingLimits(-1, -1); err != nil {
-		return err
-	}
-
-	const batch, batchBytes = 1024, 8 << 20
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, batch, batchBytes+conn.MaxPayload())
-	for r.delivered = 0; err == nil && r.last < r.through && r.useErr == nil; {
-		if err = conn.PublishRequest(pullSubject(r.broker.js, info.Stream, info.Name), inbox.Subject, request); err == nil {
-			err = r.receive(ctx, inbox, batch)
-		}
-	}
-	if !errors.Is(err, errDrained) {
-		return err
-	}
-	// Nothing follows the last messages to show whether they were lost.
-	if info, err = consumer.Info(ctx); err == nil && info.NumPending == 0 && info.Delivered.Consumer == r.delivered {
-		r.last = r.through
-	} else if err == nil {
-		err = errLost
-	}
-	return err
-}
-
-var errDrained, errLost = errors.New("there are no more messages"), errors.New("a message was lost on the way")
-
-// receive takes the answer to one request.
-func (r *reading) receive(ctx context.Context, inbox *nats.Subscription, batch int) error {
-	const patience = 10 * time.Second
-	for count := 0; count < batch && r.last < r.through && r.useErr == nil; count++ {
-		waiting, cancel := context.WithTimeout(ctx, patience)
-		m, err := inbox.NextMsgWithContext(waiting)
-		if cancel(); err != nil {
-			return err
-		}
-		if m.Reply == "" {
-			return atStatus(m.Header, count)
-		}
-		stored, err := m.Metadata()
-		if r.delivered++; err != nil || stored.Sequence.Consumer != r.delivered {
-			return cmp.Or(err, errLost)
-		}
-		switch position := stored.Sequence.Stream; {
-		case position > r.through, !r.Until.IsZero() && !stored.Timestamp.Before(r.Until):
-			r.last = r.through
-		case stored.Timestamp.Before(r.Since), isDeleteMarker(m):
-			r.last = position
-		default:
-			r.last, r.useErr = position, r.use(position, envelopeOf(m))
-		}
-	}
-	return nil
-}
-
-// atStatus follows the server's own end to an answer.
-func atStatus(header nats.Header, received int) error {
-	switch status := header.Get("Status"); {
-	case received > 0:
-		return nil
-	case status != "404" && status != "408":
-		return fmt.Errorf("the server answered %s %s", status, header.Get("Description"))
-	}
-	return errDrained
 }

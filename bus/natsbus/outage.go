@@ -35,11 +35,15 @@ func isNotFound(err error) bool {
 // isOutage reports whether an error passes when the servers are back, and have their leaders.
 func isOutage(err error) bool {
 	const incomplete, noPeers, unavailable, notLeader, streamOffline, consumerOffline = 10004, 10005, 10008, 10009, 10118, 10119
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return slices.Contains([]jetstream.ErrorCode{incomplete, noPeers, unavailable, notLeader, streamOffline, consumerOffline}, refusal.ErrorCode)
-	}
-	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) ||
+	return hasCode(err, incomplete, noPeers, unavailable, notLeader, streamOffline, consumerOffline) ||
+		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) ||
 		errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrConnectionReconnecting)
+}
+
+// hasCode reports whether err is the server's refusal with one of some error codes.
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, refusal.ErrorCode)
 }
 
 // withoutDeadline returns a context that ends with ctx but shows no deadline. Given

@@ -39,7 +39,7 @@ func (b *Broker) ownStreamOf(subject string) *ownStream {
 func (b *Broker) ensure(ctx context.Context, own *ownStream, subject string) error {
 	stream, err := b.streamFor(ctx, subject)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = b.js.CreateStream(ctx, jetstream.StreamConfig{
+		stream, err = b.createStream(ctx, 32<<20, jetstream.StreamConfig{
 			Name:        own.name,
 			Description: "Lastword's " + own.holds,
 			Subjects:    []string{own.prefix + ".>"},
@@ -58,6 +58,28 @@ func (b *Broker) ensure(ctx context.Context, own *ownStream, subject string) err
 	}
 	own.checked.Store(true)
 	return nil
+}
+
+// createStream creates a stream with no limit on its size, unless the account requires
+// one. It then reserves maxBytes, or less if the account allows no more, and the
+// stream refuses new messages when it is full, so that they wait and none is dropped.
+func (b *Broker) createStream(ctx context.Context, maxBytes int64, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	const noStorageLeft, limitRequired, limitTooHigh = 10047, 10113, 10122
+	const leastBytes = 256 << 10
+	stream, err := b.js.CreateStream(ctx, config)
+	if !hasCode(err, limitRequired) {
+		return stream, err
+	}
+	config.Discard = jetstream.DiscardNew
+	for config.MaxBytes = maxBytes; ; config.MaxBytes /= 4 {
+		stream, err = b.js.CreateStream(ctx, config)
+		if !hasCode(err, noStorageLeft, limitTooHigh) {
+			return stream, err
+		}
+		if config.MaxBytes/4 < leastBytes {
+			return nil, fmt.Errorf("%w; the account requires max_bytes and has no room for %d: raise its storage limit, or lower another stream's", err, config.MaxBytes)
+		}
+	}
 }
 
 func (b *Broker) streamFor(ctx context.Context, subject string) (jetstream.Stream, error) {

@@ -140,6 +140,18 @@ func retention(s *jetstream.StreamConfig, policy *rule.Policy) finding.Finding {
 	return check.Found(finding.Warning, text, "raise handler.Config.Retention, or give the stream a MaxAge within it")
 }
 
+// Confirms finds a problem in a stream that never says whether it has stored a message.
+func Confirms(s *jetstream.StreamConfig) []finding.Finding {
+	if !s.NoAck {
+		return nil
+	}
+	return []finding.Finding{noAck("stream", s)}
+}
+
+func noAck(check finding.Check, s *jetstream.StreamConfig) finding.Finding {
+	return check.Found(finding.Problem, "stream "+s.Name+" has NoAck set, so it never confirms that it has stored a message", "turn NoAck off")
+}
+
 // OwnStream is the check that Own makes.
 const OwnStream = finding.Check("anomalies stream")
 
@@ -150,6 +162,8 @@ func Own(s *jetstream.StreamConfig, subject, holds string) finding.Finding {
 	case s.Retention == jetstream.InterestPolicy:
 		return check.Found(finding.Problem,
 			fmt.Sprintf("stream %s takes %s with interest retention, so it discards %s that nobody is waiting for", s.Name, subject, holds), "use limits retention")
+	case s.NoAck:
+		return noAck(check, s)
 	case s.Sealed:
 		return check.Found(finding.Warning, fmt.Sprintf("stream %s is sealed, so %s stay in the store", s.Name, holds), "delete it, and a handler that starts makes it anew")
 	case s.Storage == jetstream.MemoryStorage:
