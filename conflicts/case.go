@@ -39,6 +39,10 @@ const (
 
 	// Undeliverable means a handler emitted a message that the broker will never take.
 	Undeliverable Kind = "undeliverable"
+
+	// Skew means a message has lost to one from a fast clock, although it was
+	// submitted after that one had arrived.
+	Skew Kind = "skew"
 )
 
 // State is where a case is in its life.

@@ -146,7 +146,7 @@ func (q *Queue) AddNote(ctx context.Context, id, by, note string) (Case, error) 
 
 // BulkDecision is one action on many cases.
 type BulkDecision struct {
-	// Action is Retry or Dismiss.
+	// Action is Retry, Apply or Dismiss. See [Kind.BulkActions].
 	Action   Action
 	By, Note string
 
@@ -167,8 +167,11 @@ type BulkResult struct {
 // result counts what was done until then, and calling it again does the rest.
 func (q *Queue) DecideAll(ctx context.Context, f Filter, b BulkDecision) (result BulkResult, err error) {
 	const atOnce = 16
-	if b.Action != Retry && b.Action != Dismiss {
-		return result, refuse("only retry and dismiss can be done to many cases at once")
+	if b.Action != Retry && b.Action != Apply && b.Action != Dismiss {
+		return result, refuse("only retry, apply and dismiss can be done to many cases at once")
+	}
+	if b.Action == Apply && f.Kind != "" && f.Kind != Skew {
+		return result, refuse("only skew cases can be applied all at once; apply others one at a time")
 	}
 	if f.State != "" && f.State != Open {
 		return result, refuse("only open cases can be decided")
@@ -194,7 +197,7 @@ func (q *Queue) DecideAll(ctx context.Context, f Filter, b BulkDecision) (result
 		visitor := visitors[c.ledger]
 		group.Go(func() error {
 			err := ledger.ErrChanged
-			if !c.UpdatedAt.After(b.SeenAt) && slices.Contains(actionsFor(Kind(c.Kind), c.ledger.Shape), b.Action) {
+			if !c.UpdatedAt.After(b.SeenAt) && slices.Contains(Kind(c.Kind).BulkActions(), b.Action) {
 				err = review(ctx, visitor, c.Case, Decision{Action: b.Action, Revision: c.Revision, By: b.By, Note: b.Note})
 			}
 			mu.Lock()

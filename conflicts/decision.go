@@ -36,7 +36,8 @@ const (
 
 	// Apply runs a future or expired message regardless of its time, a future one
 	// with another Time if that is given. It runs a reused one under a new ID, which
-	// is made up unless it is given, and likewise with another Time.
+	// is made up unless it is given, and likewise with another Time. In a skew case it
+	// dates what the fast clock stamped from its arrival, and judges the message again.
 	Apply Action = "apply"
 
 	// Reapply gives the handler an uncertain record's standing message again.
@@ -55,10 +56,22 @@ func (k Kind) Actions() []Action {
 		return []Action{Pick, Merge, Ask, Dismiss}
 	case Failed, Invalid, Undeliverable:
 		return []Action{Retry, Dismiss}
-	case Future, Expired, Reused:
+	case Future, Expired, Reused, Skew:
 		return []Action{Apply, Dismiss}
 	case Uncertain:
 		return []Action{Reapply, Dismiss}
+	}
+	return []Action{Dismiss}
+}
+
+// BulkActions returns what [Queue.DecideAll] may do to cases of a kind. Only skew cases
+// are applied in bulk: that cannot run a command twice, or let a wrong time into a record.
+func (k Kind) BulkActions() []Action {
+	switch {
+	case k == Skew:
+		return []Action{Apply, Dismiss}
+	case slices.Contains(k.Actions(), Retry):
+		return []Action{Retry, Dismiss}
 	}
 	return []Action{Dismiss}
 }

@@ -56,8 +56,13 @@ const (
 // on the key, by [Handler.Run] or [Handler.Maintain]. If the broker will never
 // take it, it becomes a case.
 //
-// What out lacks is filled in: its key and time are m's, and its source is the
-// handler's name. Its ID comes from the arriving message's and its own position
+// What out lacks is filled in, so that a handler that consumes it ends with what
+// the last run emitted. Its key is m's, and its source is the handler's name. Its time is
+// m's, or m's arrival if a fast clock stamped that. In mode [Latest] the time never
+// falls from one run on a key to the next, and Seq rises unless out names a source.
+// If m is a delete and out has no other data, out is a delete too.
+//
+// Its ID comes from the arriving message's and its own position
 // among the run's, so it is the same on every attempt and every send, and the
 // next Lastword consumer drops the repeats.
 //
@@ -72,8 +77,8 @@ func (m *Message[T]) Emit(subject string, out bus.Message) error {
 	if err != nil {
 		return Permanent(fmt.Errorf("emit: %w", err))
 	}
-	if out.Time.IsZero() {
-		out.Time = m.Time
+	if m.Deleted && (len(out.Data) == 0 || bytes.Equal(out.Data, m.Data)) {
+		out.Deleted = true
 	}
 	out.Key, out.Data = cmp.Or(out.Key, m.Key), bytes.Clone(out.Data)
 	m.output.Emitted = append(m.output.Emitted, ledger.Emitted{Subject: subject, Message: out})

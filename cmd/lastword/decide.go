@@ -99,6 +99,8 @@ func awaitRun(ctx context.Context, queue *conflicts.Queue, c conflicts.Case, con
 	return c, err
 }
 
+var pastTense = map[conflicts.Action]string{conflicts.Retry: "Retried", conflicts.Apply: "Applied", conflicts.Dismiss: "Dismissed"}
+
 func (a *app) decideAll(ctx context.Context, f *decisionFlags) error {
 	return a.withFilter(ctx, f.filter, conflicts.Open, func(queue *conflicts.Queue, filter conflicts.Filter) error {
 		if filter.Handler == "" && !f.filter.allHandlers {
@@ -113,7 +115,7 @@ func (a *app) decideAll(ctx context.Context, f *decisionFlags) error {
 		if f.json {
 			return errors.Join(err, printJSON(a.results, casejson.BulkResult(result)))
 		}
-		a.results.printf("%s %d, skipped %d.", map[conflicts.Action]string{conflicts.Retry: "Retried", conflicts.Dismiss: "Dismissed"}[f.Action], result.Decided, result.Skipped)
+		a.results.printf("%s %d, skipped %d.", pastTense[f.Action], result.Decided, result.Skipped)
 		if _ = a.results.flush(); result.Skipped > 0 { // run reports the failure
 			a.advise("Those skipped had just changed, were busy, or do not allow it.")
 		}

@@ -109,8 +109,9 @@ func (a *app) resolveCommand() *cobra.Command {
 		Short: "Settle a tie, or apply a message that was set aside",
 		Example: "  lastword anomalies resolve dd93924b --pick 0195a1c2 --by ada\n" +
 			"  lastword anomalies resolve dd93924b --merge contact.json --by ada --note 'rang the customer'\n" +
-			"  lastword anomalies resolve 7c01 --apply --time 2026-03-01T09:30:00Z --by ada",
-		Args: cobra.ExactArgs(1),
+			"  lastword anomalies resolve 7c01 --apply --time 2026-03-01T09:30:00Z --by ada\n" +
+			"  lastword anomalies resolve --all --kind skew --apply --by ada",
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			chosen := 0
 			for action, isChosen := range map[conflicts.Action]bool{
@@ -126,15 +127,19 @@ func (a *app) resolveCommand() *cobra.Command {
 			if !apply && (f.ID != "" || f.time != "") {
 				return usagef("--id and --time go with --apply")
 			}
+			if f.all && !apply {
+				return usagef("--all goes with --apply, and applies skew cases")
+			}
 			f.ID = cmp.Or(pick, f.ID)
 			return a.decide(cmd, args, &f)
 		},
 	}
 	f.register(cmd)
+	f.registerBulk(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&pick, "pick", "", "make the content of the tie's contender with this `ID` stand; its first 8 characters may do")
 	flags.StringVar(&f.dataFile, "merge", "", "make the data in `FILE`, or - for standard input, stand in the tie")
-	flags.BoolVar(&apply, "apply", false, "run a future or expired message anyway, or a reused one under a new ID")
+	flags.BoolVar(&apply, "apply", false, "run a future, expired or skew message anyway, or a reused one under a new ID")
 	flags.StringVar(&f.time, "time", "", "the corrected `TIME` of a future or reused message")
 	flags.StringVar(&f.ID, "id", "", "the new `ID` of a reused message; by default one is made up")
 	flags.BoolVar(&reapply, "reapply", false, "give the handler an uncertain record again")

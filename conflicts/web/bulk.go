@@ -10,7 +10,20 @@ import (
 	"github.com/lastword/lastword/conflicts"
 )
 
+// bulkWording is what the page says of an action.
+type bulkWording struct{ Verb, Done, Effect string }
+
+var bulkWordings = map[conflicts.Action]bulkWording{
+	conflicts.Retry: {"Retry", "sent for a retry", "Each message runs again as it is. Those that fail again come back to the queue."},
+	conflicts.Apply: {"Apply", "sent to be applied",
+		"Each record is taken back from the fast clock's time, and ends with the update that was really made last."},
+	conflicts.Dismiss: {"Dismiss", "dismissed",
+		"Their messages will not be applied, even if they are sent again, and ties keep the value that stands. This cannot be undone."},
+}
+
 type bulkView struct {
+	Wording bulkWording
+
 	Filter filter
 	Action conflicts.Action
 	Kinds  []tab
@@ -23,9 +36,10 @@ type bulkView struct {
 
 func bulkViewOf(c *call) (bulkView, error) {
 	v := bulkView{Filter: filterOf(c.URL.Query()), Action: conflicts.Action(c.URL.Query().Get("action")), SeenAt: time.Now()}
-	if v.Action != conflicts.Retry && v.Action != conflicts.Dismiss || v.Filter.State != conflicts.Open {
-		return v, badRequest("Only open cases can be decided all at once, and only by retry or dismiss.")
+	if bulkWordings[v.Action] == (bulkWording{}) || v.Filter.State != conflicts.Open {
+		return v, badRequest("Only open cases can be decided all at once, and only by retry, apply or dismiss.")
 	}
+	v.Wording = bulkWordings[v.Action]
 	return v, nil
 }
 
@@ -39,7 +53,7 @@ func (s *server) bulkPage(c *call) error {
 		return err
 	}
 	for _, kind := range conflicts.Kinds() {
-		if n := counts[kind]; n > 0 && slices.Contains(kind.Actions(), v.Action) {
+		if n := counts[kind]; n > 0 && slices.Contains(kind.BulkActions(), v.Action) {
 			v.Kinds, v.Total = append(v.Kinds, tab{Label: string(kind), Count: n}), v.Total+n
 		}
 	}

@@ -18,9 +18,10 @@ var explanations = map[conflicts.Kind]string{
 	conflicts.Failed:        "The service's handler could not apply this message.",
 	conflicts.Invalid:       "This message could not be read, so it has not been applied.",
 	conflicts.Reused:        "This message has the transaction ID of a different one, so it has not been applied.",
-	conflicts.Future:        "This message is dated in the future. Applied as it is, it makes every update to its record stale until then.",
+	conflicts.Future:        "This message is dated in the future. Applied as it is, it beats every update to its record until then, and each of those becomes a skew case.",
 	conflicts.Expired:       "This command is too old to tell whether it has already run. Check that it has not before you apply it.",
 	conflicts.Undeliverable: "The service emitted this message, and the broker will not take it.",
+	conflicts.Skew:          "This update lost to an earlier one from a source whose clock is fast. Applying it takes the record back to honest time, and never overwrites an update that was really made later.",
 }
 
 type caseView struct {

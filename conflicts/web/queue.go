@@ -59,6 +59,7 @@ type queueView struct {
 	AtLeast      bool
 	IsFirstPage  bool
 	MayRetry     bool
+	MayApply     bool
 	Groups       []conflicts.ErrorGroup
 	MoreGroups   bool
 	Explanations []conflicts.Explanation
@@ -111,7 +112,7 @@ func (s *server) queuePage(c *call) error {
 	if f.Kind != "" {
 		counts = conflicts.Counts{f.Kind: counts[f.Kind]}
 	}
-	v.MayRetry = anyRetriable(counts)
+	v.MayRetry, v.MayApply = anyAllows(counts, conflicts.Retry), anyAllows(counts, conflicts.Apply)
 	return render(c, http.StatusOK, "queue", "Queue", v)
 }
 
@@ -127,9 +128,9 @@ func (s *server) leaveFruitlessSearch(c *call, f filter) bool {
 	return true
 }
 
-func anyRetriable(counts conflicts.Counts) bool {
+func anyAllows(counts conflicts.Counts, action conflicts.Action) bool {
 	return slices.ContainsFunc(conflicts.Kinds(), func(kind conflicts.Kind) bool {
-		return counts[kind] > 0 && slices.Contains(kind.Actions(), conflicts.Retry)
+		return counts[kind] > 0 && slices.Contains(kind.BulkActions(), action)
 	})
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
@@ -50,6 +51,7 @@ func (e *Engine) admit(a *Arrival, in *intake, l *ledger.Ledger) *job {
 	j.outcome.Message = a.Message
 	if err == nil {
 		j.entry = ledger.NewEntry(&a.Parsed)
+		j.entry.SetArrival(e.arrivalOf(&a.Raw))
 		if j.lock = j.entry.Lock; a.Implied {
 			j.entry.Origin = rule.Implied
 		}
@@ -66,6 +68,14 @@ func (e *Engine) admit(a *Arrival, in *intake, l *ledger.Ledger) *job {
 	filing.size, filing.outcome.Verdict = j.size, rule.Invalid
 	filing.outcome.Reason = redact.Text(err) // it is logged; only the case may quote the data
 	return filing
+}
+
+// arrivalOf prefers the broker's time, by which a message that has waited in a backlog is still seen to be early.
+func (e *Engine) arrivalOf(raw *bus.Envelope) time.Time {
+	if raw.Arrived.IsZero() {
+		return e.cfg.Clock()
+	}
+	return raw.Arrived
 }
 
 func (e *Engine) bind(m bus.Message) (effect Effect, err error) {

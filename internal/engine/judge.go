@@ -77,6 +77,9 @@ func (s *settler) judgeAndRun(j *job, slate *ledger.Slate, ruling *rule.Ruling) 
 	if restoring {
 		s.output = Output{} // that content's own run has emitted already
 	}
+	if err == nil {
+		slate.FillStamps(&cfg.Policy, ruling, s.output.Emitted)
+	}
 	return err
 }
 
@@ -106,6 +109,7 @@ func (e *Engine) adoptRow(record *rule.Record, row bus.Message) error {
 	}
 	existing := ledger.NewEntry(&parsed).Message
 	existing.Origin = rule.Existing
+	existing.SetArrival(e.cfg.Clock())
 	if row.Data == nil && !row.Deleted {
 		existing.Origin, existing.Content = rule.ExistingUnread, rule.Digest{}
 	}

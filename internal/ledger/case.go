@@ -28,6 +28,7 @@ const (
 	KindFuture        Kind = "future"
 	KindExpired       Kind = "expired"
 	KindUndeliverable Kind = "undeliverable"
+	KindSkew          Kind = "skew"
 )
 
 // State is where a case is in its life.
@@ -44,7 +45,7 @@ const (
 
 // Kinds and States are stored by position, which is also the order of listing.
 var (
-	Kinds  = []Kind{KindTie, KindOverflow, KindUncertain, KindFailed, KindInvalid, KindReused, KindFuture, KindExpired, KindUndeliverable}
+	Kinds  = []Kind{KindTie, KindOverflow, KindUncertain, KindFailed, KindInvalid, KindReused, KindFuture, KindExpired, KindUndeliverable, KindSkew}
 	States = []State{StateOpen, StateDecided, StateResolved, StateDismissed, StateSuperseded}
 )
 

@@ -141,12 +141,12 @@ func (e *encoder) order(o *Order) {
 	e.byte(byte(slices.Index(consumersActions, o.Action)))
 	e.string(o.FieldGroup)
 	e.string(o.caseLock)
-	e.flags(o.edited, o.anyTime)
+	e.flags(o.edited, o.anyTime, o.rewinds)
 }
 
 func (d *decoder) order() *Order {
 	o := &Order{Case: d.string(), Revision: int(d.uint()), Action: decodeCode(d, consumersActions), FieldGroup: d.string(), caseLock: d.string()}
-	d.flags(&o.edited, &o.anyTime)
+	d.flags(&o.edited, &o.anyTime, &o.rewinds)
 	return o
 }
 

@@ -46,7 +46,13 @@ var origins = []rule.Origin{rule.Sent, rule.Existing, rule.ExistingUnread, rule.
 func (e *encoder) contender(c *rule.Contender) {
 	packed, isUUID := packUUID(c.ID)
 	isPart := c.Whole != rule.Digest{}
-	if e.flags(c.Seq.Valid, c.Deleted, c.DataRow != "", isPart, isUUID, c.Origin != rule.Sent, c.Type != ""); c.Origin != rule.Sent {
+	hasRare := !c.EarlyArrival.IsZero() || len(c.Removed) > 0
+	e.flags(c.Seq.Valid, c.Deleted, c.DataRow != "", isPart, isUUID, c.Origin != rule.Sent, c.Type != "", hasRare)
+	if hasRare {
+		e.time(c.EarlyArrival)
+		e.strings(c.Removed)
+	}
+	if c.Origin != rule.Sent {
 		e.byte(byte(c.Origin))
 	}
 	if e.bareID(c.ID, packed, isUUID); c.Seq.Valid {
@@ -66,8 +72,12 @@ func (e *encoder) contender(c *rule.Contender) {
 }
 
 func (d *decoder) contender() (c rule.Contender) {
-	var hasDataRow, isPart, isUUID, hasOrigin, hasType bool
-	if d.flags(&c.Seq.Valid, &c.Deleted, &hasDataRow, &isPart, &isUUID, &hasOrigin, &hasType); hasOrigin {
+	var hasDataRow, isPart, isUUID, hasOrigin, hasType, hasRare bool
+	d.flags(&c.Seq.Valid, &c.Deleted, &hasDataRow, &isPart, &isUUID, &hasOrigin, &hasType, &hasRare)
+	if hasRare {
+		c.EarlyArrival, c.Removed = d.time(), d.strings()
+	}
+	if hasOrigin {
 		c.Origin = decodeCode(d, origins)
 	}
 	if c.ID = d.bareID(isUUID); c.Seq.Valid {

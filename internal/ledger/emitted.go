@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"maps"
-	"strconv"
 	"time"
 
 	"github.com/lastword/lastword/bus"
@@ -17,29 +16,30 @@ import (
 type Emitted struct {
 	Subject string
 	Message bus.Message
+
+	removed string // the value of bus.HeaderRemoved, if any
 }
 
-// Emit stores a run's messages, to commit with the entry's mark.
+// Emit stores a run's messages, which FillStamps has completed, to commit with the entry's mark.
 func (s *Slate) Emit(messages []Emitted) {
-	sheet := s.sheet
-	for i, emitted := range messages {
-		m := &emitted.Message
-		if m.ID == "" {
-			m.ID = wire.UUID(wire.DigestOf(sheet.ledger.Name, s.entry.ID, "emitted", strconv.Itoa(i)))
+	for i := range messages {
+		out, header := &messages[i], s.sheet.Trace
+		if out.removed != "" {
+			header = map[string][]string{bus.HeaderRemoved: {out.removed}}
+			maps.Copy(header, s.sheet.Trace)
 		}
-		if m.Time.IsZero() {
-			m.Time = sheet.clock().UTC()
-		}
-		if m.Source == "" {
-			m.Source = sheet.ledger.Name
-		}
-		sheet.emit(s.entry.Lock, s.entry.Key, emitted.Subject, m)
+		s.sheet.emitWithHeader(s.entry.Lock, s.entry.Key, out.Subject, &out.Message, header)
 	}
 }
 
 // emit keeps messages by the lock that is held, and then by token, which rises
 // from one holder to the next. origin is the key whose data it may have.
 func (s *Sheet) emit(lock, origin, subject string, m *bus.Message) {
+	s.emitWithHeader(lock, origin, subject, m, s.Trace)
+}
+
+// emitWithHeader is emit with headers to send beside those of the stamps.
+func (s *Sheet) emitWithHeader(lock, origin, subject string, m *bus.Message, header map[string][]string) {
 	if origin == m.Key {
 		origin = ""
 	}
@@ -56,7 +56,7 @@ func (s *Sheet) emit(lock, origin, subject string, m *bus.Message) {
 	e.string(origin)
 	e.time(m.Time)
 	e.contender(&c)
-	e.header(s.Trace)
+	e.header(header)
 	s.put(storage.Ref{Table: emittedTable, Key: key}, e.out)
 }
 

@@ -35,8 +35,18 @@ type Trace = map[string][]string
 // NewEntry returns the entry of a message whose time has been cut.
 func NewEntry(p *wire.Parsed) Entry {
 	e := newEntry(p.Key, p.Time, ContenderOf(&p.Message, p.Content))
-	e.Parts = p.Parts
+	e.setParts(p.Parts)
 	return e
+}
+
+// setParts also lists the groups that the parts remove, for notes and cases to keep.
+func (e *Entry) setParts(parts []rule.Part) {
+	e.Parts = parts
+	for i := range parts {
+		if len(parts[i].Data) == 0 {
+			e.Removed = append(e.Removed, parts[i].Group)
+		}
+	}
 }
 
 func newEntry(key string, at time.Time, c rule.Contender) Entry {
@@ -62,7 +72,9 @@ func (e *Entry) restoreParts(g *rule.Granularity, contents []rule.Digest) (err e
 	if len(contents) == 0 {
 		return nil
 	}
-	if e.Parts, err = wire.Split(e.Data, g); err != nil || len(e.Parts) != len(contents) {
+	e.Parts, err = wire.Split(e.Data, g)
+	e.Parts = wire.WithRemovals(e.Parts, e.Removed)
+	if err != nil || len(e.Parts) != len(contents) {
 		return fmt.Errorf("%w: a message's list of fields %s", storage.ErrVersion, damaged)
 	}
 	for i := range contents {

@@ -45,6 +45,7 @@ func (l *Ledger) Moments(ctx context.Context, key string, yield func(Moment) boo
 	row, err, more := next()
 	return l.eachRecord(ctx, records, func(key string, r *record) (bool, error) {
 		t := timeline{policy: &policy, key: key, yield: yield, heads: slices.SortedFunc(r.slots(), func(a, b *slot) int { return a.head.Time.Compare(b.head.Time) })}
+		var unsorted []version // those of a rewound record are not stored in the order in which they count
 		// A version that sorts earlier is of a record that has been made since that page was read.
 		for prefix := historyPrefix(key); more && err == nil && !t.stopped; row, err, more = next() {
 			if !strings.HasPrefix(row.Key, prefix) {
@@ -57,9 +58,16 @@ func (l *Ledger) Moments(ctx context.Context, key string, yield func(Moment) boo
 			if err != nil {
 				return false, err
 			}
-			t.add(v)
+			if r.rewoundFrom.IsZero() {
+				t.add(v)
+			} else {
+				unsorted = append(unsorted, v)
+			}
 		}
 		if err == nil {
+			for _, v := range rewoundVersions(&policy, r, unsorted) {
+				t.add(v)
+			}
 			t.finish()
 		}
 		return !t.stopped, err
@@ -123,6 +131,7 @@ func (t *timeline) play(at time.Time) {
 		}
 		for _, part := range v.parts {
 			c := v.Contender
+			c.Deleted = c.Deleted || part.Group != "" && len(part.Data) == 0
 			if c.Content, c.Data = part.Content, part.Data; v.chosen {
 				chosen[part.Group] = &c
 			} else {

@@ -20,6 +20,7 @@ type Order struct {
 	caseLock string // guards the case, if the entry's own locks do not
 	edited   bool
 	anyTime  bool
+	rewinds  bool
 }
 
 // OfRecord reports whether the order, which may be nil, is about what a record
@@ -36,13 +37,30 @@ func (o *Order) Equal(other *Order) bool {
 	return o == other || o != nil && other != nil && *o == *other
 }
 
-func (e *Entry) obey(o *Order) { e.Order, e.AnyTime = o, o.anyTime }
+func (e *Entry) obey(o *Order) {
+	e.Order, e.AnyTime, e.Rewinds = o, o.anyTime, o.rewinds
+	if o.rewinds {
+		e.idLock = idLockPrefix + markKey(e.runID())
+	}
+}
+
+// runID is the ID under which the entry is attempted, is marked and emits. That is its own,
+// unless the message has been settled before, and is judged again for a skew case.
+func (e *Entry) runID() string {
+	if e.Rewinds {
+		return wire.UUID(wire.DigestOf("rewind", e.Order.Case))
+	}
+	return e.ID
+}
 
 func (c *Case) order() *Order {
 	d := c.Decision
 	o := &Order{Case: c.ID, Revision: c.Revision, Action: d.Action, FieldGroup: c.FieldGroup, edited: d.Edited()}
 	// However old a failed command has grown, it has not run, or its case would have closed.
 	o.anyTime = c.Kind == KindFuture || c.Kind == KindExpired || c.Kind == KindFailed && d.Time.IsZero()
+	if c.Kind == KindSkew {
+		o.rewinds, o.edited = true, true // it may have run before, for other groups, so it needs a new idempotency key
+	}
 	if c.Kind.hasOwnLock() {
 		o.caseLock = caseLockPrefix + c.ID
 	} else if c.Kind == KindReused {
@@ -78,8 +96,13 @@ func (l *Ledger) DecidedEntry(c *FullCase, reader *wire.Reader) (e Entry, err er
 	if !order.OfRecord() {
 		e = NewEntry(&p)
 		e.Fingerprint = c.Fingerprint // the producer still has the message as it was
-		if e.obey(order); !d.HasData {
-			e.Origin = c.Contenders[0].Origin
+		e.obey(order)
+		e.EarlyArrival = c.Contenders[0].EarlyArrival
+		if !d.Time.IsZero() {
+			e.SetArrival(c.UpdatedAt) // the time is the reviewer's, and came with the decision
+		}
+		if !d.HasData {
+			e.Origin, e.Removed = c.Contenders[0].Origin, c.Contenders[0].Removed
 			err = e.restoreParts(&l.Shape.Granularity, c.contents)
 		}
 		return e, err
@@ -102,6 +125,11 @@ func (l *Ledger) DecidedEntry(c *FullCase, reader *wire.Reader) (e Entry, err er
 // RereadEntry returns the entry of an invalid case's message that now reads well.
 func (c *Case) RereadEntry(p *wire.Parsed) Entry {
 	e := NewEntry(p)
+	if c.Decision.Time.IsZero() {
+		e.SetArrival(c.OpenedAt)
+	} else {
+		e.SetArrival(c.UpdatedAt)
+	}
 	if e.obey(c.order()); c.Fingerprint != (rule.Digest{}) && p.ID == c.Contenders[0].ID {
 		e.Fingerprint = c.Fingerprint
 	}

@@ -35,6 +35,12 @@ type record struct {
 
 	// forgotten says that the key has a tombstone.
 	forgotten bool
+
+	// emitted is the last default stamp that its runs have emitted under, if any.
+	emitted emitStamp
+
+	// rewoundFrom is the latest time that a reviewer has taken it back from, if any.
+	rewoundFrom time.Time
 }
 
 // slot is where a record keeps a head.
@@ -76,15 +82,26 @@ func (r *record) heads() rule.Record {
 
 func (r *record) encode() []byte {
 	size := 12
+	if !r.emitted.time.IsZero() {
+		size += 16
+	}
 	for s := range r.slots() {
 		size += 24 + len(s.name) + contendersSize(s.head.Contenders)
 	}
 	e := newEncoder(size)
 	e.byte(digestAlgorithm)
 	hasGroups := len(r.groups)+len(r.unsure) > 0
-	e.flags(r.doubted, r.inHistory, hasGroups, r.forgotten, r.lineage != 0)
+	hasEmitted, isRewound := !r.emitted.time.IsZero(), !r.rewoundFrom.IsZero()
+	e.flags(r.doubted, r.inHistory, hasGroups, r.forgotten, r.lineage != 0, hasEmitted, isRewound)
 	if r.lineage != 0 {
 		e.uint32(r.lineage)
+	}
+	if hasEmitted {
+		e.instant(r.emitted.time)
+		e.int(r.emitted.seq)
+	}
+	if isRewound {
+		e.instant(r.rewoundFrom)
 	}
 	e.uint(r.runs)
 	if e.slot(&r.slot); hasGroups {
@@ -104,10 +121,16 @@ func decodeRecord(value []byte) (r record, err error) {
 	}
 	d := newDecoder("a record", value)
 	d.algorithm()
-	var hasGroups, hasLineage bool
-	d.flags(&r.doubted, &r.inHistory, &hasGroups, &r.forgotten, &hasLineage)
+	var hasGroups, hasLineage, hasEmitted, isRewound bool
+	d.flags(&r.doubted, &r.inHistory, &hasGroups, &r.forgotten, &hasLineage, &hasEmitted, &isRewound)
 	if hasLineage {
 		r.lineage = d.uint32()
+	}
+	if hasEmitted {
+		r.emitted = emitStamp{time: d.instant(), seq: d.int()}
+	}
+	if isRewound {
+		r.rewoundFrom = d.instant()
 	}
 	if r.runs, r.slot = d.uint(), d.slot(""); hasGroups {
 		r.unsure = d.strings()
@@ -118,6 +141,9 @@ func decodeRecord(value []byte) (r record, err error) {
 				break
 			}
 		}
+	}
+	if !hasLineage {
+		r.inferEarlyArrivals()
 	}
 	return r, d.finish()
 }

@@ -9,13 +9,17 @@ import (
 	"github.com/lastword/lastword/internal/wire"
 )
 
-// storeRecord writes the ruling's heads. It returns the first tie that the entry is in.
+// storeRecord writes the ruling's heads. It returns the first tie that the entry is in, or else its skew case.
 func (s *Slate) storeRecord(ruling *rule.Ruling, now time.Time) (caseID string) {
 	r := &s.record
 	if !ruling.Head.Exists() && len(ruling.Groups) == 0 {
 		return "" // there was nothing to reapply, or the message has no fields
 	}
+	skewCase := s.openSkewCases(ruling)
 	changed := s.keepVersions(ruling) || ruling.Run
+	if s.entry.Rewinds {
+		r.noteRewind(ruling.Record())
+	}
 	if ruling.Run {
 		s.countRun()
 		r.doubted, r.unsure = false, nil
@@ -37,7 +41,7 @@ func (s *Slate) storeRecord(ruling *rule.Ruling, now time.Time) (caseID string) 
 	if changed {
 		s.sheet.put(recordRef(s.entry.Key), r.encode())
 	}
-	return caseID
+	return cmp.Or(caseID, skewCase)
 }
 
 func (s *Slate) openTie(in *slot) (caseID string) {
@@ -61,7 +65,11 @@ func (s *Slate) storeHead(into *slot, ruling *rule.Ruling, now time.Time) (store
 		return false
 	}
 	for i := range head.Contenders {
-		sheet.putData(&head.Contenders[i], keyLockPrefix+key, head.Time)
+		c := &head.Contenders[i]
+		if !sameInstant && c.DataRow != "" { // it is rewound, and its old row may stay with a tie
+			c.Data, c.DataRow = sheet.data(c), ""
+		}
+		sheet.putData(c, keyLockPrefix+key, head.Time)
 	}
 
 	// A tie case shares its contenders' data rows with the head, and keeps
@@ -77,6 +85,8 @@ func (s *Slate) storeHead(into *slot, ruling *rule.Ruling, now time.Time) (store
 
 	switch {
 	case tie == nil:
+	case head.Time.Before(old.Time):
+		sheet.supersede(tie, "its time came from a fast clock, and a reviewer has taken the record back")
 	case !sameInstant:
 		sheet.supersede(tie, "a newer update took its place: "+wire.Quote(head.Standing().ID))
 	case s.entry.Order.OfRecord():
@@ -88,6 +98,21 @@ func (s *Slate) storeHead(into *slot, ruling *rule.Ruling, now time.Time) (store
 		sheet.supersede(tie, "message "+wire.Quote(s.entry.ID)+" left the contenders in agreement")
 	}
 	into.head, into.hasTie = head, sameInstant && tie != nil
+	used := dataRows(nil, head.Contenders)
+	if tie != nil {
+		used = dataRows(used, tie.Contenders)
+	}
+
+	// A record that has been rewound can come back to an instant that has had a tie.
+	if !sameInstant && !s.record.rewoundFrom.IsZero() {
+		if earlier := sheet.loadCase(sheet.ledger.tieID(key, into.name, head.Time)); earlier != nil {
+			into.hasTie = true
+			if head.Tied() {
+				unused = dataRows(unused, earlier.Contenders)
+				sheet.revise(earlier, head, head.Standing().ID)
+			}
+		}
+	}
 	if head.Tied() && !into.hasTie {
 		into.hasTie = true
 		sheet.create(&Case{
@@ -96,10 +121,6 @@ func (s *Slate) storeHead(into *slot, ruling *rule.Ruling, now time.Time) (store
 		})
 	}
 
-	used := dataRows(nil, head.Contenders)
-	if tie != nil {
-		used = dataRows(used, tie.Contenders)
-	}
 	for _, row := range unused {
 		if !slices.Contains(used, row) {
 			sheet.put(dataRef(row), nil)

@@ -103,6 +103,7 @@ func (s *Slate) keepVersions(ruling *rule.Ruling) (changed bool) {
 			decided := ruling.Record()
 			sheet.keepChoice(entry.Key, entry.Order.FieldGroup, new(decided.Find(entry.Order.FieldGroup)))
 		}
+	case entry.Rewinds: // its version was kept when it first came
 	case len(entry.Parts) > 0 || entry.Deleted || !sheet.ledger.Shape.Granularity.PerField:
 		v := version{time: entry.Time, Contender: entry.Contender, parts: entry.Parts}
 		if sheet.ledger.Shape.Granularity.PerField {

@@ -18,7 +18,8 @@ type Granularity struct {
 	NullIsAbsent bool
 }
 
-// Part is what a message says of one group. Its data is a JSON object of that group's fields.
+// Part is what a message says of one group. Its data is a JSON object of that group's
+// fields. A part with no data removes the group, as a delete would.
 type Part struct {
 	Group   string
 	Content Digest
@@ -115,10 +116,11 @@ func (r Record) withGroupsOf(parts []Part) Record {
 // name, that is the head of a record's deletes.
 func (m *Message) Share(group string) (_ Message, bears bool) {
 	share := *m
-	share.Parts, share.Whole, share.Data = nil, m.Content, nil
+	share.Parts, share.Whole, share.Data, share.Removed = nil, m.Content, nil, nil
 	i, found := slices.BinarySearchFunc(m.Parts, group, func(p Part, name string) int { return strings.Compare(p.Group, name) })
 	if found {
 		share.Content, share.Data = m.Parts[i].Content, m.Parts[i].Data
+		share.Deleted = len(share.Data) == 0
 	}
 	return share, found || m.Deleted
 }
@@ -128,6 +130,16 @@ var precedence = []Verdict{"", Stale, Agreed, Conflict, Applied}
 
 // Judge applies rows 5 to 9 to a record, which it does not modify.
 func (p *Policy) Judge(record Record, m *Message) Ruling {
+	ruling := p.contestAll(record, m)
+	ruling.Losses = p.losses(&record, m, &ruling)
+	if m.Rewinds && len(ruling.Losses) > 0 {
+		return p.contestAll(p.rewind(record), m)
+	}
+	return ruling
+}
+
+// contestAll contests each head that the message bears on.
+func (p *Policy) contestAll(record Record, m *Message) Ruling {
 	if !p.Granularity.PerField {
 		return p.Contest(record.Head, m)
 	}

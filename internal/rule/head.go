@@ -40,11 +40,17 @@ type Contender struct {
 	Origin  Origin
 	Whole   Digest // the content of its message, if it is only a part of that
 
+	// EarlyArrival is when it arrived, if that was more than SkewTolerance before its own time.
+	EarlyArrival time.Time
+
 	// The rule carries the remaining fields without reading them.
 	Type    string
 	Deleted bool
 	Data    []byte
 	DataRow string // where the data is, if not in Data
+
+	// Removed names the groups that a message removes under PerField, which its data cannot say.
+	Removed []string
 }
 
 // IsExisting reports whether the contender is a row of the service's database.
@@ -94,6 +100,7 @@ func isMerged(c Contender) bool { return c.Origin == Merged }
 // contender, or merged data, which replaces any from before.
 func (h Head) Decided(chosen Contender) Head {
 	if chosen.Origin == Merged {
+		chosen.EarlyArrival = h.EarlyArrival() // its time comes from the same clock
 		kept := slices.DeleteFunc(slices.Clone(h.Contenders), isMerged)
 		at, _ := slices.BinarySearchFunc(kept, chosen, compare)
 		h.Contenders = slices.Insert(kept, at, chosen)

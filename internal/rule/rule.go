@@ -60,6 +60,10 @@ type Message struct {
 
 	// AnyTime says that a reviewer has had it applied, however early or late it is.
 	AnyTime bool
+
+	// Rewinds says that the message has lost to a fast clock, and that a reviewer has had
+	// it judged again by honest time.
+	Rewinds bool
 }
 
 // Known is what the store holds about a message's ID and key.
@@ -91,6 +95,9 @@ type Ruling struct {
 
 	// Overflow says that the message would have joined a full head.
 	Overflow bool
+
+	// Losses are the messages that have lost to a fast clock. Only the ruling on a record has them.
+	Losses []Loss
 }
 
 // Cut truncates t to the policy's precision.
@@ -101,6 +108,9 @@ func (p *Policy) Cut(t time.Time) time.Time {
 // Screen applies rows 2 to 4, and the age check of mode Once. If the message
 // passes, it returns false.
 func (p *Policy) Screen(m *Message, known *Known, now time.Time) (Verdict, bool) {
+	if m.Rewinds { // it passed when it first came
+		return "", false
+	}
 	if known.Marked {
 		return repeat(known.Fingerprint == m.Fingerprint), true
 	}
@@ -146,7 +156,7 @@ func (p *Policy) Contest(head Head, m *Message) Ruling {
 		return Ruling{Verdict: Applied, Run: true, Head: Head{Time: m.Time, Contenders: []Contender{m.Contender}}}
 	}
 	standing := head.Standing()
-	if order < 0 {
+	if order < 0 || head.message(m.ID) != nil { // a message that is judged again may have won some groups before
 		return Ruling{Verdict: Stale, Head: head, Rival: standing, RivalTime: head.Time}
 	}
 	if outranker := p.outranker(&m.Contender, head.Contenders); outranker != nil {

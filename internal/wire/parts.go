@@ -30,6 +30,10 @@ type member struct {
 	name, value  jsonvalue.Value
 }
 
+func groupOf(field string, g *rule.Granularity) string {
+	return cmp.Or(g.GroupOf[field], field, `""`)
+}
+
 func partsOf(payload *jsonvalue.Value, g *rule.Granularity) (parts []rule.Part, _ error) {
 	if payload == nil || payload.Kind() != jsonvalue.Object {
 		return nil, errNoFields
@@ -40,7 +44,7 @@ func partsOf(payload *jsonvalue.Value, g *rule.Granularity) (parts []rule.Part, 
 		if len(field) > bus.MaxStampBytes {
 			return nil, redact.Errorf("data: the name of field %s is %d bytes, over the limit of %d", redact.Value(Quote(field)), len(field), bus.MaxStampBytes)
 		}
-		members = append(members, member{cmp.Or(g.GroupOf[field], field, `""`), field, name, value})
+		members = append(members, member{groupOf(field, g), field, name, value})
 	}
 	slices.Reverse(members) // of two with one name the last counts, as in encoding/json
 	slices.SortStableFunc(members, func(a, b member) int {

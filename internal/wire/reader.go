@@ -107,9 +107,7 @@ func NewReader(f bus.Fields, needs Needs) (*Reader, error) {
 
 // Envelope reads a message as a broker delivered it.
 func (r *Reader) Envelope(e bus.Envelope) (Parsed, error) {
-	found, headerErr := readHeaders(e.Header)
-	p, err := r.read(bus.Message{Data: e.Body}, &found)
-	return p, cmp.Or(headerErr, err)
+	return r.Edited(e, bus.Message{})
 }
 
 // Edited is Envelope with an ID, key or time, if given, in place of those in its headers and body.
@@ -118,6 +116,9 @@ func (r *Reader) Edited(e bus.Envelope, given bus.Message) (Parsed, error) {
 	found[stampID].given, found[stampKey].given, found[stampTime].given = given.ID != "", given.Key != "", !given.Time.IsZero()
 	given.Data = e.Body
 	p, err := r.read(given, &found)
+	if err == nil {
+		err = r.readRemoved(e.Header, &p)
+	}
 	return p, cmp.Or(headerErr, err)
 }
 
