@@ -301,32 +301,6 @@ func TestCrashLeavesNoTieWithOwnRow(t *testing.T) {
 	})
 }
 
-func TestPausePastTheLeaseOpensUncertainCase(t *testing.T) {
-	onLeasingStore(t, handler.Config{}, func(t *testing.T, s *service, other *handler.Handler) {
-		paused, link := s.shortLivedReplica()
-		s.mayRace = true
-		s.before = func(ctx context.Context, m *message) error {
-			if len(s.callsOf("")) > 1 {
-				return nil
-			}
-			link.cut.Store(true)
-			<-ctx.Done()
-			s.process(other, msg("m2", "k", "A", 20, "new"), handler.Applied)
-			link.cut.Store(false)
-			return nil // the effect lands last
-		}
-		s.process(paused, msg("m1", "k", "A", 10, "old"), handler.Duplicate)
-
-		s.wantCalls("m1", "m1", "m2")
-		calls := s.callsOf("")
-		if calls[0].IdempotencyKey != calls[1].IdempotencyKey || calls[0].FencingToken >= calls[2].FencingToken {
-			t.Errorf("a target could not tell the late effect: %+v", calls)
-		}
-		uncertain := s.wantCases("uncertain open")[0]
-		wantText(t, "the case", uncertain.Key+" "+uncertain.Contenders[0].ID+" "+uncertain.Reason, "k m1", "lease ended")
-	})
-}
-
 func TestLockLostByTheStoreOpensUncertainCase(t *testing.T) {
 	t.Parallel()
 	redis := testenv.StartRedis(t)

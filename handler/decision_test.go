@@ -462,32 +462,6 @@ func TestDismissalOutlastsMarksAndClosesTheMessagesOtherCases(t *testing.T) {
 	})
 }
 
-func TestReapplyMendsAnUncertainRecord(t *testing.T) {
-	inBubble(t, handler.Config{}, func(t *testing.T, s *service, _ *membus.Broker) {
-		frozen, link := s.shortLivedReplica()
-		h, r := s.replica(), s.reviewer()
-		s.mayRace = true
-		s.before = func(context.Context, *message) error {
-			s.before = nil
-			link.cut.Store(true)
-			s.process(h, msg("m2", "k", "A", 20, "new"), handler.Applied)
-			link.cut.Store(false)
-			return nil
-		}
-		s.process(frozen, msg("m1", "k", "A", 10, "old"), handler.Duplicate)
-		s.wantValue("k", "old")
-
-		s.maintain(h)
-		id := s.wantCases("uncertain open")[0].ID
-		r.decide(id, conflicts.Decision{Action: conflicts.Reapply})
-		r.await(id, conflicts.Resolved)
-		s.wantValue("k", "new")
-		if calls := s.callsOf("m2"); len(calls) != 2 || calls[0].IdempotencyKey == calls[1].IdempotencyKey {
-			t.Errorf("want a second run under a new key, got %+v", calls)
-		}
-	})
-}
-
 // outbox is a sender that keeps what it is sent.
 type outbox struct {
 	mu     sync.Mutex

@@ -513,7 +513,7 @@ func TestCommitOutlivesTheCallerOfProcess(t *testing.T) {
 	})
 }
 
-func TestUncertainCaseOutlivesTheCallerOfProcess(t *testing.T) {
+func TestReapplyAfterALateRunOutlivesTheCallerOfProcess(t *testing.T) {
 	inBubble(t, handler.Config{}, func(t *testing.T, s *service, _ *membus.Broker) {
 		h, link := s.cuttableReplica()
 		s.mayRace = true
@@ -530,7 +530,8 @@ func TestUncertainCaseOutlivesTheCallerOfProcess(t *testing.T) {
 		time.Sleep(time.Hour)
 		link.cut.Store(false)
 		time.Sleep(time.Minute)
-		s.wantCases("uncertain open")
+		s.wantValue("k", "new")
+		s.wantCases()
 	})
 }
 

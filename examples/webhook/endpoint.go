@@ -21,6 +21,7 @@ type endpoint struct{ handler *handler.Handler }
 
 type answer struct {
 	Verdict handler.Verdict `json:"verdict"`
+	First   handler.Verdict `json:"first"`
 	Case    string          `json:"case,omitempty"`
 	Reason  string          `json:"reason,omitempty"`
 }
@@ -45,12 +46,24 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	// Every verdict is stored, so none is an error that a sender should retry.
 	w.Header().Set("Content-Type", "application/json")
-	if outcome.Case != "" {
-		w.WriteHeader(http.StatusAccepted) // a person will look at it
+	w.WriteHeader(statusOf(outcome))
+	_ = json.NewEncoder(w).Encode(answer{outcome.Verdict, outcome.First, outcome.Case, outcome.Reason}) // a sender that has gone retries
+}
+
+// statusOf is never one that a sender should retry, since every verdict is stored.
+func statusOf(outcome handler.Outcome) int {
+	switch outcome.First {
+	case handler.Applied, handler.Agreed, handler.Stale, handler.Conflict:
+		if outcome.Case == "" {
+			return http.StatusOK
+		}
+	default:
+		if outcome.Verdict == handler.Duplicate {
+			return http.StatusUnprocessableEntity // it was set aside and then dismissed, so it will never be applied
+		}
 	}
-	_ = json.NewEncoder(w).Encode(answer{outcome.Verdict, outcome.Case, outcome.Reason}) // a sender that has gone retries
+	return http.StatusAccepted // it is up to a person
 }
 
 // stampsOf leaves out the other headers. They may differ with each retry, and an invalid

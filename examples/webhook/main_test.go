@@ -48,7 +48,10 @@ func TestRequestsTwiceLateAndTiedAcrossARestart(t *testing.T) {
 	post("1", "10", `{"city":"York"}`, "200 duplicate")
 	post("2", "09", `{"city":"Leeds"}`, "200 stale")
 	tie, invalid := post("3", "10", `{"city":"Bath"}`, "202 conflict"), post("4", "11", `{`, "202 invalid")
-	post("5", "11", `{}`, "202 failed")
+	failed := post("5", "11", `{}`, "202 failed")
+	if again := post("3", "10", `{"city":"Bath"}`, "202 duplicate"); again.Case != tie.Case {
+		t.Errorf("the duplicate has the case %q, want %q", again.Case, tie.Case)
+	}
 
 	db, err := sql.Open("sqlite", path+"?_pragma=busy_timeout(60000)")
 	testenv.Must(t, err)
@@ -64,6 +67,9 @@ func TestRequestsTwiceLateAndTiedAcrossARestart(t *testing.T) {
 	if c, err := queue.Get(t.Context(), invalid.Case); err != nil || c.Raw.Header["Authorization"] != nil || city() != "York" {
 		t.Errorf("the city is %s, and the invalid case %+v, %v", city(), c.Raw, err)
 	}
+	_, err = queue.Decide(t.Context(), failed.Case, conflicts.Decision{Action: conflicts.Dismiss, Revision: 1, By: "ann"})
+	testenv.Must(t, err)
+	post("5", "11", `{}`, "422 duplicate")
 	_, err = queue.Decide(t.Context(), tie.Case, conflicts.Decision{Action: conflicts.Pick, ID: "3", Revision: 1, By: "ann"})
 	testenv.Must(t, err)
 	testenv.Eventually(t, "Maintain has run the decision", func() bool { return city() == "Bath" })

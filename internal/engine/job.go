@@ -33,6 +33,8 @@ type job struct {
 	edit  func(*ledger.Sheet) error
 	filed ledger.Kind // of the case that it opens, if any
 
+	followUp *job // to run next in its lane, once its edit has been committed
+
 	intake   *intake
 	ctx      context.Context // ends the handler's context too
 	stopping <-chan struct{} // closes when work that has not started should be given back

@@ -9,6 +9,8 @@ import (
 // report tells everyone concerned of a job's result.
 func (e *Engine) report(j *job) {
 	switch outcome := &j.outcome; {
+	case j.filesDoubt() && j.err == nil && j.followUp != nil:
+		e.cfg.Log.LogAttrs(j.ctx, slog.LevelWarn, "a run outlived its lease; its record will be reapplied", about(j)...)
 	case j.filesDoubt():
 		attrs := append(about(j), slog.String("reason", outcome.Reason))
 		if j.err == nil {
@@ -19,6 +21,11 @@ func (e *Engine) report(j *job) {
 		e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "a commit was refused after its handler had run", attrs...)
 	case j.err != nil || outcome.Verdict == "":
 	case j.entry.Order != nil && !j.entry.Order.HasCase(): // a repair reports for itself
+	case j.entry.Order.FollowsLateRun() && outcome.Case == "":
+		e.cfg.Log.LogAttrs(j.ctx, slog.LevelInfo, "the record has been reapplied", about(j)...)
+	case j.entry.Order.FollowsLateRun():
+		e.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the record could not be reapplied after a late run, and is in the anomalies queue",
+			append(about(j), slog.String("case", outcome.Case))...)
 	case j.entry.Order.OfRecord():
 		e.cfg.Log.LogAttrs(j.ctx, slog.LevelInfo, "a decision has been run", slog.String("case", j.entry.Order.Case), slog.String("result", resultOf(j)))
 	default:

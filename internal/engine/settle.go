@@ -43,7 +43,11 @@ func (s *settler) settle(j *job) error {
 		return nil // another replica has run or tried it, or a message has overtaken it
 	}
 	err := s.settleEntry(j)
-	if order.HasCase() && err == nil {
+	switch {
+	case err != nil:
+	case order.FollowsLateRun():
+		s.afterLateReapply(j)
+	case order.HasCase():
 		s.afterDecision(j)
 	}
 	return err

@@ -131,6 +131,7 @@ func (t *turn) afterCommit() {
 		t.conclude(step{})
 	default:
 		next := afterSettling(t.jobs)
+		next.first = t.job.followUp
 		t.conclude(next)
 		t.recycle(next.finished > 0)
 	}
@@ -243,7 +244,7 @@ func (t *turn) retreat(err error) step {
 	j := t.job
 	if errors.Is(err, errLeaseLost) {
 		j.ranBefore = j.ranBefore || t.ran
-		return step{first: t.doubt()}
+		return step{first: t.afterRefusedCommit()}
 	}
 	if t.ran {
 		t.engine.cfg.Log.LogAttrs(j.ctx, slog.LevelError, "the handler ran, but its result may not be stored; if so it will run again",
@@ -257,24 +258,4 @@ func (t *turn) retreat(err error) step {
 		return refused.step(j)
 	}
 	return j.fail(t.engine.haltIfLasting(err))
-}
-
-// doubt returns a job to open an uncertain case, if the run whose commit was
-// refused may have overlapped another. One that ended within a lease which
-// then lapsed, as in an outage of the store, has not: its successor found the
-// message with the lock, and ran it again first.
-func (t *turn) doubt() *job {
-	if !t.ran {
-		return nil
-	}
-	reason := "the handler was still running when its lease ended, so its effect may have overwritten a newer one"
-	if !t.afterRun.overran {
-		if time.Now().After(t.engine.keeper.state(&t.lease).expires) {
-			return nil
-		}
-		reason = "the store lost the handler's lock before the lease ended, so its effect may have overwritten a newer one"
-	}
-	j := newFiling(t.engine.ledger.UncertainCase(&t.job.entry, t.lease.token, reason), t.job.outcome.Message, t.job.intake)
-	j.stopping, j.entry.Trace = nil, t.job.entry.Trace
-	return j
 }

@@ -101,13 +101,20 @@ func (f *findings) judgeCases(s *service, tied map[string]bool, e *evidence) {
 }
 
 // judgeRepeats lets a leased run be repeated only if it has an excuse, or was
-// the last on its key of a replica that was then killed.
+// the last on its key of a replica that was then killed. In mode Latest, each refused
+// commit may also have its record reapplied once.
 func (f *findings) judgeRepeats(s *service, e *evidence) {
 	type holding struct {
 		replica int
 		key     string
 	}
 	slices.SortFunc(e.effects, func(a, b effect) int { return cmp.Compare(b.token, a.token) })
+	reapplies := map[string]int{}
+	for excuse := range e.excuses {
+		if excuse.refused && excuse.service == s.name && !s.once {
+			reapplies[excuse.key]++
+		}
+	}
 	ranLater, heldLater := map[int]bool{}, map[holding]bool{}
 	for _, run := range e.effects {
 		held := holding{run.replica, run.key}
@@ -118,6 +125,9 @@ func (f *findings) judgeRepeats(s *service, e *evidence) {
 		case s.transactional:
 			f.note(&f.repeatedInTx, "%s: message %d has taken effect again", s.name, run.number)
 		case inFlight || excused:
+			f.repeatedLeased++
+		case reapplies[run.key] > 0:
+			reapplies[run.key]--
 			f.repeatedLeased++
 		default:
 			f.repeatedLeased++

@@ -34,6 +34,8 @@ func TestJudgeFindsEachBrokenPromise(t *testing.T) {
 		"a transactional repeat":  {commands, repeat, "taken effect again", 0},
 		"a repeat for no reason":  {states, repeat, "was committed", 1},
 		"a repeat after an error": {states, func(e *evidence) { repeat(e); e.excuses[excuse{"s", "key2", 2, false}] = true }, "", 1},
+		"a reapply":               {states, func(e *evidence) { repeat(e); e.excuses[excuse{"s", "key2", 1, true}] = true }, "", 1},
+		"a reapply too many":      {states, func(e *evidence) { repeat(e); repeat(e); e.excuses[excuse{"s", "key2", 1, true}] = true }, "was committed", 2},
 		"a repeat after a death":  {states, func(e *evidence) { repeat(e); e.killed[1], e.effects[2].replica = true, 2 }, "", 1},
 		"a repeat of one that the dead replica had finished": {states, func(e *evidence) { repeat(e); e.killed[1] = true }, "was committed", 1},
 	} {

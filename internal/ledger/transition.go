@@ -46,10 +46,7 @@ func (s *Sheet) Open(c *Case) {
 	switch {
 	case stored == nil && s.openedUnderFormerID(c):
 	case stored == nil:
-		fresh := *c // c may be opened again if this commit is refused
-		fresh.Contenders = []rule.Contender{c.Contenders[0]}
-		s.putData(&fresh.Contenders[0], caseLockPrefix+c.ID, c.Time)
-		s.create(&fresh)
+		s.create(s.copyToStore(c))
 	case stored.State.Closed() && c.Kind.closesWithItsID():
 		stored.setReason(c.Reason)
 		s.move(stored, StateOpen, Event{Action: Reopened, Detail: "the message came again"})
@@ -57,6 +54,15 @@ func (s *Sheet) Open(c *Case) {
 		stored.setReason(c.Reason)
 		s.save(stored)
 	}
+}
+
+// copyToStore copies a new case about one message, and writes its data if that is large.
+// The original stays as it is, since it is opened again if this commit is refused.
+func (s *Sheet) copyToStore(c *Case) *Case {
+	stored := *c
+	stored.Contenders = []rule.Contender{c.Contenders[0]}
+	s.putData(&stored.Contenders[0], caseLockPrefix+c.ID, c.Time)
+	return &stored
 }
 
 func (c *Case) setReason(reason string) {

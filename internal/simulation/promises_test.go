@@ -162,7 +162,8 @@ func (w *world) checkUncertainCases(cases []conflicts.Case) {
 		}
 	}
 	for _, r := range w.runs {
-		if r.late && !r.process.isDead() && !w.hasUncertainCase(r, cases) {
+		// In mode Latest the record is reapplied instead, which checkTarget sees.
+		if w.scenario.once() && r.late && !r.process.isDead() && !w.hasUncertainCase(r, cases) {
 			w.violate(promiseLeased, "%s took effect after its key had been taken over, and has no uncertain case", r)
 		}
 	}
@@ -180,8 +181,10 @@ func (w *world) checkAnnouncements(cases []conflicts.Case) {
 		announced[opening{a.Case, a.Revision}] = true
 	}
 	for _, c := range cases {
+		// The case of a late run starts out decided, and is first announced if that fails.
+		bornDecided := slices.ContainsFunc(c.Trail, func(e conflicts.Event) bool { return e.Revision == 1 && e.What == string(conflicts.Reapply) })
 		for _, e := range c.Trail {
-			if e.What != "opened" && e.What != "reopened" {
+			if e.What != "reopened" && (e.What != "opened" || bornDecided) {
 				continue
 			}
 			if !announced[opening{c.ID, e.Revision}] {
