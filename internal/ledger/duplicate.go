@@ -8,7 +8,15 @@ import (
 
 // FirstVerdict returns the verdict that settled a duplicate's first copy, and its case if it had one.
 // For a message that was dismissed, that is the verdict that set it aside.
-func (s *Slate) FirstVerdict() (_ rule.Verdict, caseID string) {
+func (s *Slate) FirstVerdict() (verdict rule.Verdict, caseID string) {
+	verdict, caseID = s.storedVerdict()
+	if caseID != "" && s.Forgotten() {
+		return verdict, "" // the case has been erased
+	}
+	return verdict, caseID
+}
+
+func (s *Slate) storedVerdict() (_ rule.Verdict, caseID string) {
 	mark := &s.mark
 	switch {
 	case mark.verdict == "":
