@@ -40,7 +40,7 @@ func TestGoodMessagesBehindManyBadOnesRunWithinAMinute(t *testing.T) {
 
 func TestOutageDoesNotRunThroughALongBacklog(t *testing.T) {
 	inBubble(t, handler.Config{}, func(t *testing.T, s *service, broker *membus.Broker) {
-		const backlog = 8500
+		const backlog = 8000
 		var down atomic.Bool
 		down.Store(true)
 		s.before = func(context.Context, *message) error {
@@ -55,7 +55,7 @@ func TestOutageDoesNotRunThroughALongBacklog(t *testing.T) {
 
 		// Without the pause there would be 38,400 runs in each minute.
 		runs := 0
-		for minute, most := range []int{7000, 1100} {
+		for minute, most := range []int{6300, 1100} {
 			time.Sleep(time.Minute)
 			total := len(s.callsOf(""))
 			if total-runs > most {

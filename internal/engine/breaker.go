@@ -33,7 +33,7 @@ type breaker struct {
 	// Messages that have failed before take turns apart from new ones, so that
 	// neither kind can keep the other from showing that all is well.
 	nextRetryProbe, nextFreshProbe time.Time
-	freshFailures                  int // of new messages, during this pause
+	freshProbes                    int // the slots given out during this pause
 }
 
 // probeSlot is the time that a new message has been given for its try during a pause.
@@ -84,14 +84,11 @@ func (b *breaker) failed(key string, previousFailure time.Time, lastAttempt bool
 	if b.resumed == nil && len(b.failedKeys) == keysToPause && (lastAttempt || !previousFailure.IsZero()) {
 		b.pausedAt, b.resumed = time.Now(), make(chan struct{})
 		b.nextRetryProbe, b.nextFreshProbe = b.pausedAt.Add(b.retryProbeGap()), b.pausedAt
-		b.freshFailures = 0
+		b.freshProbes = 0
 		b.cfg.Log.Error("every run is failing; consumption pauses and probes, and spends no attempts", "error", err)
 	}
 	if b.resumed == nil {
 		return 0, false
-	}
-	if previousFailure.IsZero() {
-		b.freshFailures++
 	}
 	return b.pausedWait(), true
 }
@@ -131,6 +128,7 @@ func (b *breaker) admitFresh(slot *probeSlot) *refusal {
 		}
 		*slot = probeSlot{pause: b.resumed, at: b.nextFreshProbe}
 		b.nextFreshProbe = b.nextFreshProbe.Add(b.freshProbeGap())
+		b.freshProbes++
 	}
 	if wait := slot.at.Sub(now); wait > 0 {
 		// The wait is cut up because a feed that has been closed is no longer paused.
@@ -150,11 +148,11 @@ func (b *breaker) admitRetry() *refusal {
 	return nil
 }
 
-// freshProbeGap starts at a millisecond, and doubles with each thousand new messages that
-// fail. So 3,000 take ten seconds, and an hour's outage tries little more than 11,000.
+// freshProbeGap starts at a millisecond, and doubles with each thousand new messages
+// that are tried. So 3,000 take ten seconds, and an hour's outage tries little more than 11,000.
 func (b *breaker) freshProbeGap() time.Duration {
-	const failuresToDouble = 1000
-	gap := float64(time.Millisecond) * math.Exp2(float64(b.freshFailures)/failuresToDouble)
+	const probesToDouble = 1000
+	gap := float64(time.Millisecond) * math.Exp2(float64(b.freshProbes)/probesToDouble)
 	return time.Duration(min(gap, float64(longestProbeGap)))
 }
 
