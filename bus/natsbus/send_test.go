@@ -3,10 +3,12 @@ package natsbus_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/natsbus"
+	"github.com/lastword/lastword/handler/replay"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -176,5 +179,28 @@ func TestAccountThatRequiresMaxBytes(t *testing.T) {
 		testenv.Must(t, start(t, fromFirst(stream.JS)))
 		c.finish(t, stream, "h", "1")
 		testenv.Must(t, send(t, natsbus.New(stream.JS), bus.DoubleCheckSubject("h", "crm")))
+	}
+}
+
+// The Go client cannot send such a header, so the test speaks the protocol as another language's would.
+func TestReplayOntoTheBusPassesOnAHeaderWithASlash(t *testing.T) {
+	stream := testenv.NewStream(t)
+	producer, err := net.Dial("tcp", strings.TrimPrefix(stream.URL(), "nats://"))
+	testenv.Must(t, err)
+	defer producer.Close()
+	const header = "NATS/1.0\r\nTransaction-Id: 1\r\napp/name: crm\r\n\r\n"
+	_, err = fmt.Fprintf(producer, "CONNECT {\"headers\":true}\r\nHPUB updates.old %d %[1]d\r\n%s\r\n", len(header), header)
+	testenv.Must(t, err)
+	testenv.Eventually(t, "it is stored", func() bool { return stream.Info().State.Msgs == 1 })
+
+	broker := natsbus.New(stream.JS)
+	_, err = replay.Run(t.Context(), replay.Stream(broker.Archive(natsbus.Range{Subject: "updates.old"})), replay.Onto(broker, "updates.new", nil), replay.Options{})
+	testenv.Must(t, err)
+	s, err := stream.JS.Stream(t.Context(), "UPDATES")
+	testenv.Must(t, err)
+	copied, err := s.GetLastMsgForSubject(t.Context(), "updates.new")
+	testenv.Must(t, err)
+	if copied.Header.Get("app%2Fname") != "crm" || copied.Header.Get(bus.HeaderID) != "1" {
+		t.Errorf("the copy has %q", copied.Header)
 	}
 }

@@ -50,6 +50,7 @@ func TestCommands(t *testing.T) {
 		})
 	}
 	t.Run("what the recipes leave", func(t *testing.T) { testRecipes(t, bin) })
+	t.Run("the operator's NATS permissions", func(t *testing.T) { testOperatorsNATSPermissions(t, bin) })
 	t.Run("docker-compose.yml", func(t *testing.T) { testReviewService(t, bin) })
 }
 

@@ -63,6 +63,10 @@ func TestSnippetsOfData(t *testing.T) {
 	for _, s := range snippets(t, pages(t)...) {
 		switch s.language {
 		case "go", "sh": // other tests have these
+		case "conf":
+			if s.page != "docs/nats.md" {
+				t.Errorf("no test reads the configuration at %s", s)
+			}
 		case "json":
 			if !decodesAs[bus.Announcement](s.text) && !decodesAs[bus.DoubleCheck](s.text) && !isLineForm(s.text) {
 				t.Errorf("%s is not an announcement, a double-check or a message", s)
