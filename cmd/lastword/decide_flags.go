@@ -2,17 +2,12 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
-	"io"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
-	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 )
 
@@ -22,6 +17,7 @@ const userVariable = "LASTWORD_USER"
 type decisionFlags struct {
 	conflicts.Decision
 	dataFile, time string
+	encoding       encodingFlag
 	headers        []string
 	json           bool
 
@@ -80,24 +76,9 @@ func (f *decisionFlags) resolve(cmd *cobra.Command, cases []string) (err error) 
 		}
 	}
 	if f.dataFile != "" {
-		f.Data, err = readData(f.dataFile)
+		f.Data, err = f.encoding.readData(f.dataFile)
 	}
 	return err
-}
-
-// readData takes the byte order mark that Windows editors add for the sign of a text file.
-func readData(path string) ([]byte, error) {
-	file := os.Stdin
-	if path != "-" {
-		var err error
-		if file, err = os.Open(path); err != nil && strings.HasPrefix(path, "{") && json.Valid([]byte(path)) {
-			return []byte(path), nil // the data itself, in place of a file's name
-		} else if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }() // it was only read
-	}
-	return io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), bus.MaxDataBytes+1))
 }
 
 func (a *app) resolveCommand() *cobra.Command {
@@ -139,6 +120,7 @@ func (a *app) resolveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&pick, "pick", "", "make the content of the tie's contender with this `ID` stand; its first 8 characters may do")
 	flags.StringVar(&f.dataFile, "merge", "", "make the data in `FILE`, or - for standard input, stand in the tie")
+	f.encoding.register(flags)
 	flags.BoolVar(&apply, "apply", false, "run a future, expired or skew message anyway, or a reused one under a new ID")
 	flags.StringVar(&f.time, "time", "", "the corrected `TIME` of a future or reused message")
 	flags.StringVar(&f.ID, "id", "", "the new `ID` of a reused message; by default one is made up")
@@ -164,6 +146,7 @@ func (a *app) retryCommand() *cobra.Command {
 	f.registerBulk(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.dataFile, "data", "", "use the data in `FILE`, or - for standard input; for an invalid message, its whole body or row")
+	f.encoding.register(flags)
 	flags.StringVar(&f.Key, "key", "", "use this `KEY`")
 	flags.StringVar(&f.time, "time", "", "use this submission `TIME`")
 	flags.StringVar(&f.ID, "id", "", "the `ID` of an invalid message that has none")

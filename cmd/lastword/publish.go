@@ -16,6 +16,7 @@ import (
 type publishFlags struct {
 	bus.Message
 	nats                 natsFlags
+	encoding             encodingFlag
 	dataFile, time, zone string
 }
 
@@ -61,6 +62,7 @@ use 'lastword replay --to'.`,
 	flags.Int64Var(&f.Seq.N, "seq", 0, "the number `N` that orders it among updates with the same time")
 	flags.BoolVar(&f.Deleted, "deleted", false, "say that the record was deleted")
 	flags.StringVar(&f.dataFile, "data", "", "take the data from `FILE`, or - for standard input")
+	f.encoding.register(flags)
 	f.nats.register(flags)
 	return cmd
 }
@@ -78,7 +80,7 @@ func (f *publishFlags) resolve(subject string, data []string) (err error) {
 	case len(data) > 0:
 		f.Data = []byte(data[0])
 	case hasData:
-		f.Data, err = readData(f.dataFile)
+		f.Data, err = f.encoding.readData(f.dataFile)
 	}
 	return cmp.Or(err, parseTimes(f.zone, timeFlag{"time", f.time, &f.Time}), f.CheckLimits())
 }

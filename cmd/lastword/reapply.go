@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler/replay"
@@ -21,6 +20,7 @@ import (
 type reapplyFlags struct {
 	replay.ReapplyOptions
 	keysFile, since, until, zone string
+	encoding                     encodingFlag
 	cancel, json                 bool
 }
 
@@ -54,6 +54,7 @@ messages. It goes on if this command is stopped; the same command takes up the w
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.keysFile, "keys", "", "the records whose keys are the lines of `FILE`, or - for standard input")
+	f.encoding.register(flags)
 	flags.StringVar(&f.since, "since", "", "those last applied at or after `TIME`")
 	flags.StringVar(&f.until, "until", "", "those last applied before `TIME`")
 	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of those times, if they state none")
@@ -68,14 +69,11 @@ messages. It goes on if this command is stopped; the same command takes up the w
 func (f *reapplyFlags) resolve(keys []string) error {
 	f.Keys, f.By = keys, cmp.Or(f.By, os.Getenv(userVariable), "the command line")
 	if f.keysFile != "" {
-		text, err := readData(f.keysFile)
+		text, err := f.encoding.readText(f.keysFile)
 		if err != nil {
 			return err
 		}
-		if len(text) > bus.MaxDataBytes {
-			return fmt.Errorf("%s is over the limit of %d MiB", f.keysFile, bus.MaxDataBytes>>20)
-		}
-		listed := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\r' || r == '\n' })
+		listed := strings.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' })
 		if f.Keys = append(f.Keys, listed...); len(listed) == 0 {
 			return fmt.Errorf("%s has no keys", f.keysFile)
 		}

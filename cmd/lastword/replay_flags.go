@@ -16,6 +16,7 @@ type replayFlags struct {
 	replay.Options
 	flags    *pflag.FlagSet
 	settings settingFlags
+	encoding encodingFlag
 	nats     natsFlags
 	stream   natsbus.Range
 	snapshot replay.Snapshot
@@ -40,6 +41,7 @@ func (f *replayFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Fields.Deleted, "deleted", "", "the field and value that mark a delete, as `F=VALUE`")
 	flags.StringVar(&f.Fields.TimeFormat, "time-format", "", "a Go `LAYOUT`, or unix, unixmilli, unixmicro or unixnano (default: any usual spelling)")
 	flags.StringVar(&f.zone, "zone", "", "the `ZONE` of times that state none, such as UTC, Europe/Paris or +02:00")
+	f.encoding.register(flags)
 	f.settings.register(flags)
 
 	flags.StringVar(&f.snapshot.Partition, "snapshot", "", "take the files as the whole of the partition `NAME`, and delete its records that they lack")
@@ -88,6 +90,7 @@ func (f *replayFlags) resolve(paths []string) (err error) {
 	if err != nil {
 		return err
 	}
+	f.Encoding = f.encoding.named
 	if f.flags.Changed("snapshot") {
 		f.Snapshot = &f.snapshot
 	}
@@ -118,6 +121,8 @@ func (f *replayFlags) checkCombination(paths []string) error {
 		return usagef("give files or a stream, not both")
 	case len(paths) > 0 && ofRange != "":
 		return usagef("--%s goes with --stream", ofRange)
+	case f.readsStream() && given("encoding") != "":
+		return usagef("--encoding goes with files")
 	case f.Rate < 0 || given("rate") != "" && f.Rate == 0:
 		return usagef("--rate must be above zero")
 	case !isSnapshot && given("at", "allow-empty") != "":

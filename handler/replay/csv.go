@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
@@ -10,18 +9,24 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/engine"
 	"github.com/lastword/lastword/internal/wire"
 )
 
-func csvRows(text *bufio.Reader, reader *wire.Reader, yield func(row) bool) error {
-	h, err := readHeader(text, reader)
-	if err != nil || h == nil {
+func csvRows(text io.Reader, reader *wire.Reader, checkText func([]byte) error, yield func(row) bool) error {
+	start, more, err := readStart(text)
+	if err != nil || len(bytes.TrimSpace(start)) == 0 && !more {
 		return err
 	}
-	recent := &recorder{from: text}
+	search := headerSearch{start: start, more: more, reader: reader, checkText: checkText}
+	h, err := search.run()
+	if err != nil {
+		return err
+	}
+	body := io.MultiReader(bytes.NewReader(start[h.end:]), text)
+	recent := &recorder{from: h.limitColumns(body, h.lines+1)}
 	records := h.reader(recent)
 	records.ReuseRecord = true
 	for {
@@ -73,20 +78,21 @@ func isBlank(cells []string) bool {
 	return !slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
 }
 
+// maxObjectBytes is the most that a wire.Reader takes, when the data is only a part of the row.
+const maxObjectBytes = 4 * bus.MaxDataBytes
+
 // object spells a row as a JSON object of strings.
 func (h *header) object(cells []string) ([]byte, error) {
 	if len(cells) < h.named || !isBlank(cells[min(len(cells), len(h.names)):]) {
 		return nil, fmt.Errorf("the row has %d cells, and the header has %d", len(cells), len(h.names))
 	}
+	cells = cells[:min(len(cells), len(h.names))]
 	size := 2
-	for i, cell := range cells[:min(len(cells), len(h.names))] {
+	for i, cell := range cells {
 		size += len(h.names[i]) + len(cell) + len(`"":"",`)
 	}
-	out := append(make([]byte, 0, size), '{')
-	for i, cell := range cells[:min(len(cells), len(h.names))] {
-		if !utf8.ValidString(cell) {
-			return nil, fmt.Errorf("column %s is not UTF-8, although other text in the file is", wire.Quote(h.names[i]))
-		}
+	out := append(make([]byte, 0, min(size, maxObjectBytes)), '{')
+	for i, cell := range cells {
 		if cell == "" && (h.unnamed[i] || h.omitsEmpty) {
 			continue
 		}
@@ -94,19 +100,26 @@ func (h *header) object(cells []string) ([]byte, error) {
 			out = append(out, ',')
 		}
 		out = append(appendString(out, h.names[i]), ':')
-		if h.lineForm && h.names[i] == "data" && json.Valid([]byte(cell)) {
+		switch {
+		case h.lineForm && h.names[i] == "data" && json.Valid([]byte(cell)):
 			out = append(out, cell...)
-		} else {
+		case h.lineForm && h.names[i] != "data":
+			out = appendString(out, wire.UndoNoFormula(cell))
+		default:
 			out = appendString(out, cell)
+		}
+		if len(out) > maxObjectBytes {
+			return nil, fmt.Errorf("the row is over the limit of %d MiB, and data has a limit of %d MiB", maxObjectBytes>>20, bus.MaxDataBytes>>20)
 		}
 	}
 	return append(out, '}'), nil
 }
 
 // appendString escapes only what JSON requires, so that exports stay readable.
+// It stops early once out is too long to be a row.
 func appendString(out []byte, s string) []byte {
 	out = append(out, '"')
-	for i := range len(s) {
+	for i := 0; i < len(s) && len(out) <= maxObjectBytes; i++ {
 		switch c := s[i]; {
 		case c == '"' || c == '\\':
 			out = append(out, '\\', c)

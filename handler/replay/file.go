@@ -3,7 +3,6 @@ package replay
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -11,11 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"golang.org/x/text/encoding"
 
 	"github.com/lastword/lastword/internal/wire"
 )
@@ -26,18 +22,17 @@ type file struct {
 	name     string
 	file     *os.File
 	size     int64
-	spooled  bool // and has yet to be removed
-	readOnce bool // it is a copy of a pipe
+	spooled  bool              // and has yet to be removed
+	readOnce bool              // it is a copy of a pipe
+	encoding encoding.Encoding // nil unless one is named
 
 	isJSON      bool
 	isStream    bool // of JSON that is not an object a line
-	windows1252 bool
 	bareReturns bool // lines end in CR alone, as some spreadsheets on a Mac save them
-	note        string
 }
 
-func openFile(ctx context.Context, path string) (*file, error) {
-	in := &file{name: path}
+func openFile(ctx context.Context, path string, named encoding.Encoding) (*file, error) {
+	in := &file{name: path, encoding: named}
 	err := in.open(ctx)
 	if err == nil {
 		if err = in.examine(); err != nil {
@@ -106,52 +101,14 @@ func (in *file) close() {
 	}
 }
 
-const lookAhead = 256 << 10
-
-// text returns the input from its start, unzipped and as UTF-8.
-func (in *file) text() (*bufio.Reader, error) {
-	text := bufio.NewReaderSize(io.NewSectionReader(in.file, 0, in.size), lookAhead)
-	if magic, _ := text.Peek(2); string(magic) == "\x1f\x8b" {
-		unzipped, err := gzip.NewReader(text)
-		if err != nil {
-			return nil, explainGzip(err)
-		}
-		text = bufio.NewReaderSize(gzipErrors{unzipped}, lookAhead)
-	}
-	var fallback transform.Transformer = transform.Nop
-	if in.windows1252 {
-		fallback = charmap.Windows1252.NewDecoder()
-	}
-	// BOMOverride would replace bytes that are not UTF-8 after a UTF-8 mark.
-	if mark, _ := text.Peek(3); string(mark) == "\xef\xbb\xbf" {
-		_, err := text.Discard(len(mark))
-		return text, err
-	}
-	return bufio.NewReaderSize(transform.NewReader(text, unicode.BOMOverride(fallback)), lookAhead), nil
-}
-
-type gzipErrors struct{ io.Reader }
-
-func (g gzipErrors) Read(p []byte) (int, error) {
-	n, err := g.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a Reader returns io.EOF itself
-		err = explainGzip(err)
-	}
-	return n, err
-}
-
-func explainGzip(err error) error {
-	return fmt.Errorf("the gzip data is cut short or damaged: %w", err)
-}
-
-// examine finds the input's format and encoding.
+// examine finds the input's format.
 func (in *file) examine() error {
 	text, err := in.text()
 	if err != nil {
 		return err
 	}
-	start, err := text.Peek(lookAhead)
-	if err != nil && !errors.Is(err, io.EOF) {
+	start, _, err := readStart(text)
+	if err != nil {
 		return err
 	}
 	start = bytes.TrimSpace(start)
@@ -161,32 +118,13 @@ func (in *file) examine() error {
 	if bytes.HasPrefix(start, []byte("PK\x03\x04")) {
 		return errors.New("this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
 	}
+	if bytes.Contains(firstLine, []byte{0}) {
+		return fmt.Errorf("the file is %w: its first line has zero bytes", ErrEncoding)
+	}
 	start = afterPreamble(start)
 	in.isStream = isJSONStream(start)
 	in.isJSON = in.isStream || bytes.HasPrefix(start, []byte("{")) || extension == ".jsonl" || extension == ".ndjson" || extension == ".json"
-	if in.isJSON {
-		return nil
-	}
-	if in.windows1252, err = neverUTF8(text); in.windows1252 {
-		in.note = "it is not UTF-8, and was read as Windows-1252"
-	}
-	return err
-}
-
-// neverUTF8 reports whether text has bytes beyond ASCII, none of which are
-// UTF-8. A UTF-8 file with a damaged row must not have the rest misread.
-func neverUTF8(text *bufio.Reader) (bool, error) {
-	beyondASCII := false
-	for {
-		r, size, err := text.ReadRune()
-		switch {
-		case errors.Is(err, io.EOF):
-			return beyondASCII, nil
-		case err != nil || size > 1:
-			return false, err
-		}
-		beyondASCII = beyondASCII || r == utf8.RuneError
-	}
+	return nil
 }
 
 // rows calls yield with each row until that returns false. Its error is one
@@ -197,21 +135,20 @@ func (in *file) rows(reader *wire.Reader, yield func(row) bool) error {
 		return err
 	}
 	if in.bareReturns {
-		text = bufio.NewReaderSize(returnsAsNewlines{text}, lookAhead)
+		text = returnsAsNewlines{text}
 	}
-	switch {
+	checked := func(r row) bool {
+		if err := in.checkText(r.text); err != nil {
+			r.err = fmt.Errorf("the row is %w", err)
+		}
+		return yield(r)
+	}
+	switch buffered := bufio.NewReaderSize(text, bufferBytes); {
 	case in.isStream:
-		return jsonStream(text, yield)
+		return jsonStream(buffered, checked)
 	case in.isJSON:
-		return jsonLines(text, yield)
+		return jsonLines(buffered, checked)
+	default:
+		return csvRows(buffered, reader, in.checkText, checked)
 	}
-	return csvRows(text, reader, yield)
-}
-
-type returnsAsNewlines struct{ io.Reader }
-
-func (r returnsAsNewlines) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
-	return n, err
 }

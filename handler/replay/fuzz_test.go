@@ -18,8 +18,9 @@ func FuzzRows(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
+	plain := new(file)
 	f.Fuzz(func(t *testing.T, file []byte) {
-		text := func() *bufio.Reader { return bufio.NewReaderSize(bytes.NewReader(file), lookAhead) }
+		text := func() *bufio.Reader { return bufio.NewReaderSize(bytes.NewReader(file), bufferBytes) }
 		check := func(wellFormed bool) func(row) bool {
 			last := 1
 			return func(r row) bool {
@@ -30,7 +31,7 @@ func FuzzRows(f *testing.F) {
 				return true
 			}
 		}
-		_, _, _ = jsonLines(text(), check(false)), jsonStream(text(), check(true)), csvRows(text(), reader, check(true)) // a file may be unreadable
+		_, _, _ = jsonLines(text(), check(false)), jsonStream(text(), check(true)), csvRows(text(), reader, plain.checkText, check(true)) // a file may be unreadable
 
 		var elements []json.RawMessage
 		if json.Unmarshal(file, &elements) == nil && elements != nil {

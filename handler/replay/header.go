@@ -1,22 +1,19 @@
 package replay
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/csv"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-
-	"github.com/lastword/lastword/internal/wire"
 )
 
 // header is the row of a CSV file that names its columns.
 type header struct {
 	separator  rune
 	lines      int // of the file, up to and including this row
+	end        int // the same in bytes
 	lineForm   bool
 	omitsEmpty bool
 	spaced     bool // a space follows each separator, and is not part of the cell
@@ -26,54 +23,6 @@ type header struct {
 	names   []string
 	unnamed []bool // the name is made up
 	named   int    // columns up to the last that has a name of its own
-}
-
-// readHeader consumes a file up to the row that has the wanted columns, under any
-// usual separator. That skips a title above it, too, even one that has a column's
-// name: the widest row counts. It returns nil for an empty file.
-func readHeader(text *bufio.Reader, reader *wire.Reader) (*header, error) {
-	const mostLinesAbove = 30
-	start, err := text.Peek(lookAhead)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if len(bytes.TrimSpace(start)) == 0 && len(start) < lookAhead {
-		return nil, nil
-	}
-
-	wanted := reader.Names()
-	var likeliest, missing []string
-	var mostFound, end int
-	var best *header
-	offset, line := 0, 0
-	for above := range bytes.Lines(start) {
-		for _, separator := range ",;\t|" {
-			layout := header{separator: separator, spaced: isSpaced(above, separator), lineForm: reader.LineForm(), omitsEmpty: reader.OmitsEmptyCells()}
-			records := layout.reader(bytes.NewReader(start[offset:]))
-			records.LazyQuotes = true
-			cells, err := records.Read()
-			if err != nil {
-				continue
-			}
-			h := layout.withNames(cells, wanted)
-			lacks := h.lacking(reader.RequiredNames())
-			if len(lacks) == 0 && (best == nil || h.beats(best)) {
-				best, end = h, offset+int(records.InputOffset())
-			}
-			if found := len(wanted) - len(h.lacking(wanted)); likeliest == nil || found > mostFound || found == mostFound && len(cells) > len(likeliest) {
-				likeliest, missing, mostFound = h.names, lacks, found
-			}
-		}
-		if offset, line = offset+len(above), line+1; line > mostLinesAbove {
-			break
-		}
-	}
-	if best == nil {
-		return nil, &wire.ColumnError{Missing: missing, Columns: likeliest, LineForm: reader.LineForm()}
-	}
-	best.lines = bytes.Count(start[:end], []byte("\n"))
-	_, err = text.Discard(end)
-	return best, err
 }
 
 func (h *header) beats(above *header) bool {

@@ -43,6 +43,27 @@ type source interface {
 	close()
 }
 
+// eachBatch reads a source some items at a time, for callers that look them up in the store.
+func eachBatch(ctx context.Context, from source, after uint64, use func([]*item) error) error {
+	const maxItems, maxBytes = 1024, 4 << 20
+	var batch []*item
+	size := 0
+	err := from.each(ctx, after, func(it *item) error {
+		batch = append(batch, it)
+		size += len(it.Raw.Body)
+		if len(batch) < maxItems && size <= maxBytes {
+			return nil
+		}
+		full := batch
+		batch, size = nil, 0
+		return use(full)
+	})
+	if err != nil || len(batch) == 0 {
+		return err
+	}
+	return use(batch)
+}
+
 // origin is what a cursor must know of a source.
 type origin struct {
 	names    []string
@@ -80,13 +101,11 @@ func openFiles(ctx context.Context, r *run, paths []string) (_ source, err error
 	}
 	hash := sha256.New()
 	for _, path := range paths {
-		in, err := openFile(ctx, path)
+		in, err := openFile(ctx, path, r.Encoding)
 		if err != nil {
 			return nil, err
 		}
-		if f.list = append(f.list, in); in.note != "" {
-			r.notef("%s: %s", in.name, in.note)
-		}
+		f.list = append(f.list, in)
 		if absolute, err := filepath.Abs(path); err == nil && !in.readOnce {
 			path = absolute
 		}
@@ -95,6 +114,9 @@ func openFiles(ctx context.Context, r *run, paths []string) (_ source, err error
 			return nil, err
 		}
 		hash.Write(fmt.Appendf(nil, "\n%d\n", in.size))
+	}
+	if r.Encoding != nil { // in which the same bytes are other rows
+		hash.Write(fmt.Append(nil, r.Encoding))
 	}
 	f.identity = rule.Digest(hash.Sum(nil))
 	return f, nil

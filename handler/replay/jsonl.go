@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 
 	"github.com/lastword/lastword/internal/engine"
 )
@@ -19,7 +20,7 @@ func jsonLines(text *bufio.Reader, yield func(row) bool) error {
 		if err != nil && !last {
 			return fmt.Errorf("line %d: %w", line, err)
 		}
-		for _, object := range objectsIn(whole) {
+		for object := range objectsIn(whole) {
 			if !yield(row{line: line, text: object}) {
 				return nil
 			}
@@ -35,25 +36,30 @@ const byteOrderMark = "\ufeff"
 // objectsIn allows for files that were joined together. They have a byte order
 // mark at each seam, and no line break if the first lacked its last. Lines that
 // were copied from an array end in a comma.
-func objectsIn(line []byte) (objects [][]byte) {
+func objectsIn(line []byte) iter.Seq[[]byte] {
 	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark)))
-	if len(line) == 0 || isComment(line) {
-		return nil
-	}
 	if bytes.HasSuffix(line, []byte("},")) {
 		line = line[:len(line)-1]
 	}
-	if !bytes.Contains(line, []byte("}{")) && !bytes.Contains(line, []byte("}"+byteOrderMark)) {
-		return [][]byte{line}
-	}
-	for rest := line; len(rest) > 0; {
-		var object json.RawMessage
-		if json.NewDecoder(bytes.NewReader(rest)).Decode(&object) != nil {
-			return append(objects, rest)
+	return func(yield func([]byte) bool) {
+		if len(line) == 0 || isComment(line) {
+			return
 		}
-		objects, rest = append(objects, object), bytes.TrimSpace(bytes.TrimPrefix(rest[len(object):], []byte(byteOrderMark)))
+		if !bytes.Contains(line, []byte("}{")) && !bytes.Contains(line, []byte("}"+byteOrderMark)) {
+			yield(line)
+			return
+		}
+		for rest := line; len(rest) > 0; {
+			var object json.RawMessage
+			if json.NewDecoder(bytes.NewReader(rest)).Decode(&object) != nil {
+				object = rest
+			}
+			if !yield(object) {
+				return
+			}
+			rest = bytes.TrimSpace(bytes.TrimPrefix(rest[len(object):], []byte(byteOrderMark)))
+		}
 	}
-	return objects
 }
 
 // fence surrounds text that was copied from Markdown.

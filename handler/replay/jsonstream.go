@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -29,11 +28,14 @@ func isJSONStream(start []byte) bool {
 
 // jsonStream reads objects however they are laid out, on their own or in arrays.
 // After a mistake in the syntax there is no telling where the next one begins.
-func jsonStream(text *bufio.Reader, yield func(row) bool) error {
-	start, _ := text.Peek(lookAhead) // a failure comes again
-	preamble := start[:len(start)-len(afterPreamble(start))]
-	line := 1 + bytes.Count(preamble, []byte("\n"))
-	_, _ = text.Discard(len(preamble)) // it has been peeked at
+func jsonStream(text io.Reader, yield func(row) bool) error {
+	start, _, err := readStart(text)
+	if err != nil {
+		return err
+	}
+	body := afterPreamble(start)
+	line := 1 + bytes.Count(start[:len(start)-len(body)], []byte("\n"))
+	text = io.MultiReader(bytes.NewReader(body), text)
 
 	recent := &recorder{from: text}
 	values := json.NewDecoder(recent)

@@ -14,6 +14,7 @@ import (
 	"math"
 	"time"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/time/rate"
 
 	"github.com/lastword/lastword/bus"
@@ -31,6 +32,10 @@ type Options struct {
 	//
 	// A stream's messages are read as the handler reads them, unless a field is named.
 	Fields bus.Fields
+
+	// Encoding is that of files with no byte order mark, such as charmap.Windows1250.
+	// The default is UTF-8. It is never guessed: other bytes are [ErrEncoding].
+	Encoding encoding.Encoding
 
 	// KeepGoing makes cases of invalid rows. Otherwise they stop the replay
 	// before anything is written.
@@ -174,6 +179,9 @@ func (r *run) feed(sink sink, t *tracker, after uint64) error {
 	}
 	if r.snapshot != nil {
 		return r.snapshot.feed(ctx, sink, after, admit)
+	}
+	if r.source.describe().reader.LineForm() {
+		return r.feedLineForm(ctx, sink, after, admit)
 	}
 	return r.source.each(ctx, after, func(it *item) error {
 		ticket, err := admit(it)

@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/lastword/lastword/bus"
@@ -97,12 +96,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	const csv = "sku,at,name\n007,2,\"Café, 5\"\" disk\"\n007,1,old\nb,1,\"two\nlines\"\n"
 	const jsonl = `{"sku":"007","at":"2","name":"Café, 5\" disk"}` + "\n" + `{"sku":"007","at":"1","name":"old"}` + "\n" + `{"sku":"b","at":"1","name":"two\nlines"}`
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(csv)
-	windows, _ := charmap.Windows1252.NewEncoder().String(csv)
 	want := []string{`007 {"sku":"007","at":"2","name":"Café, 5\" disk"}`, `b {"sku":"b","at":"1","name":"two\nlines"}`}
 
 	for name, text := range map[string]string{
 		"csv": csv, "json lines": jsonl, "gzipped csv": gzipped(csv), "gzipped json": gzipped(jsonl),
-		"mark": "\ufeff" + csv, "marked json": "\ufeff" + jsonl, "utf-16": utf16, "windows-1252": windows,
+		"mark": "\ufeff" + csv, "marked json": "\ufeff" + jsonl, "utf-16": utf16,
 		"array":           "[" + strings.ReplaceAll(jsonl, "}\n", "},") + "]",
 		"pretty arrays":   "// pages\n[\n" + strings.NewReplacer("}\n", "\n}\n]\n[]\n[\n", `,"`, ",\n  \"", "{", "{\n  ").Replace(jsonl) + "\n]\n",
 		"pretty objects":  strings.NewReplacer(`,"`, ",\r\n \"").Replace(jsonl),
@@ -124,7 +122,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	} {
 		store := memstore.New()
 		summary, err := load(t, store, text, mapped)
-		if err != nil || summary.Read != 3 || !slices.Equal(records(t, store), want) || (len(summary.Notes) > 0) != (name == "windows-1252") {
+		if err != nil || summary.Read != 3 || !slices.Equal(records(t, store), want) || len(summary.Notes) > 0 {
 			t.Fatalf("%s: %+v, %v", name, summary, err)
 		}
 		// A row's ID comes from its values, however they were saved.
@@ -168,11 +166,11 @@ func TestInvalidRowsStopEverythingOrBecomeCases(t *testing.T) {
 		bad  map[string]string // the start of the error, and the text that its case keeps
 	}{
 		"csv": {"Title\nsku,at,name\na,1,\"é\nx\"\n\nb,soon,x\nc,1\nd,1,x,y\ne,1,\xff\nf,1,\"x\"y\ng,1,x\nh,1,\"open\ni,1,x\n", map[string]string{
-			`line 6: time: field "at": "soon"`:   `{"sku":"b","at":"soon","name":"x"}`,
-			`line 7: the row has 2 cells`:        "c,1",
-			`line 8: the row has 4 cells`:        "d,1,x,y",
-			`line 9: column "name" is not UTF-8`: "e,1,\xff",
-			`line 10: not CSV`:                   `f,1,"x"y`,
+			`line 6: time: field "at": "soon"`:                            `{"sku":"b","at":"soon","name":"x"}`,
+			`line 7: the row has 2 cells`:                                 "c,1",
+			`line 8: the row has 4 cells`:                                 "d,1,x,y",
+			`line 9: the row is not text in the expected encoding, UTF-8`: `{"sku":"e","at":"1","name":"` + "\xff" + `"}`,
+			`line 10: not CSV`:                                            `f,1,"x"y`,
 			`line 12: not CSV: extraneous or missing " in quoted-field; the quote runs on to line 13`: "h,1,\"open\ni,1,x",
 		}},
 		"array": {"[\n" + `{"sku":"a",` + "\n" + `"at":1},` + "\n7,\n" + `{"at":` + "\n1}," + `{"sku":"g","at":1}]`, map[string]string{

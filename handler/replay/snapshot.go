@@ -160,19 +160,7 @@ func (s *snapshotLoad) placeAmongOthers(ctx context.Context) error {
 }
 
 func (s *snapshotLoad) feed(ctx context.Context, sink sink, after uint64, admit func(*item) (*ticket, error)) error {
-	const mostRows, mostBytes = 1024, 4 << 20
-	var rows []*item
-	size := 0
-	err := s.run.source.each(ctx, after, func(it *item) (err error) {
-		if rows, size = append(rows, it), size+len(it.Data); len(rows) == mostRows || size > mostBytes {
-			err = s.feedRows(ctx, sink, rows, admit)
-			rows, size = nil, 0
-		}
-		return err
-	})
-	if err == nil {
-		err = s.feedRows(ctx, sink, rows, admit)
-	}
+	err := eachBatch(ctx, s.run.source, after, func(rows []*item) error { return s.feedRows(ctx, sink, rows, admit) })
 	if err != nil || s.Complete {
 		return err
 	}

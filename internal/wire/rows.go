@@ -18,6 +18,9 @@ var ErrNotLineForm = errors.New("the row is not in line form")
 // lineNames are the members of line form: the stamps, in order, and the data.
 var lineNames = []string{"id", "key", "source", "time", "type", "seq", "deleted", "data"}
 
+// historyNames are the members that an export of history adds.
+var historyNames = []string{"valid_from", "valid_to", "is_current"}
+
 const base64Suffix = "_base64"
 
 // NewRowReader returns a reader of a file's rows, each a JSON object. If f
@@ -66,7 +69,7 @@ func (r *Reader) DerivesIDs() bool { return r.rows && !r.lineForm && !r.fields[s
 func (r *Reader) LineForm() bool { return r.lineForm }
 
 func isLineName(name string) bool {
-	return slices.Contains(lineNames, strings.TrimSuffix(name, base64Suffix))
+	return slices.Contains(lineNames, strings.TrimSuffix(name, base64Suffix)) || slices.Contains(historyNames, name)
 }
 
 // Names lists the fields that r reads, each as its alternatives.

@@ -1,0 +1,82 @@
+package replay
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// ErrEncoding is the fault of a file, or of a row, whose bytes are not text in
+// the encoding that it is read in. Options.Encoding names the right one.
+var ErrEncoding = errors.New("not text in the expected encoding")
+
+const bufferBytes = 256 << 10
+
+// text returns the input from its start, unzipped and as UTF-8.
+func (in *file) text() (io.Reader, error) {
+	raw := bufio.NewReaderSize(io.NewSectionReader(in.file, 0, in.size), bufferBytes)
+	var unzipped io.Reader = raw
+	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
+		archive, err := gzip.NewReader(raw)
+		if err != nil {
+			return nil, explainGzip(err)
+		}
+		unzipped = gzipErrors{archive}
+	}
+	named := encoding.Nop
+	if in.encoding != nil {
+		named = in.encoding
+	}
+	return transform.NewReader(unzipped, unicode.BOMOverride(named.NewDecoder())), nil
+}
+
+// checkText finds the bytes that text could not convert. A decoder leaves a
+// replacement character for each, and with no decoder they are as they were.
+func (in *file) checkText(text []byte) error {
+	switch {
+	case !utf8.Valid(text):
+		return fmt.Errorf("%w, UTF-8", ErrEncoding)
+	case in.encoding != nil && bytes.Contains(text, []byte(string(utf8.RuneError))):
+		return fmt.Errorf("%w, %v", ErrEncoding, in.encoding)
+	}
+	return nil
+}
+
+// maxStartBytes is how much of a file is looked at to find its format and its header.
+const maxStartBytes = 8 << 20
+
+// readStart returns the start of a text, and whether it may go on after that.
+func readStart(text io.Reader) (start []byte, more bool, err error) {
+	start, err = io.ReadAll(io.LimitReader(text, maxStartBytes))
+	return start, len(start) == maxStartBytes, err
+}
+
+type gzipErrors struct{ io.Reader }
+
+func (g gzipErrors) Read(p []byte) (int, error) {
+	n, err := g.Reader.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // a Reader returns io.EOF itself
+		err = explainGzip(err)
+	}
+	return n, err
+}
+
+func explainGzip(err error) error {
+	return fmt.Errorf("the gzip data is cut short or damaged: %w", err)
+}
+
+type returnsAsNewlines struct{ io.Reader }
+
+func (r returnsAsNewlines) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
+	return n, err
+}
