@@ -18,6 +18,8 @@ func (r *run) check(ctx context.Context) error {
 	const mostListed = 20
 	var invalid InvalidRowsError
 	var seen slips
+	var deletes misplacedDeletes
+	reader := r.source.describe().reader
 	if r.engine != nil {
 		seen.unusedGroups = ledger.FieldGroups(&r.engine.Config().Policy.Granularity)
 	}
@@ -27,6 +29,9 @@ func (r *run) check(ctx context.Context) error {
 			progress.Do(func() { r.Progress(Progress{Done: r.rows}) })
 		}
 		seen.look(it)
+		if r.Fields.Deleted != "" {
+			deletes.look(reader, it)
+		}
 		err := it.Err
 		if r.engine != nil {
 			err = r.engine.Check(&it.Arrival)
@@ -39,6 +44,9 @@ func (r *run) check(ctx context.Context) error {
 		}
 		return nil
 	})
+	if err == nil {
+		err = deletes.err(reader)
+	}
 	if r.valid > 0 {
 		seen.note(r)
 	}

@@ -87,6 +87,7 @@ type files struct {
 	origin
 	list     []*file
 	snapshot *snapshotLoad
+	hours    *repeatedHours // nil unless a zone is given
 }
 
 func openFiles(ctx context.Context, r *run, paths []string) (_ source, err error) {
@@ -97,6 +98,9 @@ func openFiles(ctx context.Context, r *run, paths []string) (_ source, err error
 		}
 	}()
 	if f.reader, err = wire.NewRowReader(r.Fields, r.needs()); err != nil {
+		return nil, err
+	}
+	if f.hours, err = newRepeatedHours(r.Fields, r.needs()); err != nil {
 		return nil, err
 	}
 	hash := sha256.New()
@@ -138,7 +142,7 @@ func (f *files) each(ctx context.Context, after uint64, use func(*item) error) e
 		err := in.rows(f.reader, func(row row) bool {
 			position++
 			if useErr = context.Cause(ctx); useErr == nil && position > after {
-				useErr = use(f.read(row, Place{File: in.name, Line: row.line}, position))
+				useErr = use(f.read(in, row, position))
 			}
 			return useErr == nil
 		})
@@ -152,8 +156,8 @@ func (f *files) each(ctx context.Context, after uint64, use func(*item) error) e
 	return nil
 }
 
-func (f *files) read(row row, place Place, position uint64) *item {
-	it := &item{place: place, position: position}
+func (f *files) read(in *file, row row, position uint64) *item {
+	it := &item{place: Place{File: in.name, Line: row.line}, position: position}
 	it.Raw, it.Err, it.Spec, it.Place = bus.Envelope{Body: row.text}, row.err, f.reader.Spec(), &it.place
 	switch {
 	case it.Err != nil:
@@ -161,6 +165,12 @@ func (f *files) read(row row, place Place, position uint64) *item {
 		it.Parsed, it.Err = f.snapshot.read(f.reader, it.Raw)
 	default:
 		it.Parsed, it.Err = f.reader.Message(bus.Message{Data: row.text})
+	}
+	if it.Err == nil && !in.isJSON && !f.reader.LineForm() {
+		it.Err = checkCSVKey(it.Key)
+	}
+	if it.Err == nil && f.hours != nil && f.snapshot == nil {
+		it.Err = f.hours.check(it)
 	}
 	return it
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -46,9 +47,14 @@ func readEvent(event jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalu
 		return ""
 	})
 	payload, hasData := event.Find("data")
+	encoding, isEncoded := event.Find("datacontentencoding") // which version 0.3 has in place of data_base64
 	switch contentType, stated := event.Find("datacontenttype"); {
 	case !hasData:
 		p.Data, err = readBase64(event, "data")
+	case isEncoded && strings.EqualFold(encoding.Text(), "base64"):
+		if p.Data, err = base64.StdEncoding.DecodeString(payload.Text()); err != nil {
+			err = fmt.Errorf(`field "data": %w`, err)
+		}
 	case stated && contentType.Kind() == jsonvalue.String && !isJSONType(contentType.Text()) && payload.Kind() == jsonvalue.String:
 		p.Data = []byte(payload.Text()) // as it would be in binary mode
 	default:

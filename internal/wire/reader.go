@@ -91,6 +91,9 @@ func NewReader(f bus.Fields, needs Needs) (*Reader, error) {
 	if hasValue && deleted == "" {
 		return nil, &FieldError{"Deleted", fmt.Sprintf("%q names no field", f.Deleted)}
 	}
+	if hasValue && strings.HasSuffix(deleted, "!") && !strings.HasSuffix(deleted, `\!`) {
+		return nil, &FieldError{"Deleted", fmt.Sprintf("%q has !=, and only = is understood: give the value that marks a delete", f.Deleted)}
+	}
 
 	var err error
 	for s, spec := range [stampCount]string{f.ID, f.Key, f.Source, f.Time, f.Type, f.Seq, deleted} {
@@ -258,11 +261,7 @@ func (r *Reader) setStamp(m *bus.Message, s stamp, text string, fromField bool) 
 	case stampSeq:
 		m.Seq, err = parseSeq(text)
 	case stampDeleted:
-		if fromField && r.deletedValue != nil {
-			m.Deleted = text == *r.deletedValue
-		} else if m.Deleted, err = strconv.ParseBool(strings.TrimSpace(text)); err != nil {
-			err = errors.New("is neither true nor false")
-		}
+		m.Deleted, err = r.isDeleted(text, fromField)
 	}
 	return err
 }
