@@ -16,7 +16,8 @@ import (
 // ForgetResult is what [Forget] has erased.
 type ForgetResult struct {
 	// Through is the latest submission time that the tombstone covers: now, or the
-	// record's own time if that is later.
+	// record's own time if that is later. If a fast clock stamped that, updates that are
+	// really made from now on are handled as usual.
 	Through time.Time
 
 	// Record says that the key had a head.

@@ -67,6 +67,7 @@ func TestConformance(t *testing.T) {
 		"natsbus": natsbus.New(testenv.NewStream(t).JS).Source(natsbus.Consumer{Subjects: []string{"updates.*"}, Start: natsbus.FromFirst(), AckWait: 2 * time.Second}),
 	} {
 		t.Run(name, func(t *testing.T) {
+			sending := time.Now()
 			first := bus.Envelope{Subject: "updates.a", Header: map[string][]string{"x-Name": {"1", "2"}}, Body: []byte("one")}
 			for _, e := range []bus.Envelope{first, {Subject: "updates.a.b", Body: []byte("unwanted")}, {Subject: "updates.b", Body: []byte("two")}} {
 				testenv.Must(t, source.Send(t.Context(), e))
@@ -78,12 +79,17 @@ func TestConformance(t *testing.T) {
 				}
 			}
 
+			sent := time.Now()
+
 			// Replicas share a queue, and another handler has its own.
 			a, b, other := subscribe(t, source, "h"), subscribe(t, source, "h"), subscribe(t, source, "other")
 			one, two := a.next("one", false), b.next("two", false)
 			other.next("one", false).Ack()
 			other.stop()
 			first.Arrived = one.Envelope().Arrived
+			if first.Arrived.Before(sending) || first.Arrived.After(sent) {
+				t.Errorf("it arrived at %s, and was sent between %s and %s", first.Arrived, sending, sent)
+			}
 			if !reflect.DeepEqual(one.Envelope(), first) {
 				t.Errorf("got %+v, want %+v", one.Envelope(), first)
 			}

@@ -183,7 +183,7 @@ func drawDecision(t *rapid.T, c conflicts.Case) conflicts.Decision {
 // With Emit's default stamps, every link of a chain ends as the first does and has no
 // cases, whatever the first is sent and decides, and in whatever order the rest get it.
 func TestChainEndsEqualToItsFirstLink(t *testing.T) {
-	checkProperty(t, 10, func(r round) {
+	checkCostlyProperty(t, 5, func(r round) {
 		t := r.T
 		chain := make([]*relay, rapid.IntRange(2, 4).Draw(t, "links"))
 		for i := range chain {

@@ -127,22 +127,41 @@ type round struct {
 func checkProperty(t *testing.T, roundsInMemory int, property func(round)) {
 	t.Parallel()
 	testenv.EachGuarantee(t, func(t *testing.T, backend testenv.Backend) {
-		r, count := round{stores: []*dedupstore.Store{backend.Open(), backend.Open()}}, 0
-		if backend.Transactional {
-			r.txStore = backend.OpenTx()
-		}
 		// The rule is the same on every store, so its rare corners are sought on the quickest.
 		rounds := 1
 		if backend.Address == "" {
 			rounds = roundsInMemory
 		}
-		rapid.Check(t, func(rt *rapid.T) {
-			for range rounds {
-				count++
-				r.T, r.name = rt, fmt.Sprint("round", count)
-				property(r)
-			}
-		})
+		checkPropertyOn(t, backend, rounds, property)
+	})
+}
+
+// checkCostlyProperty is checkProperty on the quickest store for each kind of handler.
+func checkCostlyProperty(t *testing.T, roundsInMemory int, property func(round)) {
+	t.Parallel()
+	t.Run("leased", func(t *testing.T) {
+		t.Parallel()
+		checkPropertyOn(t, testenv.Memory(t), roundsInMemory, property)
+	})
+	t.Run("transactional", func(t *testing.T) {
+		t.Parallel()
+		backend := testenv.SQLite(t)
+		backend.Transactional = true
+		checkPropertyOn(t, backend, 1, property)
+	})
+}
+
+func checkPropertyOn(t *testing.T, backend testenv.Backend, rounds int, property func(round)) {
+	r, count := round{stores: []*dedupstore.Store{backend.Open(), backend.Open()}}, 0
+	if backend.Transactional {
+		r.txStore = backend.OpenTx()
+	}
+	rapid.Check(t, func(rt *rapid.T) {
+		for range rounds {
+			count++
+			r.T, r.name = rt, fmt.Sprint("round", count)
+			property(r)
+		}
 	})
 }
 

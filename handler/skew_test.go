@@ -293,7 +293,7 @@ func TestHistoryDatesAFastClocksVersionsFromTheirArrival(t *testing.T) {
 // One source's clock is fast. In whatever order the messages are settled and their cases
 // applied, the record ends as the updates were really made, and so does the next service's.
 func TestApplyingEverySkewCaseGivesTheTrueOrder(t *testing.T) {
-	checkProperty(t, 10, func(r round) {
+	checkCostlyProperty(t, 5, func(r round) {
 		t, config := r.T, handler.Config{History: true}
 		if rapid.Bool().Draw(t, "per field") {
 			config.Granularity = handler.PerField

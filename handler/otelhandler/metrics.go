@@ -21,13 +21,13 @@ const (
 )
 
 type instruments struct {
-	messages                         metric.Int64Counter
-	handlerTime, storeTime, lateness metric.Float64Histogram
+	messages                               metric.Int64Counter
+	handlerTime, storeTime, lateness, skew metric.Float64Histogram
 }
 
 func (i *instruments) create(meter metric.Meter) error {
 	const minute, hour, day = 60, 3600, 86400
-	var errs [4]error
+	var errs [5]error
 	seconds := func(name, description string, bounds ...float64) (metric.Float64Histogram, error) {
 		return meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(bounds...))
 	}
@@ -37,6 +37,8 @@ func (i *instruments) create(meter metric.Meter) error {
 	i.storeTime, errs[2] = seconds("lastword.store.duration", "Time for a call to the store, which may carry many messages.", calls...)
 	i.lateness, errs[3] = seconds("lastword.message.lateness", "Time from a message's submission to its verdict, except for duplicates.",
 		.01, .1, 1, 10, minute, 10*minute, hour, 6*hour, day, 7*day, 30*day)
+	i.skew, errs[4] = seconds("lastword.message.skew", "How far a message's submission time is ahead of its arrival, or 0, except for duplicates.",
+		0, .1, 1, rule.SkewTolerance.Seconds(), 30, minute, 10*minute, hour, day)
 	return errors.Join(errs[:]...)
 }
 
@@ -96,9 +98,13 @@ func (m *meter) StoreCall(took time.Duration, err error) {
 	m.instruments.storeTime.Record(context.Background(), took.Seconds(), m.byResult[resultOf(err)]...)
 }
 
-func (m *meter) count(ctx context.Context, verdict rule.Verdict, submitted time.Time) {
+func (m *meter) count(ctx context.Context, verdict rule.Verdict, submitted, arrived time.Time) {
 	m.instruments.messages.Add(ctx, 1, m.byVerdict[verdict]...)
-	if !submitted.IsZero() && verdict != rule.Duplicate && verdict != rule.Invalid {
-		m.instruments.lateness.Record(ctx, max(time.Since(submitted), 0).Seconds(), m.alone...)
+	if submitted.IsZero() || verdict == rule.Duplicate || verdict == rule.Invalid {
+		return
+	}
+	m.instruments.lateness.Record(ctx, max(time.Since(submitted), 0).Seconds(), m.alone...)
+	if !arrived.IsZero() {
+		m.instruments.skew.Record(ctx, max(submitted.Sub(arrived), 0).Seconds(), m.alone...)
 	}
 }

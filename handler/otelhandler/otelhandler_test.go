@@ -297,7 +297,7 @@ func TestMetrics(t *testing.T) {
 		maps.DeleteFunc(got, func(name string, _ float64) bool { return strings.HasPrefix(name, "handler.duration sum") })
 		want := map[string]float64{
 			"messages h applied": 1, "messages h duplicate": 1, "messages h conflict": 1, "messages h failed": 1, "messages h invalid": 1,
-			"handler.duration h ok": 1, "handler.duration h error": 1, "handler.duration h postponed": 1, "message.lateness h": 3,
+			"handler.duration h ok": 1, "handler.duration h error": 1, "handler.duration h postponed": 1, "message.lateness h": 3, "message.skew h": 3,
 			"cases.open tie h": 1, "cases.open failed h": 1, "cases.open invalid h": 1, "store.up h": 1,
 			"outbox.backlog h announcements": 3, "outbox.backlog h emitted": 1,
 		}
@@ -330,5 +330,20 @@ func TestAStoreThatIsDownCostsOnlyItsGauges(t *testing.T) {
 	testenv.Eventually(t, "a call has failed", func() bool { return r.collect()["store.duration h error"] > 0 })
 	if got := r.collect(); got["messages h applied"] != 1 || !strings.Contains(fmt.Sprint(got), "store.up h:0") {
 		t.Errorf("the metrics are %v", got)
+	}
+}
+
+func TestSkewIsMeasuredFromTheBrokersTime(t *testing.T) {
+	t.Parallel()
+	r, arrived := newRig(t), time.Now().Add(-time.Hour)
+	h := testenv.NewHandler(t, "h", testenv.Memory(t), func(context.Context, *message) error { return nil }, r.config(handler.Config{}))
+	for id, ahead := range map[string]time.Duration{"fast": 20 * time.Minute, "late": -time.Minute} {
+		e := bus.Message{ID: id, Key: id, Time: arrived.Add(ahead)}.Envelope("")
+		e.Arrived = arrived
+		_, err := h.ProcessEnvelope(t.Context(), e)
+		testenv.Must(t, err)
+	}
+	if got := r.collect(); got["message.skew h"] != 2 || got["message.skew sum h"] != 1200 {
+		t.Errorf("it has measured %v messages, %v seconds ahead in all", got["message.skew h"], got["message.skew sum h"])
 	}
 }

@@ -46,7 +46,7 @@ func (m *meter) Begin(ctx context.Context, w *telemetry.Work) (context.Context, 
 		ctx = trace.ContextWithSpanContext(ctx, own)
 	}
 
-	s := &span{meter: m, submitted: w.Message.Time}
+	s := &span{meter: m, submitted: w.Message.Time, arrived: w.Arrived}
 	s.ctx, s.Span = m.tracer.Start(ctx, m.spanName, options...)
 	stored := headers{}
 	m.propagator.Inject(s.ctx, stored)
@@ -76,6 +76,7 @@ type span struct {
 	ctx       context.Context
 	meter     *meter
 	submitted time.Time
+	arrived   time.Time
 }
 
 func (s *span) Ran(attempt int, took time.Duration, err error) {
@@ -93,7 +94,7 @@ func (s *span) End(verdict rule.Verdict, caseID string, err error) {
 	}
 	if verdict != "" {
 		s.SetAttributes(verdictKey.String(string(verdict)))
-		s.meter.count(s.ctx, verdict, s.submitted)
+		s.meter.count(s.ctx, verdict, s.submitted, s.arrived)
 	}
 	switch _, retried := errors.AsType[*engine.RetryError](err); {
 	case verdict == rule.Failed, verdict == rule.Invalid:

@@ -17,6 +17,9 @@ func (e *Engine) beginSpan(j *job, raw *bus.Envelope) {
 		return
 	}
 	w := telemetry.Work{Message: &j.outcome.Message, Subject: raw.Subject, Header: raw.Header, Bytes: j.size, Delivered: j.delivery != nil}
+	if j.task == settleMessage {
+		w.Arrived = e.arrivalOf(raw)
+	}
 	if w.Called = j.intake.origin != fromBus && j.task != settleOrphan; j.entry.Order.HasCase() {
 		w.Case = j.entry.Order.Case
 	}

@@ -68,12 +68,19 @@ func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
 	}
 
 	t := s.tombstone(f.key)
-	t.through = later(t.through, s.clock().UTC())
+	t.honestThrough = s.clock().UTC()
+	t.through = later(t.through, t.honestThrough)
+	if !r.rewoundFrom.IsZero() { // history has versions up to then
+		t.through = later(t.through, r.rewoundFrom.Add(time.Nanosecond))
+	}
 	f.erased = Erased{Unpublished: len(unsent)}
 	// A tie shares data rows with its head, so they go together.
 	for held := range r.slots() {
 		t.through = later(t.through, held.head.Time.Add(time.Nanosecond))
-		f.erased.Record = f.erased.Record || held.head.Standing().Source != ForgottenSource
+		if held.head.Standing().Source != ForgottenSource {
+			f.erased.Record = true
+			t.honestThrough = later(t.honestThrough, held.head.HonestTime().Add(time.Nanosecond))
+		}
 		for _, row := range dataRows(nil, held.head.Contenders) {
 			s.put(dataRef(row), nil)
 		}
@@ -95,8 +102,8 @@ func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
 		s.Sent(&unsent[i])
 	}
 	if !f.ledger.Shape.Once {
-		head := rule.Head{Time: t.through, Contenders: []rule.Contender{t.contender(f.key)}}
-		s.put(recordRef(f.key), (&record{slot: slot{head: head}, runs: r.runs + 1, forgotten: true}).encode())
+		head := rule.Head{Time: t.honestThrough, Contenders: []rule.Contender{t.contender(f.key)}}
+		s.put(recordRef(f.key), (&record{slot: slot{head: head}, runs: r.runs + 1, forgotten: true, emitted: r.emitted}).encode())
 	}
 	s.put(tombstoneRef(f.key), t.encode())
 	f.tombstone, f.erased.Through = t, t.through

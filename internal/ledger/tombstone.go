@@ -16,6 +16,10 @@ type tombstone struct {
 
 	// untimely are the digests of the IDs of the erased messages that had no time, or a later one.
 	untimely []rule.Digest
+
+	// honestThrough is what through would be if no fast clock had stamped the erased messages.
+	// Updates that are really made between the two are not covered.
+	honestThrough time.Time
 }
 
 func tombstoneRef(key string) storage.Ref {
@@ -32,6 +36,9 @@ func (t *tombstone) encode() []byte {
 	e.byte(digestAlgorithm)
 	e.time(t.through)
 	e.digests(t.untimely)
+	if t.honestThrough.Before(t.through) {
+		e.instant(t.honestThrough)
+	}
 	return e.out
 }
 
@@ -43,6 +50,10 @@ func decodeTombstone(value []byte) (t tombstone, err error) {
 	d := newDecoder("a tombstone", value)
 	d.algorithm()
 	t.through, t.untimely = d.time(), d.digests()
+	t.honestThrough = t.through
+	if len(d.in) > 0 {
+		t.honestThrough = d.instant()
+	}
 	return t, d.finish()
 }
 
@@ -52,11 +63,29 @@ func (s *Sheet) tombstone(key string) tombstone {
 	return t
 }
 
-func (t *tombstone) covers(id string, submitted time.Time) bool {
-	return !submitted.IsZero() && !submitted.After(t.through) || slices.Contains(t.untimely, wire.DigestOf(id))
+// covers reports whether a message may date from before the key was forgotten.
+func (t *tombstone) covers(c *rule.Contender, submitted time.Time) bool {
+	arrivedBefore := !c.EarlyArrival.IsZero() && !c.EarlyArrival.After(t.honestThrough)
+	return arrivedBefore || !submitted.IsZero() && !submitted.After(t.through) || slices.Contains(t.untimely, wire.DigestOf(c.ID))
 }
 
-func (t *tombstone) coversCase(c *Case) bool { return t.covers(c.Contenders[0].ID, c.Time) }
+func (t *tombstone) coversCase(c *Case) bool { return t.covers(&c.Contenders[0], c.Time) }
+
+// keepsOut is covers, less the updates that are covered only because an erased message had a fast clock.
+func (s *Sheet) keepsOut(t *tombstone, c *rule.Contender, submitted time.Time) bool {
+	if !t.covers(c, submitted) {
+		return false
+	}
+	now := s.clock()
+	isHonest := c.EarlyArrival.IsZero() && submitted.After(t.honestThrough) && submitted.Sub(now) <= rule.SkewTolerance
+	if !isHonest || slices.Contains(t.untimely, wire.DigestOf(c.ID)) {
+		return true
+	}
+	// An erased message that is sent again after its time looks honest too, and only its mark tells it apart.
+	policy, err := s.ledger.decodePolicy(s.get(policyRef))
+	s.check(err)
+	return policy.Retention > 0 && now.Sub(submitted) >= policy.Retention
+}
 
 // ForgottenSource is the source of the delete that a forgotten record is left with.
 const ForgottenSource = "(forgotten)"
@@ -78,7 +107,7 @@ func (s *Slate) Forgotten() bool {
 			return false // the command has been let through since, and has failed
 		}
 	}
-	return t.covers(s.entry.ID, s.entry.Time)
+	return s.sheet.keepsOut(&t, &s.entry.Contender, s.entry.Time)
 }
 
 // SettleForgotten stores no more of a forgotten entry than a mark, and none if its ID has one.
@@ -92,7 +121,7 @@ func (s *Slate) SettleForgotten(marksExpire bool) {
 
 // OpenUnlessForgotten is Open for a case that has its own lock. The sheet should have its OpeningNeeds.
 func (s *Sheet) OpenUnlessForgotten(c *Case) (opened bool) {
-	if t := s.tombstone(c.Key); t.coversCase(c) || s.get(caseTombstoneRef(c.ID)) != nil {
+	if t := s.tombstone(c.Key); s.keepsOut(&t, &c.Contenders[0], c.Time) || s.get(caseTombstoneRef(c.ID)) != nil {
 		return false
 	}
 	s.Open(c)

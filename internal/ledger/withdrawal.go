@@ -114,8 +114,8 @@ func (s *Sheet) withdraw(w *Withdrawal, policy *rule.Policy, r *record, versions
 	}
 
 	floor := rule.Head{Time: w.Instead.Time, Contenders: []rule.Contender{w.Instead.Contender}}
-	if t := s.tombstone(key); t.covers(w.Instead.ID, floor.Time) {
-		floor = rule.Head{Time: t.through, Contenders: []rule.Contender{t.contender(key)}}
+	if t := s.tombstone(key); t.covers(&w.Instead.Contender, floor.Time) {
+		floor = rule.Head{Time: t.honestThrough, Contenders: []rule.Contender{t.contender(key)}}
 	} else if r.inHistory {
 		s.keepHead(key, "", &floor)
 	}

@@ -3,16 +3,19 @@ package simulation
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 // The reference works out a record from the set of its messages. It knows of no
-// order or fault, and shares no code with package rule.
+// order or fault, and shares no code with package rule. It goes by the times at which
+// messages were really made, whatever a fast clock stamped on them.
 
 func contentOf(m bus.Message) string {
 	if m.Deleted {
@@ -87,6 +90,7 @@ func (w *world) checkRecords(cases []conflicts.Case) {
 		groups = []string{"address", "name", "phone"}
 	}
 	for _, key := range w.workload.keys() {
+		w.checkLastEmission(key)
 		heads := w.heads(key)
 		for _, group := range groups {
 			shares := w.shares(key, group)
@@ -96,6 +100,31 @@ func (w *world) checkRecords(cases []conflicts.Case) {
 			} else if slices.ContainsFunc(shares, func(m bus.Message) bool { return !m.Deleted || len(heads) == 0 }) {
 				w.violate(promiseAnyOrder, "%s %s has no head, and should have %q", key, group, describe(w.contenders(shares)))
 			}
+		}
+	}
+}
+
+// checkLastEmission holds that a next handler would end with what the last run on a key emitted.
+func (w *world) checkLastEmission(key string) {
+	reader, err := wire.NewReader(bus.Fields{}, wire.Needs{})
+	w.must(err)
+	emitted := map[string]bus.Message{} // by the number of the run
+	for _, e := range w.broker.Sent(receiptsSubject) {
+		parsed, err := reader.Envelope(e)
+		w.must(err)
+		if parsed.Key == key {
+			emitted[string(e.Body)] = parsed.Message
+		}
+	}
+	var last bus.Message
+	for _, r := range w.commits {
+		if m, ok := emitted[strconv.Itoa(r.number)]; ok {
+			last = m
+		}
+	}
+	for _, m := range emitted {
+		if m.ID != last.ID && !beats(new(handler.Config), last, m) {
+			w.violate(promisePublished, "what run %s emitted for %s does not beat what the earlier run %s did", last.Data, key, m.Data)
 		}
 	}
 }

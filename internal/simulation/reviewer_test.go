@@ -60,6 +60,8 @@ func (w *world) decisionOn(d dice, c conflicts.Case) conflicts.Decision {
 			return conflicts.Decision{Action: conflicts.Reapply}
 		}
 		return dismiss
+	case c.Kind == conflicts.Skew:
+		return conflicts.Decision{Action: conflicts.Apply}
 	case m == nil || m.unwanted:
 		return dismiss
 	case c.Kind == conflicts.Invalid:

@@ -58,6 +58,7 @@ func requiredSights() []sight {
 		skippedRepeat, fencedOff, lateEffect, repeatAfterExpiry, publishedTwice, sharedTransaction, undoneToSavepoint,
 		idleTransaction, openTieCompared, outdatedDecision, decidedGroup,
 		caseEnded(conflicts.Tie, conflicts.Superseded), caseEnded(conflicts.Failed, conflicts.Superseded),
+		caseEnded(conflicts.Skew, conflicts.Resolved),
 	}
 	for _, f := range slices.Sorted(maps.Keys(usualRates)) {
 		sights = append(sights, sight(f))

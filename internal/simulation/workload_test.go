@@ -52,6 +52,7 @@ type message struct {
 	value       fields
 
 	garbled, postdated bool
+	fastClock          bool // it is stamped ahead, but within MaxSkew
 	sharesID           bool // with another message; each has a key to itself
 	unwanted           bool // the reviewer dismisses it if it becomes a case
 }
@@ -63,6 +64,9 @@ func (m *message) asSent() bus.Message {
 	}
 	if m.postdated {
 		sent.Time = sent.Time.Add(24 * time.Hour)
+	}
+	if m.fastClock {
+		sent.Time = sent.Time.Add(20 * time.Minute)
 	}
 	return sent
 }
@@ -103,8 +107,31 @@ func newWorkload(seed uint64, s scenario, start time.Time) (w workload) {
 			w.add(d, m, after+d.between(0, s.latency))
 		}
 	}
+	if !s.once() {
+		w.addFastClock(newDice(seed, "fast clock"), s, start)
+	}
 	slices.SortFunc(w.sendings, func(a, b sending) int { return cmp.Compare(a.after, b.after) })
 	return w
+}
+
+// addFastClock adds keys whose messages are stamped as they are sent, some by a fast clock. The
+// reviewer applies every skew case, so the reference holds these records to the true times.
+func (w *workload) addFastClock(d dice, s scenario, start time.Time) {
+	const keys = 2
+	for k := range keys {
+		after := d.between(0, faultsLast/2)
+		for range 2 + d.IntN(3) {
+			after += d.between(time.Microsecond, lease/2)
+			m := newMessage(d, s, fmt.Sprintf("m%02d", len(w.messages)), fmt.Sprint("clock", k), start.Add(after))
+			m.Time, m.fastClock = start.Add(after), d.chance(0.4)
+			if !m.fastClock {
+				w.add(d, m, after)
+				continue
+			}
+			// A second copy would arrive later, and so leave the true time open.
+			w.messages, w.sendings = append(w.messages, m), append(w.sendings, sending{m, after})
+		}
+	}
 }
 
 func newMessage(d dice, s scenario, id, key string, sent time.Time) *message {

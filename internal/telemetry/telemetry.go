@@ -52,6 +52,7 @@ type Work struct {
 	Subject string
 	Header  map[string][]string // which may carry a trace
 	Bytes   int
+	Arrived time.Time // zero for a stored message or a decision
 
 	Delivered bool   // by a broker
 	Called    bool   // by Process or a replay, whose context is the caller's

@@ -1,0 +1,45 @@
+package web_test
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+)
+
+// skew opens a skew case on a key, whose honest update has the key as its data.
+func (o *office) skew(key string) (caseID string) {
+	o.send(bus.Message{ID: "fast " + key, Key: key, Source: "till", Time: time.Now().Add(20 * time.Minute), Data: []byte(`"old"`)})
+	return o.send(bus.Message{ID: "honest " + key, Key: key, Source: "shop", Time: time.Now().Add(time.Second), Data: fmt.Appendf(nil, "%q", key)})
+}
+
+func TestSkewCasesAreAppliedSinglyAndInBulk(t *testing.T) {
+	t.Parallel()
+	o := newOffice(t)
+	o.maintain()
+	o.tie()
+	page := "case?id=" + o.skew("a")
+	if body := o.page(page, "", 200, "whose clock is fast", "Apply this update"); strings.Contains(body, `name="time"`) {
+		t.Error("the page offers to edit the time, which would be refused")
+	}
+	o.page(page, "do=apply:edited&revision=1", 303)
+	o.awaitValue("a", `"a"`)
+
+	o.skew("b")
+	o.skew("c")
+	find := func(body, pattern string) string {
+		return strings.ReplaceAll(regexp.MustCompile(pattern).FindStringSubmatch(body)[1], "&amp;", "&")
+	}
+	bulk := find(o.page("", "", 200, "Apply all skew cases"), `href="(bulk\?action=apply.*?)"`)
+	seen := find(o.page(bulk, "", 200, "Apply 2 cases?"), `name="seen" value="(.*?)"`)
+	o.page(bulk, "seen="+escape(seen), 200, "2 cases sent to be applied")
+	o.awaitValue("b", `"b"`)
+	o.awaitValue("c", `"c"`)
+
+	o.skew("d")
+	wantText(t, o.api.Call("bulk-decisions", `{"action":"apply"}`, 200, nil), `"decided":1,"skipped":1`)
+	o.awaitValue("d", `"d"`)
+}
