@@ -30,7 +30,7 @@ func RetryAfter(d time.Duration) error {
 
 // RetryDelay returns how long to wait before sending a message again, given an
 // error from [Handler.Process] or [RetryAfter]. It has an answer if the handler
-// failed or asked for a retry.
+// failed or asked for a retry, or that retry is not due yet.
 func RetryDelay(err error) (time.Duration, bool) {
 	if retry, ok := errors.AsType[*engine.RetryError](err); ok {
 		return retry.After, true

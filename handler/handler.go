@@ -106,8 +106,8 @@ func (h *Handler) engine() *engine.Engine { return (*engine.Engine)(h) }
 func (h *Handler) Name() string { return h.engine().Config().Name }
 
 // Health returns nil if a message that came now would be handled: Run or Maintain is going, the
-// store answers and took its last write, a source from natsbus is connected, and consumption is
-// not paused because every run fails. It reads one row. Package health serves it over HTTP.
+// store answers and took its last write, a source from natsbus is connected, the workers do not all
+// hang, and consumption is not paused because every run fails. It reads one row. Package health serves it over HTTP.
 func (h *Handler) Health(ctx context.Context) error { return h.engine().Health(ctx) }
 
 // Run consumes source until ctx ends, and does the work of [Handler.Maintain].
@@ -129,7 +129,9 @@ func (h *Handler) Run(ctx context.Context, source bus.Source) error {
 //
 // With a nil error the outcome is stored, whatever its verdict: acknowledge the
 // message. With any other, have it sent again, after [RetryDelay] if that has
-// an answer. It may have been settled all the same, and is then a duplicate.
+// an answer. It may have been settled all the same, and is then a duplicate. Sent
+// sooner, it runs nothing and costs no attempt, and the error has the rest of the delay.
+// To answer a sender, go by Outcome.First.
 //
 // The handler's context derives from ctx. Process waits for a busy key until
 // ctx ends, and for a store that is down for about Config.Lease. If a

@@ -38,7 +38,8 @@ type Message[T any] struct {
 	// for a transactional handler, which has no lease.
 	FencingToken uint64
 
-	// Attempt counts from 1 to Config.MaxAttempts.
+	// Attempt counts from 1 to Config.MaxAttempts. A run that cost no attempt, as
+	// one cut short by a crash, is not counted, so 1 does not mean the first run.
 	Attempt int
 
 	output       engine.Output
