@@ -63,8 +63,11 @@ func TestSnippetsOfData(t *testing.T) {
 	for _, s := range snippets(t, pages(t)...) {
 		switch s.language {
 		case "go", "sh": // other tests have these
+		case "acl": // the command line's tests run under these rules
 		case "conf":
-			if s.page != "docs/nats.md" {
+			if s.page == "docs/redis.md" {
+				wantInCompose(t, s)
+			} else if s.page != "docs/nats.md" {
 				t.Errorf("no test reads the configuration at %s", s)
 			}
 		case "json":
@@ -81,6 +84,16 @@ func TestSnippetsOfData(t *testing.T) {
 			}
 		default:
 			t.Errorf("no test knows what to do with %s", s)
+		}
+	}
+}
+
+// wantInCompose checks that the tests' Redis runs with the settings in a snippet.
+func wantInCompose(t *testing.T, s snippet) {
+	for setting := range strings.Lines(s.text) {
+		arguments := `"--` + strings.Join(strings.Fields(setting), `", "`) + `"`
+		if !strings.Contains(read(t, inCheckout("docker-compose.yml")), arguments) {
+			t.Errorf("%s has %q, and docker-compose.yml does not", s, setting)
 		}
 	}
 }
