@@ -138,7 +138,7 @@ func TestStreamThatNeverConfirms(t *testing.T) {
 		t.Errorf("%d messages were stored unconfirmed, want only the first", copies)
 	}
 
-	stream.NATS.Stream(jetstream.StreamConfig{Name: "UPDATES", Subjects: updates}, "")
+	stream.Stream(jetstream.StreamConfig{Name: "UPDATES", Subjects: updates}, "")
 	testenv.Must(t, send(t, broker, "updates"))
 	wantError(t, start(t, fromFirst(stream.JS)), "turn NoAck off")
 }
@@ -187,7 +187,7 @@ func TestReplayOntoTheBusPassesOnAHeaderWithASlash(t *testing.T) {
 	stream := testenv.NewStream(t)
 	producer, err := net.Dial("tcp", strings.TrimPrefix(stream.URL(), "nats://"))
 	testenv.Must(t, err)
-	defer producer.Close()
+	defer func() { testenv.Must(t, producer.Close()) }()
 	const header = "NATS/1.0\r\nTransaction-Id: 1\r\napp/name: crm\r\n\r\n"
 	_, err = fmt.Fprintf(producer, "CONNECT {\"headers\":true}\r\nHPUB updates.old %d %[1]d\r\n%s\r\n", len(header), header)
 	testenv.Must(t, err)

@@ -230,3 +230,38 @@ func TestSubjectDeleteMarkersAreNotMessages(t *testing.T) {
 		t.Errorf("a replay read the positions %v", read)
 	}
 }
+
+func TestAcknowledgementsThroughAnAccountImport(t *testing.T) {
+	t.Parallel()
+	accounts := func(ackImport string) func(*server.Options) {
+		return configured(t, `
+			no_auth_user: owner
+			accounts: {
+				OWNER: {jetstream: enabled, users: [{user: owner}], exports: [{service: "$JS.API.>", response_type: stream}, {service: "$JS.ACK.>"}]}
+				GUEST: {users: [{user: service, password: secret}], imports: [
+					{service: {account: OWNER, subject: "$JS.API.>"}, to: "owner.API.>"}
+					`+ackImport+`
+				]}
+			}`)
+	}
+	runAsGuest := func(stream *testenv.Stream) *handler.Handler {
+		stream.Publish(commands("1")...)
+		js, err := jetstream.NewWithAPIPrefix(connectAsService(t, stream).Conn(), "owner.API")
+		testenv.Must(t, err)
+		return run(t, fromFirst(js))
+	}
+
+	sound := testenv.NewStream(t, accounts(`{service: {account: OWNER, subject: "$JS.ACK.>"}}`))
+	healthy, cutOff := runAsGuest(sound), runAsGuest(testenv.NewStream(t, accounts("")))
+
+	sound.AwaitAcknowledged("h")
+	probes, err := sound.JS.Conn().SubscribeSync("$JS.ACK.UPDATES.h.*.9223372036854775807.>")
+	testenv.Must(t, err)
+
+	awaitHealth(t, cutOff, "through any leaf node or account import")
+	for range 2 { // the second shows that the first check has ended
+		_, err = probes.NextMsg(testenv.Patience)
+		testenv.Must(t, err)
+	}
+	testenv.Must(t, healthy.Health(t.Context()))
+}
