@@ -29,6 +29,11 @@ func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage
 		held[i] = 1
 	}
 	err = d.do(func() error {
+		if b.PurgeNotes {
+			if err := purgeNotesScript.Run(ctx, d.client, []string{space.locks(), space.notes()}).Err(); err != nil {
+				return err
+			}
+		}
 		for {
 			call := newExchangeCall(space, b, held)
 			answer, values, err := d.send(ctx, space, call, b.Reads)

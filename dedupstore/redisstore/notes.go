@@ -6,11 +6,38 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/lastword/lastword/internal/storage"
 )
 
 // A note is written for every message, and read only after a crash. So a
 // batch's notes are stored as one value, and finding one is the reader's work.
+
+// purgeNotesScript carries out storage.Batch.PurgeNotes. A batch's value lasts until its last lock
+// has gone, so after a crash, or behind a run that hangs, it keeps messages that were settled long ago.
+var purgeNotesScript = redis.NewScript(`#!lua flags=allow-oom
+local locks, notes = KEYS[1], KEYS[2]
+local CLAIM, INHERITED = '>I4c0I4c0', 2
+
+local stored = redis.call('HGETALL', notes)
+for i = 1, #stored, 2 do
+  local field, packed = stored[i], stored[i + 1]
+  if string.sub(field, 9) == 'notes' then
+    local token = string.sub(field, 1, 8)
+    local results, claims, at = redis.call('HGET', notes, token .. 'results'), {}, 1
+    for c = 1, #results do
+      local lock, note
+      lock, note, at = struct.unpack(CLAIM, packed, at)
+      local holder = string.sub(redis.call('HGET', locks, lock) or '', 1, 8)
+      if holder ~= token or string.byte(results, c) > INHERITED then note = '' end
+      claims[c] = struct.pack('>I4', #lock) .. lock .. struct.pack('>I4', #note) .. note
+    end
+    local purged = table.concat(claims)
+    if #purged < #packed then redis.call('HSET', notes, field, purged) end
+  end
+end
+return 0`)
 
 // appendNotes lists each claim's first lock and note, or nothing if none has a note.
 func appendNotes(packed []byte, claims []storage.Claim) []byte {
@@ -67,6 +94,9 @@ func (d *driver) loadNotes(ctx context.Context, space keyspace, b *storage.Batch
 		note, ok := findNote(element[string](loaded[holder], 0), element[string](loaded[holder], 1), b.Claims[claim].Locks[0])
 		if !ok {
 			return damagedNotes(holder)
+		}
+		if len(note) == 0 {
+			continue // someone else has settled this one since, and it has been purged
 		}
 		reply.Grants[claim] = storage.Grant{Status: storage.Abandoned, Holder: holder, Note: note}
 	}

@@ -33,7 +33,7 @@ func (l *Ledger) Forget(ctx context.Context, key string, edit Editor) (Erased, e
 		return Erased{}, err
 	}
 	err := f.eraseCases(ctx, edit)
-	for _, erase := range []func(context.Context) error{f.eraseAnnouncements, f.eraseVersions, f.eraseResults} {
+	for _, erase := range []func(context.Context) error{f.eraseAnnouncements, f.eraseVersions, f.eraseResults, l.purgeNotes} {
 		if err == nil {
 			err = erase(ctx)
 		}

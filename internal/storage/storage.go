@@ -152,6 +152,10 @@ type Batch struct {
 	// syncs every batch ignores it, and so does one whose server cannot say.
 	Sync bool
 
+	// PurgeNotes first erases the notes of locks that were released or never granted.
+	// A store that keeps no such notes ignores it.
+	PurgeNotes bool
+
 	Lease   time.Duration // for claims and renewals, by the store's clock
 	Commits []Commit
 	Claims  []Claim
