@@ -13,8 +13,8 @@ import (
 // writes commit together with the message's mark, head, case, result and emitted
 // messages. Otherwise they are undone, and it is retried as a [Func] is.
 //
-// A deadlock costs no attempt, provided that it returns the database's error,
-// wrapped or not. It may use savepoints, but an attempt to commit or roll back
+// A deadlock or serialization failure in tx costs no attempt, unless there are 20
+// in a row. It may use savepoints, but an attempt to commit or roll back
 // tx fails the run. It may be called again after a crash or a deadlock, so anything
 // that it does outside tx can happen twice: use [Message.Emit] for that.
 type TxFunc[Tx, T any] func(ctx context.Context, tx Tx, m *Message[T]) error
@@ -65,6 +65,7 @@ func buildTx[Tx any](store *dedupstore.TxStore[Tx], build func(backing) (*Handle
 // ProcessIn is [Handler.Process] inside a transaction that the caller has begun
 // on the store's database. Nothing is stored, and the message must not be
 // acknowledged, until the caller commits. The message's key stays locked until then.
+// In PostgreSQL, a transaction with thousands of messages locks all of the handler's keys.
 //
 // If the handler fails, its writes are undone and the caller's are kept, unless a
 // context ended during one of its statements, which loses the whole transaction.

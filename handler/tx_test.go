@@ -356,7 +356,7 @@ func TestSerializationFailureCostsNoAttempt(t *testing.T) {
 	t.Parallel()
 	b := pgxBank(t, testenv.NewDatabase(t), oneAttempt, "&default_transaction_isolation=serializable")
 	b.exec("CREATE TABLE counter AS SELECT 0 AS n")
-	const failures = 14 // more than are retried in place
+	const failures = 14 // fewer than count as an attempt
 	b.after = func(tx txn, m *message) error {
 		n, err := tx.number("SELECT n FROM counter")
 		if len(b.callsOf(m.ID)) <= failures {

@@ -22,7 +22,7 @@ func (d *driver) advisoryLock(namespace, name string) int64 {
 	return int64(hash.Sum64())
 }
 
-// wholeNamespace is the lock that all transactions share.
+// wholeNamespace is the lock that transactions and exchanges share, unless one needs all of the namespace.
 const wholeNamespace = ""
 
 // tryClaims returns a statement that tries each claim, first lock first, and lists the
@@ -49,11 +49,9 @@ func (d *driver) tryClaims(o *storage.Opening, idle param) (sql string, params [
 		[]param{idle, whole, bigints(claims), bigints(firsts), bigints(others)}
 }
 
-// awaitLocks is for a caller's transaction, which may hold other locks already.
-// If it polled, the server could not tell that it was in a deadlock.
-func awaitLocks(p *pipeline, namespace string, names []string) {
-	p.exec(`SELECT pg_advisory_xact_lock_shared($1::bigint)`, bigint(p.driver.advisoryLock(namespace, wholeNamespace)))
-	p.exec(`SELECT pg_advisory_xact_lock(lock) FROM unnest($1::bigint[]) AS lock`, p.driver.advisoryLocks(namespace, names))
+// lockNamespace waits for the namespace's other transactions to end, and keeps out new ones and new leases.
+func lockNamespace(p *pipeline, namespace string) {
+	p.exec(`SELECT pg_advisory_xact_lock($1::bigint)`, bigint(p.driver.advisoryLock(namespace, wholeNamespace)))
 }
 
 func (d *driver) advisoryLocks(namespace string, names []string) param {
@@ -67,16 +65,19 @@ func (d *driver) advisoryLocks(namespace string, names []string) param {
 // keepOutTransactions queues an exchange's try at the names that it claims, or if
 // they are many, at the whole namespace. It calls held with those that it cannot have.
 func keepOutTransactions(p *pipeline, namespace string, names []string, held func(name string)) {
+	whole := bigint(p.driver.advisoryLock(namespace, wholeNamespace))
 	switch {
 	case len(names) > mostAdvisoryLocks:
 		p.query(func([][]byte) {
 			for _, name := range names {
 				held(name)
 			}
-		}, `SELECT WHERE NOT pg_try_advisory_xact_lock($1)`, bigint(p.driver.advisoryLock(namespace, wholeNamespace)))
+		}, `SELECT WHERE NOT pg_try_advisory_xact_lock($1)`, whole)
 	case len(names) > 0:
-		p.query(func(c [][]byte) { held(names[readBigint(c[0])-1]) },
-			`SELECT n FROM unnest($1) WITH ORDINALITY AS w (lock, n) WHERE NOT pg_try_advisory_xact_lock(lock)`, p.driver.advisoryLocks(namespace, names))
+		p.query(func(c [][]byte) { held(names[readBigint(c[0])-1]) }, `
+			SELECT n FROM unnest($1) WITH ORDINALITY AS w (lock, n)
+			WHERE NOT (pg_try_advisory_xact_lock_shared($2) AND pg_try_advisory_xact_lock(lock))`,
+			p.driver.advisoryLocks(namespace, names), whole)
 	}
 }
 
@@ -86,9 +87,10 @@ func heldByTransaction(lock storage.Lock, now time.Time) storage.Lock {
 	return lock
 }
 
-// exposeLeases fails a transaction whose snapshot is too old to show a lease on
-// one of the names, as a serialization failure.
-func exposeLeases(p *pipeline, namespace param, names []string) {
+// exposeLeases fails a transaction whose snapshot is too old to show a lease on one of the
+// names, as a serialization failure. Until the transaction ends, nobody can insert a lease on them.
+// It calls free for each name that has none.
+func exposeLeases(p *pipeline, namespace param, names []string, free func()) {
 	p.exec(`INSERT INTO lastword.locks SELECT $1::text, name, 0, 0 FROM unnest($2::bytea[]) AS name ON CONFLICT DO NOTHING`, namespace, keys(names))
-	p.exec(`DELETE FROM lastword.locks WHERE handler = $1 AND name = ANY($2::bytea[]) AND token = 0`, namespace, keys(names))
+	p.query(func([][]byte) { free() }, `DELETE FROM lastword.locks WHERE handler = $1 AND name = ANY($2::bytea[]) AND token = 0 RETURNING token`, namespace, keys(names))
 }

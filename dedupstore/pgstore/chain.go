@@ -23,9 +23,12 @@ func (t *tx) MayChain() bool { return t.mayKeep != nil && t.mayKeep() }
 
 // Chain implements storage.Chainer.
 func (t *tx) Chain(ctx context.Context, writes []storage.Write, o *storage.Opening) (storage.Tx, *storage.Opened, error) {
-	if len(writes) > 0 {
+	switch {
+	case len(writes) > 0:
 		t.queueCommit(writes)
-	} else {
+	case t.MustConfirm():
+		t.queueConfirmation()
+	default:
 		t.p.queued = t.p.queued[:0]
 		t.p.control(ends, "ROLLBACK")
 	}

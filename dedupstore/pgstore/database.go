@@ -21,8 +21,8 @@ import (
 //
 // Each run holds one of the pool's connections, and runs leave one for other
 // work, so the pool's size limits how many run at once. Transactions have the
-// connections' default isolation level. The Conn of a run's transaction must not
-// be used to end it, or be kept.
+// connections' default isolation level, or that of [Isolation]. The Conn of a run's
+// transaction must not be used to end it, or be kept.
 func NewTx(pool *pgxpool.Pool, options ...Option) *dedupstore.TxStore[pgx.Tx] {
 	return (*dedupstore.TxStore[pgx.Tx])(storage.NewTxHandle[pgx.Tx](&pgxDatabase{newDatabase(pool, options)}))
 }
@@ -61,6 +61,7 @@ type session struct {
 	link      link
 	joinsExec bool // see prelude.go
 	lend      func(ctx context.Context, t *tx, use func(context.Context) error) error
+	outer     *tx // whose handler has joined this transaction to its own, if any
 	release   func()
 	mayKeep   func() bool // for another transaction; nil if it is not the store's to keep
 }
@@ -141,7 +142,11 @@ func (d *pgxDatabase) Join(tx pgx.Tx) storage.Joined {
 		if _, err := tx.Exec(ctx, "SAVEPOINT "+joinedSavepoint); err != nil {
 			return session{}, err
 		}
-		return d.session(tx, false, func() {}), nil
+		s := d.session(tx, false, func() {})
+		if lent, ok := tx.(lentTx); ok {
+			s.outer = lent.owner
+		}
+		return s, nil
 	}}
 }
 
@@ -163,7 +168,11 @@ func (d *sqlDatabase) session(l link, runner loan.Runner, release func()) sessio
 		if err := t.sendPrelude(ctx); err != nil {
 			return err
 		}
-		return d.lender.Lend(runner, nil, func(tx *sql.Tx) error { return use(storage.WithLent[*sql.Tx](ctx, d, tx)) })
+		afterError := func(err error) error {
+			_ = t.watch(err) // the handler gets it from the statement
+			return nil
+		}
+		return d.lender.Lend(runner, afterError, func(tx *sql.Tx) error { return use(storage.WithLent[*sql.Tx](ctx, d, tx)) })
 	}}
 }
 

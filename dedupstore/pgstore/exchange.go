@@ -10,6 +10,9 @@ import (
 
 // Exchange makes two round trips. The first locks the namespace and loads all
 // that the batch's results depend on. The second writes, commits and reads.
+//
+// It ignores Batch.Sync. Every batch writes, even one that is sent again, and so waits
+// until the log is on disk up to its own commit.
 func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage.Reply, err error) {
 	err = d.withConn(ctx, func(p *pipeline) error {
 		tx := &serial{ctx: ctx, p: p, namespace: text(b.Namespace), locks: map[string]storage.Lock{}}

@@ -64,7 +64,8 @@ func (t lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []st
 	if err := t.ready(ctx, ""); err != nil {
 		return 0, err
 	}
-	return t.Tx.CopyFrom(ctx, table, columns, rows)
+	copied, err := t.Tx.CopyFrom(ctx, table, columns, rows)
+	return copied, t.owner.watch(err)
 }
 
 func (t lentTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
@@ -73,7 +74,7 @@ func (t lentTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResult
 			return pgx.FailedBatchResults(batch, err)
 		}
 	}
-	return t.Tx.SendBatch(ctx, batch)
+	return watchedBatch{t.Tx.SendBatch(ctx, batch), t.owner}
 }
 
 func (t lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
@@ -81,26 +82,29 @@ func (t lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.Statemen
 	if err := t.ready(ctx, sql); err != nil {
 		return nil, err
 	}
-	return t.Tx.Prepare(ctx, name, sql)
+	description, err := t.Tx.Prepare(ctx, name, sql)
+	return description, t.owner.watch(err)
 }
 
 func (t lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	if err := t.loan.Allow(sql); err != nil {
 		return pgconn.CommandTag{}, err
 	}
-	return t.owner.execAfterPrelude(ctx, t.Tx, sql, args)
+	tag, err := t.owner.execAfterPrelude(ctx, t.Tx, sql, args)
+	return tag, t.owner.watch(err)
 }
 
 func (t lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	if err := t.ready(ctx, sql); err != nil {
 		return pgx.FailedBatchResults(new(pgx.Batch), err).Query() // callers may use the rows regardless
 	}
-	return t.Tx.Query(ctx, sql, args...)
+	rows, err := t.Tx.Query(ctx, sql, args...)
+	return watchedRows{rows, t.owner}, t.owner.watch(err)
 }
 
 func (t lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	if err := t.ready(ctx, sql); err != nil {
 		return pgx.FailedBatchResults(new(pgx.Batch), err).QueryRow()
 	}
-	return t.Tx.QueryRow(ctx, sql, args...)
+	return watchedRow{t.Tx.QueryRow(ctx, sql, args...), t.owner}
 }

@@ -24,17 +24,20 @@ type opening struct {
 	oneSnapshot bool
 	leases      map[string]storage.Lock
 	readAgain   bool // the usual read has found a lease, and not said which
+
+	// These are of a caller's transaction: see escalation.go.
+	uncheckedLocks int64
+	escalated      bool
+	unreserved     int // names that had a lease when they were to be reserved
 }
 
 func (t *tx) queueOpening(asked *storage.Opening) *opening {
 	p, o := &t.p, &opening{Opening: asked}
 	t.namespace, o.Obstacles = text(o.Namespace), make([]storage.Obstacle, len(o.Claims))
-	noteSettings := func(c [][]byte) { t.role, o.oneSnapshot = string(c[0]), !bytes.HasPrefix(c[1], []byte("read")) }
 	if t.joined {
-		awaitLocks(p, o.Namespace, slices.Concat(o.Claims...))
-		p.query(noteSettings, `SELECT `+settings)
+		t.queueCallersLocks(o)
 	} else {
-		t.beginAndClaim(asked, o.Obstacles, noteSettings)
+		t.beginAndClaim(o)
 	}
 	switch {
 	case o.Bare:
@@ -56,6 +59,12 @@ func (t *tx) finishOpening(ctx context.Context, o *opening) error {
 	if o.Bare {
 		return nil
 	}
+	if err := t.escalateIfCrowded(ctx, o); err != nil {
+		return err
+	}
+	if o.escalated {
+		t.reserveLeases(o)
+	}
 	if o.readAgain {
 		t.queueRead(o)
 		if err := t.p.send(ctx); err != nil {
@@ -67,42 +76,53 @@ func (t *tx) finishOpening(ctx context.Context, o *opening) error {
 	}
 
 	o.Values = o.Values[:len(o.Reads)]
-	var granted []string
+	var toExpose []string
 	for i, claim := range o.Claims {
-		o.Obstacles[i] = cmp.Or(o.Obstacles[i], storage.LeaseObstacle(claim, o.leases, serversNow))
-		if o.oneSnapshot && o.Obstacles[i] == (storage.Obstacle{}) {
-			granted = append(granted, claim...)
+		o.Obstacles[i] = cmp.Or(o.Obstacles[i], storage.LeaseObstacle(claim, o.leases, serversNow), storage.Obstacle{Busy: o.unreserved > 0})
+		if o.Obstacles[i] != (storage.Obstacle{}) {
+			continue
+		}
+		t.granted = true
+		if o.oneSnapshot {
+			toExpose = append(toExpose, claim...)
 		}
 	}
-	if len(granted) == 0 {
+	if len(toExpose) == 0 {
 		return nil
 	}
-	exposeLeases(&t.p, t.namespace, granted)
+	exposeLeases(&t.p, t.namespace, toExpose, func() {})
 	return t.p.send(ctx)
 }
 
-const settings = `current_setting('role'), current_setting('transaction_isolation')`
+// settings are the first columns of the statement that takes an opening's locks.
+const settings = `current_setting('role'), current_setting('transaction_isolation'), current_setting('synchronous_standby_names'), ` + durably
 
-// beforeClaims starts the statement that tries them.
-const beforeClaims = `SELECT ` + settings + `, ` + durably + `, CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
+// readSettings returns the columns that follow them.
+func (t *tx) readSettings(o *opening, columns [][]byte) (rest [][]byte) {
+	t.role = string(columns[0])
+	o.oneSnapshot = !bytes.HasPrefix(columns[1], []byte("read"))
+	t.hasStandby = len(columns[2]) > 0
+	return columns[4:]
+}
+
+// beforeClaims starts the statement that tries them. It keeps the service's limit on idling, if there is one.
+const beforeClaims = `SELECT ` + settings + `, CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
 	THEN set_config('idle_in_transaction_session_timeout', $1, true) END, `
 
-// beginAndClaim leaves the isolation level of a transaction that is lent to the service,
-// whose statements may rely on it, and so too a limit on idling if it has set one.
-func (t *tx) beginAndClaim(o *storage.Opening, obstacles []storage.Obstacle, noteSettings func([][]byte)) {
+func (t *tx) beginAndClaim(o *opening) {
 	p := &t.p
 	if o.Lends {
-		p.control(begins, `BEGIN`)
+		p.beginForHandler()
 	} else {
 		p.begin()
 	}
 	idle := text(strconv.FormatInt(min(o.Idle.Milliseconds(), math.MaxInt32), 10))
-	sql, params := p.driver.tryClaims(o, idle)
+	sql, params := p.driver.tryClaims(o.Opening, idle)
 	p.query(func(c [][]byte) {
-		noteSettings(c)
-		for claim := range strings.FieldsSeq(string(c[4])) {
+		refused := t.readSettings(o, c)[1]
+		for claim := range strings.FieldsSeq(string(refused)) {
 			i, _ := strconv.Atoi(claim) // the server has printed what it was given
-			obstacles[i].Busy = true
+			o.Obstacles[i].Busy = true
 		}
 	}, sql, params...)
 }
@@ -113,6 +133,12 @@ var serversNow = time.UnixMicro(0)
 // queueRead loads the rows, then the guard, and the leases that exist on the claims.
 func (t *tx) queueRead(o *opening) {
 	o.Values, o.leases = make([][]byte, len(o.Reads)+1), map[string]storage.Lock{}
+	names := `(SELECT $4::bytea[])::bytea[]` // hidden from the planner, as in wantedRows
+	if t.joined {
+		// Nothing is prepared here. Shown how few they are, the planner uses the index,
+		// and does not scan all the rows that exposeLeases has left in a long transaction.
+		names = `$4::bytea[]`
+	}
 	t.p.query(func(c [][]byte) {
 		if n := readBigint(c[0]); c[2] == nil {
 			o.Values[n-1] = c[1]
@@ -120,7 +146,7 @@ func (t *tx) queueRead(o *opening) {
 			o.leases[string(c[2])] = storage.Lock{Expires: time.UnixMicro(n)}
 		}
 	}, `SELECT n, `+lookUp("value")+`, NULL FROM `+wantedRows+`
-		UNION ALL SELECT expires - `+microsNow+`, NULL, name FROM lastword.locks WHERE handler = $1 AND name = ANY((SELECT $4::bytea[])::bytea[])`,
+		UNION ALL SELECT expires - `+microsNow+`, NULL, name FROM lastword.locks WHERE handler = $1 AND name = ANY(`+names+`)`,
 		append(refParams(t.namespace, append(slices.Clip(o.Reads), o.Guard.Ref)), keys(slices.Concat(o.Claims...)))...)
 }
 

@@ -30,6 +30,10 @@ const defaultSchema = "lastword"
 // Schema sets the schema, in place of "lastword".
 func Schema(name string) Option { return func(d *driver) { d.schemaName = name } }
 
+// Isolation sets the isolation level of transactional handlers' transactions, in place
+// of the connections' default. Unlike a parameter in the pool's URL, it works behind PgBouncer.
+func Isolation(level pgx.TxIsoLevel) Option { return func(d *driver) { d.isolation = level } }
+
 // New returns a store that uses pool, which stays the caller's to close. It does
 // no I/O.
 //
@@ -44,6 +48,7 @@ type driver struct {
 	pool       *pgxpool.Pool
 	schemaName string
 	schema     string // quoted
+	isolation  pgx.TxIsoLevel
 
 	hasTables atomic.Bool // of the right version
 	closed    atomic.Bool
@@ -87,7 +92,7 @@ func (d *driver) withConn(ctx context.Context, use func(*pipeline) error) error 
 }
 
 func (d *driver) named(err error) error {
-	const undefinedTable = "42P01"
+	const undefinedTable, protocolViolation = "42P01", "08P01"
 	switch {
 	case err == nil:
 		return nil
@@ -95,6 +100,9 @@ func (d *driver) named(err error) error {
 		return fmt.Errorf("%w: %w", storage.ErrClosed, err)
 	case sqlState(err) == undefinedTable && d.hasTables.Load():
 		return fmt.Errorf("%w: %w", storage.ErrEmptied, err)
+	case sqlState(err) == protocolViolation && strings.Contains(err.Error(), "unsupported startup parameter"):
+		return fmt.Errorf("postgres: %w; PgBouncer refuses that setting, so take it out of the URL, "+
+			"and use pgstore.Isolation for the isolation level or ALTER ROLE ... SET for any other", err)
 	}
 	return fmt.Errorf("postgres: %w", err)
 }

@@ -60,20 +60,6 @@ func (p *pipeline) send(ctx context.Context) error {
 	return err
 }
 
-// patience is how long one replica may keep the others waiting for nothing.
-const patience = "5s"
-
-// durably is an expression that has the commit on disk before it is confirmed.
-const durably = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END`
-
-// begin queues the start of a durable transaction in which each statement sees
-// all that was committed before it. If this process freezes within it, the
-// server ends it for the other replicas' sake.
-func (p *pipeline) begin() {
-	p.control(begins, `BEGIN ISOLATION LEVEL READ COMMITTED`)
-	p.exec(`SELECT set_config('idle_in_transaction_session_timeout', $1, true), `+durably, text(patience))
-}
-
 // rollBack ignores failure, after which the pool drops the connection.
 func (p *pipeline) rollBack(ctx context.Context) {
 	if state := p.link.state(ctx); state == working || state == aborted {

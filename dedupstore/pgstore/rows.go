@@ -71,15 +71,17 @@ func queueWrites(p *pipeline, namespace param, writes []storage.Write) {
 	}
 }
 
-// once sends what queue adds. With no tables it finds nothing, and makes none.
+// once runs what queue adds, in a transaction. With no tables it finds nothing, and makes none.
 func (d *driver) once(ctx context.Context, queue func(*pipeline)) error {
 	return d.withConn(ctx, func(p *pipeline) error {
+		p.begin()
 		if !d.hasTables.Load() {
 			if found, err := d.findTables(ctx, p); !found {
 				return err
 			}
 		}
 		queue(p)
+		p.exec("COMMIT")
 		return p.send(ctx)
 	})
 }
@@ -103,14 +105,12 @@ func spanParams(namespace string, span storage.Span) []param {
 func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
 	counts := make([]int, len(spans))
 	return counts, d.once(ctx, func(p *pipeline) {
-		p.begin()
 		// Only a scan of the index stops at the limit, and the statistics mix all tables.
 		p.exec(`SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`)
 		for i, span := range spans {
 			p.query(func(c [][]byte) { counts[i] = int(readBigint(c[0])) }, `SELECT count(*) FROM (SELECT `+fromSpan+` LIMIT nullif($5, 0)) AS counted`,
 				append(spanParams(namespace, span), bigint(int64(span.Limit)))...)
 		}
-		p.exec("COMMIT")
 	})
 }
 
@@ -118,12 +118,10 @@ func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) 
 	err = d.once(ctx, func(p *pipeline) {
 		// Sorting is forbidden because, on statistics from before a load, the
 		// planner would sort the whole table again for every page.
-		p.begin()
 		p.exec(`SET LOCAL enable_sort = off`)
 		p.query(func(c [][]byte) {
 			rows = append(rows, storage.Row{Ref: storage.Ref{Table: span.Table, Key: string(c[0])}, Value: c[1]})
 		}, `SELECT key, value `+fromSpan+` ORDER BY key LIMIT $5`, append(spanParams(namespace, span), bigint(int64(span.Limit)))...)
-		p.exec("COMMIT")
 	})
 	return rows, err
 }
@@ -132,14 +130,12 @@ func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) 
 func (d *driver) Sweep(ctx context.Context, namespace string, t *storage.Table, before time.Time, limit int) (more bool, err error) {
 	deleted := 0
 	err = d.once(ctx, func(p *pipeline) {
-		p.begin()
 		p.exec(`SET LOCAL enable_sort = off`)
 		p.query(func([][]byte) { deleted++ }, `
 			DELETE FROM lastword.rows WHERE ctid = ANY(ARRAY(
 				SELECT ctid FROM lastword.rows WHERE handler = $1 AND tbl = $2 AND since < $3 ORDER BY since LIMIT $4 FOR UPDATE SKIP LOCKED))
 			RETURNING true`,
 			text(namespace), bigint(int64(t.ID)), bigint(before.Unix()), bigint(int64(limit)))
-		p.exec("COMMIT")
 	})
 	return deleted == limit, err
 }
@@ -152,14 +148,13 @@ func (d *driver) Expired(ctx context.Context, namespace string, limit int) (name
 	return names, err
 }
 
-// Drop holds the row that every exchange locks first.
+// Drop waits for open transactions, whose writes would outlive it, and then holds the row that every exchange locks first.
 func (d *driver) Drop(ctx context.Context, namespace string, _ []*storage.Table, instead ...storage.Write) error {
 	return d.once(ctx, func(p *pipeline) {
-		p.begin()
+		lockNamespace(p, namespace)
 		p.exec(`UPDATE lastword.handlers SET token = token + 1 WHERE handler = $1`, text(namespace))
 		p.exec(`DELETE FROM lastword.rows WHERE handler = $1`, text(namespace))
 		p.exec(`DELETE FROM lastword.locks WHERE handler = $1`, text(namespace))
 		queueWrites(p, text(namespace), instead)
-		p.exec("COMMIT")
 	})
 }

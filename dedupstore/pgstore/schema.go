@@ -62,6 +62,7 @@ func SQL(options ...Option) string {
 // Check creates the tables if there are none.
 func (d *driver) Check(ctx context.Context, _ string) error {
 	return d.withConn(ctx, func(p *pipeline) error {
+		p.begin()
 		if found, err := d.findTables(ctx, p); found || err != nil {
 			return err
 		}
@@ -93,11 +94,10 @@ func (d *driver) findTables(ctx context.Context, p *pipeline) (found bool, err e
 	return true, nil
 }
 
-// migrate takes a lock, because even CREATE ... IF NOT EXISTS fails in a race.
+// migrate commits the open transaction. It takes a lock, because even CREATE ... IF NOT EXISTS fails in a race.
 func (d *driver) migrate(ctx context.Context, p *pipeline) error {
 	const lock = 0x6c617374776f7264 // "lastword"
 	var hasSchema bool
-	p.begin()
 	p.exec(`SELECT pg_advisory_xact_lock($1)`, bigint(lock))
 	p.query(func([][]byte) { hasSchema = true }, `SELECT FROM pg_namespace WHERE nspname = $1::name`, text(d.schemaName))
 	if err := p.send(ctx); err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -26,6 +25,10 @@ type tx struct {
 	joined      bool // it is a savepoint in the caller's transaction
 	saved, over bool
 	broken      error // a run has no savepoint
+	contended   bool  // a statement of the present run has met a deadlock or serialization failure
+
+	hasStandby bool // commits wait for a synchronous standby
+	granted    bool // it has the locks of at least one claim
 
 	token storage.Token
 	role  string // before it was lent
@@ -74,49 +77,40 @@ func (t *tx) Get(ctx context.Context, refs []storage.Ref) ([][]byte, error) {
 	return values, t.send(ctx)
 }
 
-// reclaim undoes a SET ROLE, as handlers use for row-level security.
+// reclaim undoes a SET ROLE, as handlers use for row-level security, and a weaker synchronous_commit.
 func (t *tx) reclaim() {
 	if t.lent {
-		t.p.control(restoresRole, `SELECT CASE WHEN current_setting('role') <> $1::text THEN set_config('role', $1::text, true) END`, text(t.role))
+		t.p.control(restoresRole, `SELECT CASE WHEN current_setting('role') <> $1::text THEN set_config('role', $1::text, true) END, `+durably, text(t.role))
 	}
 	t.lent = false
 }
 
 func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {
-	t.lent = true
+	t.lent, t.contended = true, false
 	err := cmp.Or(t.lend(ctx, t, use), t.broken)
 	state := t.p.link.state(context.WithoutCancel(ctx))
+	if err == nil && state == working {
+		return nil
+	}
 	timedOut := ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) // pgx then hangs up
-	switch {
-	case isContention(err):
-		return fmt.Errorf("%w: %w", storage.ErrContention, err)
-	case state == disconnected && !timedOut:
+	if state == disconnected && !timedOut {
 		return errors.Join(storage.ErrLost, err)
-	case err != nil, state == working:
-		return err
 	}
-	return errors.New("the handler returned nil, but " + map[txState]string{
-		aborted:      "one of its statements had failed, which aborts the transaction",
-		ended:        "had ended its transaction through the connection",
-		reading:      "left rows or a batch open",
-		disconnected: "its context had ended during a statement, which closes the connection",
-	}[state])
+	if err == nil {
+		err = errors.New("the handler returned nil, but " + whyUnusable[state])
+	}
+	// Statements that are sent through Conn or LargeObjects cannot be watched.
+	if t.contended || state == aborted && isContention(err) {
+		return t.lostToAnother(err)
+	}
+	return err
 }
 
-// isContention looks at the text too, since handlers often wrap errors with %v.
-func isContention(err error) bool {
-	return err != nil && slices.ContainsFunc([]string{"40001", "40P01"}, func(code string) bool {
-		return sqlState(err) == code || strings.Contains(err.Error(), "(SQLSTATE "+code+")")
-	})
-}
-
-// sqlState returns the code of an error from the server, through any driver.
-func sqlState(err error) string {
-	var coded interface{ SQLState() string }
-	if errors.As(err, &coded) {
-		return coded.SQLState()
-	}
-	return ""
+var whyUnusable = map[txState]string{
+	aborted:      "one of its statements had failed, which aborts the transaction",
+	ended:        "had ended its transaction through the connection",
+	reading:      "left rows or a batch open",
+	disconnected: "its context had ended during a statement, which closes the connection",
 }
 
 // Save only queues its statements: see prelude.go.
@@ -146,6 +140,10 @@ func (t *tx) Commit(ctx context.Context, writes []storage.Write) error {
 func (t *tx) queueCommit(writes []storage.Write) {
 	t.reclaim()
 	queueWrites(&t.p, t.namespace, writes)
+	t.queueEnd()
+}
+
+func (t *tx) queueEnd() {
 	if t.joined {
 		t.p.exec("RELEASE " + joinedSavepoint)
 	} else {
@@ -191,7 +189,7 @@ func (t *tx) failure(ctx context.Context, err error) error {
 	case err == nil:
 		return nil
 	case isContention(err):
-		err = fmt.Errorf("%w: %w", storage.ErrContention, err)
+		err = t.lostToAnother(err)
 	case t.p.link.state(ctx) == disconnected:
 		err = fmt.Errorf("%w: %w", storage.ErrLost, err)
 	}

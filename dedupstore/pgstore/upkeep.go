@@ -24,14 +24,11 @@ func (d *driver) Walk(ctx context.Context, namespace string, tables []*storage.T
 		}
 	}
 	err := d.once(ctx, func(p *pipeline) {
-		p.control(begins, `BEGIN READ ONLY`)
-		p.exec(`SET LOCAL statement_timeout = 0`)
 		p.query(take, `
 			SELECT tbl::bigint, key, coalesce(since, 0), value FROM lastword.rows WHERE handler = $1
 			UNION ALL SELECT $2, name, 0, note FROM lastword.locks WHERE handler = $1 AND length(note) > 0
 			UNION ALL SELECT $3, NULL, token, NULL FROM lastword.handlers WHERE handler = $1`,
 			text(namespace), bigint(storage.WalkedNote), bigint(storage.WalkedToken))
-		p.exec("COMMIT")
 	})
 	return walker.Last, cmp.Or(visitErr, err)
 }

@@ -104,7 +104,8 @@ func (t *tx) Token(context.Context) (_ storage.Token, err error) {
 }
 
 func (t *tx) Lend(ctx context.Context, use func(context.Context) error) error {
-	err := t.database.lender.Lend(t.runner, t.checkOpen, func(tx *sql.Tx) error {
+	afterError := func(error) error { return t.checkOpen() }
+	err := t.database.lender.Lend(t.runner, afterError, func(tx *sql.Tx) error {
 		return use(storage.WithLent[*sql.Tx](ctx, t.database, tx))
 	})
 	return cmp.Or(err, t.checkOpen())

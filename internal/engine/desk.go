@@ -173,14 +173,16 @@ func (d *desk) retrySingly(s *sitting, err error) {
 
 // blame returns how long a job must wait after a transaction that it had to itself.
 func (d *desk) blame(j *job, err error) time.Duration {
-	const mostContentions, mostLosses = 10, 3
+	const mostContentions, mostLosses = 20, 3
 	progress := &j.progress
 	switch {
 	case errors.Is(err, storage.ErrRejected):
 		progress.failure = &runFailure{err: err}
 	case errors.Is(err, storage.ErrContention):
-		if progress.contentions++; progress.contentions == mostContentions { // others on its key have waited long enough
-			progress.failure = &runFailure{err: fmt.Errorf("%w; %w", err, &PostponedError{d.engine.cfg.MinBackoff})}
+		// Contention that never ends is the run's own doing, and others on its key have waited long enough.
+		progress.contentions++
+		if progress.contentions >= mostContentions {
+			progress.failure = &runFailure{err: fmt.Errorf("%d times in a row, %w", progress.contentions, err)}
 		}
 		return backoff(progress.contentions, time.Millisecond, 250*time.Millisecond)
 	case errors.Is(err, storage.ErrLost):

@@ -108,6 +108,9 @@ func (s *sitting) end(writes []storage.Write) error {
 	case len(writes) > 0:
 		return s.call(func(ctx context.Context) error { return s.tx.Commit(ctx, writes) })
 	}
+	if confirmer, ok := s.tx.(storage.Confirmer); ok && confirmer.MustConfirm() {
+		return s.call(confirmer.Confirm)
+	}
 	return nil
 }
 

@@ -98,7 +98,7 @@ func (t *txTurn) callUser(j *job, slate *ledger.Slate, call func(context.Context
 	}
 	started, err := time.Now(), s.runCtx.Err()
 	if err == nil {
-		err = s.tx.Lend(s.runCtx, func(ctx context.Context) error { return e.protected(ctx, j, call) })
+		err = s.tx.Lend(s.runCtx, func(ctx context.Context) error { return hideTransactionEnds(e.protected(ctx, j, call)) })
 	}
 	took := time.Since(started)
 	t.ran, t.took = true, t.took+took

@@ -8,7 +8,7 @@ import (
 
 // How a transaction can end early. Any other error from one is an outage.
 var (
-	// ErrContention is a deadlock or a serialization failure.
+	// ErrContention is a deadlock or a serialization failure of the transaction itself.
 	ErrContention = errors.New("the transaction lost to another")
 
 	// ErrLost means that the connection broke, so a commit may or may not have happened.
@@ -128,6 +128,17 @@ type Chainer interface {
 	// Chain commits, or with no writes rolls back, and then does as Begin. The error
 	// is about this transaction. The next is nil if it has not begun, for whatever cause.
 	Chain(ctx context.Context, writes []Write, next *Opening) (Tx, *Opened, error)
+}
+
+// Confirmer is a Tx that can read commits which are not yet safe. If it has nothing to
+// write, its verdicts rest on those, so it must wait for them as a commit would.
+type Confirmer interface {
+	// MustConfirm is false if it is enough to roll back.
+	MustConfirm() bool
+
+	// Confirm takes the place of Commit, and keeps nothing that a borrower has written.
+	// A Chain with no writes does the same.
+	Confirm(ctx context.Context) error
 }
 
 // TxHandle is the representation of a dedupstore.TxStore.

@@ -30,9 +30,9 @@ func NewSQL() SQL {
 // Close frees the lender.
 func (s SQL) Close() error { return s.db.Close() }
 
-// Lend calls use with a stand-in for actual. afterError, which may be nil, is asked
-// after each statement that fails whether that has ended the real transaction.
-func (s SQL) Lend(actual Runner, afterError func() error, use func(*sql.Tx) error) (err error) {
+// Lend calls use with a stand-in for actual. afterError is given the error of each
+// statement that fails, and returns one if that has ended the real transaction.
+func (s SQL) Lend(actual Runner, afterError func(error) error, use func(*sql.Tx) error) (err error) {
 	t := &target{actual: actual, afterError: afterError}
 	tx, err := s.db.BeginTx(context.WithValue(context.Background(), targetKey{}, t), nil)
 	if err != nil {
@@ -51,15 +51,15 @@ type targetKey struct{}
 type target struct {
 	Loan
 	actual     Runner
-	afterError func() error
+	afterError func(error) error
 }
 
 func (t *target) Commit() error   { return t.Refuse("Commit") }
 func (t *target) Rollback() error { return t.Refuse("Rollback") }
 
 func (t *target) noted(err error) error {
-	if err != nil && t.afterError != nil {
-		if ended := t.afterError(); ended != nil {
+	if err != nil {
+		if ended := t.afterError(err); ended != nil {
 			_ = t.Break(errors.Join(ended, err))
 		}
 	}
