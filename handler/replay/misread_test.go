@@ -128,3 +128,13 @@ func TestOlderCloudEventHasItsBase64Decoded(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestNullCanMarkADelete(t *testing.T) {
+	options, store := mapped, memstore.New()
+	options.Fields.Deleted = "value=null"
+	_, err := load(t, store, `{"sku":"null","at":1,"value":null} {"sku":"set","at":1,"value":0} {"sku":"unset","at":1}`, options)
+	testenv.Must(t, err)
+	if got := export(t, store, replay.ExportOptions{}); strings.Contains(got, `"key":"null"`) || strings.Count(got, "\n") != 2 {
+		t.Errorf("the records are\n%s", got)
+	}
+}

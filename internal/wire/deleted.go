@@ -2,6 +2,7 @@ package wire
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,6 +24,17 @@ func (r *Reader) isDeleted(text string, fromField bool) (bool, error) {
 		return strings.EqualFold(strings.TrimSpace(text), want), nil
 	}
 	return text == want, nil
+}
+
+// isDeletedByNull is for a mapping such as "value=null". In any other stamp, null counts as absent.
+func (r *Reader) isDeletedByNull(body jsonvalue.Value) bool {
+	if r.deletedValue == nil || *r.deletedValue != "null" {
+		return false
+	}
+	return slices.ContainsFunc(r.fields[stampDeleted].parts[0], func(path string) bool {
+		value, found := body.Find(path)
+		return found && value.Kind() == jsonvalue.Null
+	})
 }
 
 // DeletedField describes the field that marks deletes, for an error.

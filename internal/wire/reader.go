@@ -200,6 +200,9 @@ func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payloa
 		if fieldErr != nil && err == nil && !found[s].given {
 			err = fmt.Errorf("%s: %w", stamps[s].name, fieldErr)
 		}
+		if s == stampDeleted && text == "" && r.isDeletedByNull(body) {
+			text = *r.deletedValue
+		}
 		if text != "" {
 			found[s].text, found[s].field = text, true
 		}
