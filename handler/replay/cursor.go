@@ -15,8 +15,8 @@ import (
 )
 
 // ErrMappingChanged refuses an input that the handler has had before under the
-// same IDs, and read otherwise. Its rows would each be found reused. Reset the
-// handler, use another, or set Options.Restart to go ahead.
+// same IDs, and read otherwise. Its rows would be found reused, or keep their old times.
+// Reset the handler, use another, or set Options.Restart to go ahead.
 var ErrMappingChanged = errors.New("this input has been replayed here with another mapping")
 
 // cursor is a replay's, and where it is kept.
@@ -45,7 +45,7 @@ func (r *run) openCursor(ctx context.Context) (c *cursor, err error) {
 
 	last, err := c.ledger.Cursor(ctx, c.name)
 	if err == nil && last != nil && !r.Restart {
-		err = r.resume(c, last)
+		err = r.resume(ctx, c, last)
 	}
 	if err != nil {
 		return nil, err
@@ -57,15 +57,21 @@ func (r *run) openCursor(ctx context.Context) (c *cursor, err error) {
 }
 
 // resume moves c to where the last replay stopped, if that was of the same rows.
-func (r *run) resume(c *cursor, last *ledger.Cursor) error {
+func (r *run) resume(ctx context.Context, c *cursor, last *ledger.Cursor) error {
 	o := r.source.describe()
 	old, now := last.Spec.Fields, c.Spec.Fields
 	changes, timeChanges := changesOf(old, now), timeChangesOf(old, now)
+	hasSameIDs := old.ID == now.ID && r.engine != nil && r.snapshot == nil
+	if last.Input == c.Input && hasSameIDs && len(changes) == 0 && len(timeChanges) > 0 {
+		if err := r.checkSameTimes(ctx, last.Spec, strings.Join(timeChanges, "; ")); err != nil {
+			return err
+		}
+	}
 	switch {
 	case last.Input != c.Input && !last.Finished:
 		r.notef("the input has changed since its replay was interrupted, so it is read from the start")
 	case last.Input != c.Input:
-	case len(changes) > 0 && old.ID == now.ID && r.engine != nil && r.snapshot == nil:
+	case len(changes) > 0 && hasSameIDs:
 		return fmt.Errorf("%w, so its rows would be taken for other messages with the same IDs: %s", ErrMappingChanged, strings.Join(changes, "; "))
 	case len(changes)+len(timeChanges) > 0:
 		r.notef("the mapping has changed (%s), so the input is read from the start; rows that were settled before stay as they are",
@@ -78,6 +84,22 @@ func (r *run) resume(c *cursor, last *ledger.Cursor) error {
 		}
 	}
 	return nil
+}
+
+// checkSameTimes refuses a format or zone that gives a row another time than it had. The row
+// would be a duplicate and keep the old one. Rows that could not be read before are no obstacle.
+func (r *run) checkSameTimes(ctx context.Context, old *wire.Spec, change string) error {
+	before, err := old.Reader(r.needs())
+	if err != nil {
+		return err
+	}
+	return r.source.each(ctx, 0, func(it *item) error {
+		was, err := before.Envelope(it.Raw)
+		if err == nil && it.Err == nil && !was.Time.Equal(it.Time) {
+			return fmt.Errorf("%w, so its rows, such as %s, would be duplicates and keep their old times: %s", ErrMappingChanged, it.place, change)
+		}
+		return nil
+	})
 }
 
 func changesOf(old, now bus.Fields) []string {

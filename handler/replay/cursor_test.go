@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/dedupstore/memstore"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
@@ -125,6 +126,23 @@ func TestChangedFileOrMappingIsNoticed(t *testing.T) {
 	summary, err = replay.Run(t.Context(), input, to, other)
 	if wantNote(t, summary, `ID was unset, and is now "sku"`); err != nil || summary.Read != rows {
 		t.Errorf("with other IDs: %+v, %v", summary, err)
+	}
+}
+
+func TestZoneThatWouldMoveSettledRowsIsRefused(t *testing.T) {
+	t.Parallel()
+	input, to := file(t, "sku,at\na,2020-01-01 09:00Z\nb,2020-01-01 09:00\n"), into(t, memstore.New(), quiet)
+	options := replay.Options{Fields: bus.Fields{Key: "sku", Time: "at"}, KeepGoing: true}
+	wantRun(t, input, to, options, verdicts{handler.Applied: 1, handler.Invalid: 1})
+
+	// A zone that only makes more rows readable is welcome.
+	options.Fields.Zone = time.UTC
+	wantRun(t, input, to, options, verdicts{handler.Duplicate: 1, handler.Applied: 1})
+
+	options.Fields.Zone = time.FixedZone("+02:00", 2*60*60)
+	_, err := replay.Run(t.Context(), input, to, options)
+	if !errors.Is(err, replay.ErrMappingChanged) || !strings.Contains(err.Error(), "line 3") || !strings.Contains(err.Error(), `zone was "UTC"`) {
+		t.Errorf("with another zone: %v", err)
 	}
 }
 
