@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/lastword/lastword/admin"
@@ -253,6 +254,32 @@ func testHandlerIsGivenARecordThatIsBroughtBack(t *testing.T, backend testenv.Ba
 	load("west", 2, `{"sku":"a","n":2} {"sku":"b","n":2}`)
 	if got := fmt.Sprint(target); got != "map[a:2 b:3 c:4]" {
 		t.Errorf("the target has %s", got)
+	}
+}
+
+func TestRunOfAnUpdateThatIsBroughtBackEmits(t *testing.T) {
+	t.Parallel()
+	for _, granularity := range []handler.Granularity{handler.WholeRecord, handler.PerField} {
+		store := memstore.New()
+		var emitting atomic.Bool
+		h, err := handler.New("records", store, func(_ context.Context, m *handler.Message[struct{}]) error {
+			if !emitting.Load() {
+				return nil
+			}
+			return m.Emit("stock.changed", bus.Message{Data: m.Data})
+		}, handler.Config{History: true, Granularity: granularity, Logger: quiet.Logger})
+		testenv.Must(t, err)
+		wantRun(t, stockFile(t, "a1"), replay.Into(h), snapshotOf("east", 1), verdicts{handler.Applied: 1})
+		_, err = h.Process(t.Context(), bus.Message{ID: "update", Key: "a", Time: day(3), Data: []byte(`{"sku":"a","n2":3}`)})
+		testenv.Must(t, err)
+		wantRun(t, stockFile(t, "b1"), replay.Into(h), snapshotOf("east", 4), verdicts{handler.Applied: 1})
+
+		// The next service has been told of the delete, and would otherwise keep it.
+		emitting.Store(true)
+		wantRun(t, stockFile(t, "a2"), replay.Into(h), snapshotOf("west", 2), verdicts{handler.Stale: 1})
+		if testenv.OutboxIsEmpty(t, store, "records") {
+			t.Errorf("with granularity %v, nothing was emitted", granularity)
+		}
 	}
 }
 

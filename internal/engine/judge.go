@@ -39,6 +39,8 @@ func (s *settler) judge(j *job, slate *ledger.Slate) (ruling rule.Ruling, restor
 		return ruling, false, &runFailure{err: &PermanentError{fmt.Errorf("the record would have more than the limit of %d fields or groups", rule.MaxGroups)}}
 	}
 
+	slate.RunReinstated(&ruling)
+
 	// If the last run failed, the target may have its value all the same. It is
 	// then given the one that stands, unless that is the target's own.
 	hasValue := len(ruling.Groups) > 0 || ruling.Head.Exists() && !ruling.Head.Standing().IsExisting()

@@ -106,6 +106,13 @@ func (k *knownValues) addHistory(ctx context.Context, l *Ledger) error {
 		return nil
 	}
 	k.hasHistory = true
+	var policy rule.Policy
+	if !k.record.rewoundFrom.IsZero() {
+		var err error
+		if policy, err = l.Policy(ctx); err != nil {
+			return err
+		}
+	}
 	for row, err := range l.each(ctx, startingWith(historyTable, historyPrefix(k.key))) {
 		if err != nil {
 			return err
@@ -114,15 +121,23 @@ func (k *knownValues) addHistory(ctx context.Context, l *Ledger) error {
 		if err != nil {
 			return err
 		}
-		m := messageOf(&v.Contender, k.key, v.time)
-		for _, part := range v.parts {
-			if len(part.Data) > 0 {
-				m.Data = wire.Join(m.Data, part.Data)
-			}
+		k.addVersion(v)
+		if !k.record.rewoundFrom.IsZero() && !v.EarlyArrival.IsZero() { // history shows it at its arrival
+			v.time = policy.RewoundTime(v.EarlyArrival)
+			k.addVersion(v)
 		}
-		k.add(m)
 	}
 	return nil
+}
+
+func (k *knownValues) addVersion(v version) {
+	m := messageOf(&v.Contender, k.key, v.time)
+	for _, part := range v.parts {
+		if len(part.Data) > 0 {
+			m.Data = wire.Join(m.Data, part.Data)
+		}
+	}
+	k.add(m)
 }
 
 func (k *knownValues) add(m bus.Message) {

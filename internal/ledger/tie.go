@@ -115,10 +115,7 @@ func (s *Slate) storeHead(into *slot, ruling *rule.Ruling, now time.Time) (store
 	}
 	if head.Tied() && !into.hasTie {
 		into.hasTie = true
-		sheet.create(&Case{
-			ID: s.openTie(into), Kind: KindTie, Key: key, FieldGroup: into.name, Time: head.Time, Contenders: head.Contenders, Stands: head.Stands,
-			Reason: "messages with the same submission time have different content",
-		})
+		sheet.create(newTie(s.openTie(into), key, into))
 	}
 
 	for _, row := range unused {
@@ -127,6 +124,13 @@ func (s *Slate) storeHead(into *slot, ruling *rule.Ruling, now time.Time) (store
 		}
 	}
 	return true
+}
+
+func newTie(id, key string, tied *slot) *Case {
+	return &Case{
+		ID: id, Kind: KindTie, Key: key, FieldGroup: tied.name, Time: tied.head.Time, Contenders: tied.head.Contenders, Stands: tied.head.Stands,
+		Reason: "messages with the same submission time have different content",
+	}
 }
 
 func dataRows(rows []string, contenders []rule.Contender) []string {

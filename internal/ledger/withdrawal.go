@@ -119,6 +119,9 @@ func (s *Sheet) withdraw(w *Withdrawal, policy *rule.Policy, r *record, versions
 	} else if r.inHistory {
 		s.keepHead(key, "", &floor)
 	}
+	if !r.rewoundFrom.IsZero() {
+		remaining = rewoundVersions(policy, r, remaining)
+	}
 	rebuilt := rebuild(policy, floor, remaining)
 	for _, held := range wronglyDeleted {
 		s.reinstate(key, r, held, rebuilt.Find(held.name))
@@ -165,11 +168,7 @@ func (s *Sheet) reinstate(key string, r *record, into *slot, head rule.Head) {
 	}
 	into.head = head
 	if !head.Standing().Deleted {
-		// The handler was given the delete, so the next message on the record must run it again.
-		r.doubted = true
-		if into.name != "" {
-			r.unsure = append(r.unsure, into.name)
-		}
+		r.doubted, into.ranAt = true, time.Time{} // for RunReinstated to find
 	}
 
 	id := s.ledger.tieID(key, into.name, head.Time)
@@ -185,9 +184,22 @@ func (s *Sheet) reinstate(key string, r *record, into *slot, head rule.Head) {
 	}
 }
 
-func newTie(id, key string, tied *slot) *Case {
-	return &Case{
-		ID: id, Kind: KindTie, Key: key, FieldGroup: tied.name, Time: tied.head.Time, Contenders: tied.head.Contenders, Stands: tied.head.Stands,
-		Reason: "messages with the same submission time have different content",
+// RunReinstated makes a ruling run the handler on heads that a withdrawal has put
+// back since its last run. It was last given their delete, and so was whoever it emits to.
+func (s *Slate) RunReinstated(ruling *rule.Ruling) {
+	if !s.record.doubted {
+		return
+	}
+	for held := range s.record.slots() {
+		standing := held.head.Standing()
+		if !held.ranAt.IsZero() || standing.Deleted || standing.IsExisting() {
+			continue
+		}
+		ruling.Run = true
+		for i := range ruling.Groups {
+			if ruling.Groups[i].Name == held.name {
+				ruling.Groups[i].Run = true
+			}
+		}
 	}
 }
