@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -321,5 +322,21 @@ func TestDefaultStampsLeaveTheHandlersOwnAlone(t *testing.T) {
 		if want := []string{"", "a", "", "a"}; !slices.Equal(removed, want) {
 			t.Errorf("the removed fields are %q, want %q: only the handler's own copies of the record have any", removed, want)
 		}
+	})
+}
+
+func TestWhatCommandsOfOneInstantEmitIsInTheOrderOfTheirRuns(t *testing.T) {
+	onStore(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s *service, h *handler.Handler) {
+		s.before = func(_ context.Context, m *message) error {
+			return errors.Join(m.Emit(relayed, patch("", "", 10, `{"step":"begun"}`)), m.Emit(relayed, bus.Message{Data: fmt.Appendf(nil, `{"step":%q}`, m.Value)}))
+		}
+		for _, id := range []string{"m3", "m1", "m2"} {
+			s.process(h, msg(id, "k", "A", 10, id), handler.Applied)
+		}
+		broker := membus.New()
+		testenv.Must(t, handler.Upkeep(t.Context(), h, broker))
+		next := newRelay(t, "next", testenv.Memory(t).Open(), nil, handler.Config{})
+		next.receive(broker.Sent(relayed)...)
+		next.wantEqualTo(&relay{name: "the first", table: map[string]contact{"k": {"step": "m2"}}})
 	})
 }

@@ -26,7 +26,9 @@ func (s *Slate) FillStamps(policy *rule.Policy, ruling *rule.Ruling, messages []
 	if len(messages) == 0 {
 		return
 	}
-	if !policy.Once {
+	if policy.Once {
+		s.orderByToken(messages)
+	} else {
 		s.orderByRun(policy, ruling, messages)
 	}
 	handler := s.sheet.ledger.Name
@@ -42,6 +44,20 @@ func (s *Slate) FillStamps(policy *rule.Policy, ruling *rule.Ruling, messages []
 			m.Time = s.sheet.clock().UTC()
 		}
 		m.Source = cmp.Or(m.Source, handler)
+	}
+}
+
+// orderByToken numbers messages in mode Once, which has no record to count in. The
+// token rises from one holder of the key to the next, and leaves ten bits for a position.
+func (s *Slate) orderByToken(messages []Emitted) {
+	const positionBits = 10
+	token, err := s.sheet.fetcher.Token()
+	s.sheet.check(err)
+	for i := range messages {
+		m, position := &messages[i].Message, int64(s.sheet.emitted)+int64(i)
+		if m.Source == "" && !m.Seq.Valid && position < 1<<positionBits {
+			m.Seq = bus.SeqOf(int64(token)<<positionBits | position)
+		}
 	}
 }
 
