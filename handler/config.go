@@ -59,7 +59,7 @@ type Config struct {
 
 	// MaxSkew is how far ahead of this machine's clock a message's time may be.
 	// A later one, which would block its record until then, becomes a case.
-	// The default is an hour.
+	// The default is an hour. Within it, an update that loses to a fast clock becomes a case.
 	MaxSkew time.Duration
 
 	// Retention is how long IDs are remembered. The default is 30 days in mode

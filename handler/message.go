@@ -60,7 +60,7 @@ const (
 // What out lacks is filled in, so that a handler that consumes it ends with what
 // the last run emitted. Its key is m's, and its source is the handler's name. Its time is
 // m's, or m's arrival if a fast clock stamped that. In mode [Latest] the time never
-// falls from one run on a key to the next, and Seq rises unless out names a source.
+// falls from one run on a key to the next. Seq rises, unless out names a source.
 // If m is a delete and out has no other data, out is a delete too.
 //
 // Its ID comes from the arriving message's and its own position
