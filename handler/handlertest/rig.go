@@ -75,7 +75,7 @@ func (r *rig) play(s sequence, ahead time.Duration) (p played) {
 			p.unsettled = fmt.Errorf("message %d is %s", s[i].index+1, result.describe())
 		}
 	}
-	p.state, p.emitted = read(), stateOfEmitted(emitted)
+	p.state, p.emitted = read(), stateOfEmitted(h.Name(), emitted)
 	return p
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/lastword/lastword/bus"
 )
 
 // state is each value within a handler's state, by its path. It is a copy: comparing the
@@ -23,10 +25,13 @@ func stateOf[S any](value S) state {
 }
 
 // stateOfEmitted leaves out what Lastword fills in.
-func stateOfEmitted(emitted []Emitted) state {
+func stateOfEmitted(handlerName string, emitted []Emitted) state {
 	s := state{}
 	for i, e := range emitted {
 		e.ID = ""
+		if e.Source == handlerName {
+			e.Seq = bus.Seq{}
+		}
 		s[fmt.Sprintf("emitted[%d]", i)] = fmt.Sprintf("%s %s", e.Subject, e.Line())
 	}
 	return s
