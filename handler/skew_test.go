@@ -139,7 +139,7 @@ func TestArrivalIsTheBrokersTimeOrElseTheHandlers(t *testing.T) {
 }
 
 func TestApplyingASkewCaseNeverOverwritesALaterUpdate(t *testing.T) {
-	onStore(t, handler.Config{}, func(t *testing.T, s *service, h *handler.Handler) {
+	onStore(t, handler.Config{}, func(_ *testing.T, s *service, h *handler.Handler) {
 		s.receive(h, msg("fast1", "k", "A", fast, "x"), 0, handler.Applied)
 		early := s.receive(h, msg("early", "k", "B", 60, "y"), 60, handler.Stale)
 		s.receive(h, msg("fast2", "k", "A", fast+90, "x2"), 90, handler.Applied)
@@ -211,7 +211,7 @@ func TestSkewDecisionThatFailsCanBeAppliedAgain(t *testing.T) {
 }
 
 func TestServicesOwnRowDoesNotBringAFastTimeBack(t *testing.T) {
-	inBubble(t, handler.Config{}, func(t *testing.T, s *service, _ *membus.Broker) {
+	inBubble(t, handler.Config{}, func(_ *testing.T, s *service, _ *membus.Broker) {
 		row := handler.Existing{Time: time.Now().Add(20 * time.Minute), Source: "A", Data: []byte(`"x"`)}
 		s.config.Current = func(context.Context, string) (handler.Existing, error) { return row, nil }
 		s.before = func(_ context.Context, m *message) error {
