@@ -50,10 +50,10 @@ func TestStateGoesThroughEveryKindOfStore(t *testing.T) {
 				t.Errorf("these have come along: %v", replicas)
 			}
 		}
-		from.isWhole(want)
+		from.isWhole(2, want)
 		from = to
 	}
-	from.isWhole(want)
+	from.isWhole(2, want)
 }
 
 func TestRestoredMarksExpireAsTheyWouldHave(t *testing.T) {

@@ -168,7 +168,7 @@ func TestSamplesOfEveryFormatOpenWhole(t *testing.T) {
 				testenv.Must(t, err)
 				file := start(t)
 				file.load(content)
-				newWorld(t, file.backend).isWhole(string(read(t, name+".want")))
+				newWorld(t, file.backend).isWhole(format, string(read(t, name+".want")))
 			})
 		}
 		t.Run(fmt.Sprint(format, " backups"), func(t *testing.T) {
@@ -177,13 +177,13 @@ func TestSamplesOfEveryFormatOpenWhole(t *testing.T) {
 			for _, name := range handlerNames {
 				w.restore(read(t, name+".backup"))
 			}
-			w.isWhole(string(read(t, "sqlite.db.want")))
+			w.isWhole(format, string(read(t, "sqlite.db.want")))
 		})
 	}
 }
 
-// isWhole checks a store that should have what populate leaves.
-func (w *world) isWhole(wantDump string) {
+// isWhole checks a store that should have what populate left in a given format.
+func (w *world) isWhole(format int, wantDump string) {
 	w.Helper()
 	if diff := cmp.Diff(wantDump, w.dump(handlerNames...)); diff != "" {
 		w.Errorf("what is read differs (-stored +read):\n%s", diff)
@@ -202,7 +202,8 @@ func (w *world) isWhole(wantDump string) {
 			w.Errorf("there is no row of table %s", table.Name)
 		}
 	}
-	for _, word := range slices.Concat(words(conflicts.Kinds()), words(conflicts.States())) {
+	kinds := slices.DeleteFunc(conflicts.Kinds(), func(kind conflicts.Kind) bool { return format == 1 && kind == conflicts.Skew })
+	for _, word := range slices.Concat(words(kinds), words(conflicts.States())) {
 		if !regexp.MustCompile(`(?m)^case \S+ (\w+ )?` + word + " ").MatchString(wantDump) {
 			w.Errorf("no case is %s", word)
 		}

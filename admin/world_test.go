@@ -197,6 +197,15 @@ func (w *world) populate() {
 	testenv.Must(w, err)
 }
 
+// skew opens a skew case on a key.
+func (w *world) skew(h *handler.Handler, key string) (caseID string) {
+	fast := msg(key+" fast", key, 1200, "x", "").Envelope("")
+	fast.Arrived = epoch
+	_, err := h.ProcessEnvelope(w.Context(), fast)
+	testenv.Must(w, err)
+	return w.process(h, handler.Stale, msg(key+" honest", key, 60, "y", "")).Case
+}
+
 func (w *world) populateContacts() {
 	h := w.handler("contacts", contactsConfig)
 	tie := func(key, first string) string {
@@ -223,6 +232,8 @@ func (w *world) populateContacts() {
 	for i := range 100 {
 		w.process(h, handler.Agreed, msg(fmt.Sprint("crowd ", i), "crowded", 1, "same", ""))
 	}
+	w.skew(h, "skewed")
+	w.decide(w.skew(h, "rewound"), conflicts.Decision{Action: conflicts.Apply})
 	w.process(h, handler.Applied, msg("secret", "forgotten", 1, "secret", ""))
 	_, err := admin.Forget(w.Context(), w.store, "contacts", "forgotten")
 	testenv.Must(w, err)

@@ -94,8 +94,11 @@ func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
 	}
 	f.doomed = map[string]bool{}
 	for _, c := range cases {
-		if f.doomed[c.ID] = true; c.HasID && !t.coversCase(c) {
-			t.untimely = append(t.untimely, wire.DigestOf(c.Contenders[0].ID))
+		f.doomed[c.ID] = true
+		// An early arrival does not count here, since a copy that is sent again arrives later.
+		id, isTimely := wire.DigestOf(c.Contenders[0].ID), !c.Time.IsZero() && !c.Time.After(t.honestThrough)
+		if c.HasID && !isTimely && !slices.Contains(t.untimely, id) {
+			t.untimely = append(t.untimely, id)
 		}
 	}
 	for i := range unsent {
