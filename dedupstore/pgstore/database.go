@@ -207,9 +207,7 @@ func (j joined) Begin(ctx context.Context, o *storage.Opening) (storage.Tx, *sto
 
 // Beside connects anew, since callers like this one may hold the whole pool.
 func (j joined) Beside(ctx context.Context, use func(storage.Driver) error) (durable bool, err error) {
-	config := j.driver.pool.Config()
-	config.MinConns, config.MinIdleConns = 0, 0
-	pool, err := pgxpool.NewWithConfig(ctx, config)
+	pool, err := j.driver.separatePool(ctx)
 	if err != nil {
 		return false, j.driver.named(err)
 	}

@@ -14,7 +14,7 @@ import (
 // It ignores Batch.Sync. Every batch writes, even one that is sent again, and so waits
 // until the log is on disk up to its own commit.
 func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage.Reply, err error) {
-	err = d.withConn(ctx, func(p *pipeline) error {
+	err = d.withConnInTime(ctx, b.Lease, func(p *pipeline) error {
 		tx := &serial{ctx: ctx, p: p, namespace: text(b.Namespace), locks: map[string]storage.Lock{}}
 		if err := tx.load(b); err != nil {
 			return errors.Join(err, tx.evictStalledHolder(err))

@@ -105,8 +105,10 @@ func (t *tx) readSettings(o *opening, columns [][]byte) (rest [][]byte) {
 	return columns[4:]
 }
 
-// beforeClaims starts the statement that tries them. It keeps the service's limit on idling, if there is one.
-const beforeClaims = `SELECT ` + settings + `, CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
+// beforeClaims starts the statement that tries them. It keeps the service's limit on idling
+// if that is shorter. The server prints that with a unit, such as 5min, which reads as an interval.
+const beforeClaims = `SELECT ` + settings + `,
+	CASE WHEN current_setting('idle_in_transaction_session_timeout')::interval NOT BETWEEN '1ms' AND ($1::text || 'ms')::interval
 	THEN set_config('idle_in_transaction_session_timeout', $1, true) END, `
 
 func (t *tx) beginAndClaim(o *opening) {

@@ -8,7 +8,6 @@
 package pgstore
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/puddle/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/storage"
@@ -37,9 +37,8 @@ func Isolation(level pgx.TxIsoLevel) Option { return func(d *driver) { d.isolati
 // New returns a store that uses pool, which stays the caller's to close. It does
 // no I/O.
 //
-// Each handler takes one connection at a time for its leases and commits. If
-// handlers hold all of the pool's connections for long, their own leases
-// cannot be renewed: give the store another pool then.
+// Each handler takes one connection at a time for its leases and commits. If the
+// pool has none to spare, the store opens one more, so that leases do not end.
 func New(pool *pgxpool.Pool, options ...Option) *dedupstore.Store {
 	return (*dedupstore.Store)(storage.NewHandle(newDriver(pool, options)))
 }
@@ -50,6 +49,8 @@ type driver struct {
 	schema     string // quoted
 	isolation  pgx.TxIsoLevel
 
+	extraConn *semaphore.Weighted // held while one is open outside the pool
+
 	hasTables atomic.Bool // of the right version
 	closed    atomic.Bool
 
@@ -58,7 +59,7 @@ type driver struct {
 }
 
 func newDriver(pool *pgxpool.Pool, options []Option) *driver {
-	d := &driver{pool: pool, schemaName: defaultSchema}
+	d := &driver{pool: pool, schemaName: defaultSchema, extraConn: semaphore.NewWeighted(1)}
 	for _, option := range options {
 		option(d)
 	}
@@ -77,18 +78,6 @@ func (d *driver) qualify(sql string) string {
 func (d *driver) Close() error {
 	d.closed.Store(true)
 	return nil
-}
-
-// withConn lends a connection, rolls back what use leaves open, and names its errors.
-func (d *driver) withConn(ctx context.Context, use func(*pipeline) error) error {
-	if d.closed.Load() {
-		return storage.ErrClosed
-	}
-	return d.named(d.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		p := &pipeline{driver: d, link: connLink{conn: conn.Conn()}}
-		defer p.rollBack(ctx)
-		return use(p)
-	}))
 }
 
 func (d *driver) named(err error) error {

@@ -133,6 +133,45 @@ func TestHandlerKeepsTheTimeoutsOfTheService(t *testing.T) {
 	}
 }
 
+// The limit on idling is what frees the keys of a replica that has frozen.
+func TestHandlersTransactionHasTheShorterLimitOnIdling(t *testing.T) {
+	t.Parallel()
+	url := testenv.NewDatabase(t).URL() + "&idle_in_transaction_session_timeout="
+	config := handler.Config{Timeout: time.Minute, Lease: time.Minute, Logger: slog.New(slog.DiscardHandler)}
+	for services, want := range map[string]string{"0": "2min", "1d": "2min", "3h": "2min", "90s": "90s", "90001ms": "90001ms"} {
+		var got string
+		h, err := handler.NewTx("tx", pgstore.NewTx(testenv.NewPool(t, url+services)), func(ctx context.Context, tx pgx.Tx, _ *handler.Message[[]byte]) error {
+			return tx.QueryRow(ctx, "SHOW idle_in_transaction_session_timeout").Scan(&got)
+		}, config)
+		testenv.Must(t, err)
+		testenv.Must(t, wantApplied(h.Process(t.Context(), message(services))))
+		if got != want {
+			t.Errorf("with the service's limit at %s, the transaction's is %s; want %s", services, got, want)
+		}
+	}
+}
+
+func TestLeaseIsRenewedWhileTheServiceHoldsThePool(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	pool := testenv.NewPool(t, testenv.NewDatabase(t).URL()+"&pool_max_conns=1")
+	d := testenv.Driver(pgstore.New(pool))
+	testenv.Must(t, d.Check(ctx, "h"))
+	locks := []string{"k"}
+	batch := &storage.Batch{Namespace: "h", Session: rand.Text(), Number: 1, Lease: time.Second, Claims: []storage.Claim{{Locks: locks}}}
+	granted, err := d.Exchange(ctx, batch)
+	testenv.Must(t, err)
+
+	held, err := pool.Acquire(ctx)
+	testenv.Must(t, err)
+	defer held.Release()
+	batch.Number, batch.Claims, batch.Commits = 2, nil, []storage.Commit{{Locks: locks, Token: granted.Token, Renew: true}}
+	if renewed, err := d.Exchange(ctx, batch); err != nil || !renewed.Held[0] {
+		t.Errorf("the renewal: %+v, %v", renewed, err)
+	}
+}
+
 func TestIsolationBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	url := testenv.NewDatabase(t).BehindPgBouncer().URL() + "&default_query_exec_mode=exec"
