@@ -157,10 +157,10 @@ func TestRecordThatMovedIsBroughtBack(t *testing.T) {
 	})
 }
 
-// update sends a record an ordinary message, which gives it a count.
-func (w warehouse) update(key string, n, count int) {
+// update sends the record "a" an ordinary message, which gives it a count.
+func (w warehouse) update(n, count int) {
 	w.Helper()
-	row := fmt.Sprintf(`{"sku":%q,"at":%d,"n%d":%d}`, key, day(n).Unix(), count, count)
+	row := fmt.Sprintf(`{"sku":"a","at":%d,"n%d":%d}`, day(n).Unix(), count, count)
 	_, err := replay.Run(w.Context(), file(w.T, row), into(w.T, w.store, w.config), mapped)
 	testenv.Must(w.T, err)
 }
@@ -170,7 +170,7 @@ func TestHistoryRestoresUpdatesThatAWrongDeleteHid(t *testing.T) {
 	steps := []func(warehouse){
 		func(w warehouse) { w.load("east", 1, "a1 b1") },
 		func(w warehouse) { w.load("west", 2, "a2") },
-		func(w warehouse) { w.update("a", 3, 3) },
+		func(w warehouse) { w.update(3, 3) },
 		func(w warehouse) { w.load("east", 4, "b1") },
 	}
 	for granularity, want := range map[handler.Granularity]string{handler.WholeRecord: "a3 b1", handler.PerField: "a23 b1"} {
@@ -187,7 +187,7 @@ func TestHistoryRestoresUpdatesThatAWrongDeleteHid(t *testing.T) {
 func TestOlderSnapshotLeavesNoUpdateThatItsPartitionHasSinceLacked(t *testing.T) {
 	eachWarehouse(t, func(w warehouse) {
 		w.load("west", 3, "b1")
-		w.update("a", 4, 4)
+		w.update(4, 4)
 		w.load("west", 5, "b1")
 		if summary := w.load("west", 2, "a2"); summary.Deleted != 1 {
 			w.Errorf("got %+v", summary)
@@ -204,8 +204,8 @@ func TestTieThatAWrongDeleteHidOpensAgain(t *testing.T) {
 		if !tiedFirst {
 			w.load("east", 4, "b1")
 		}
-		w.update("a", 3, 5)
-		w.update("a", 3, 6)
+		w.update(3, 5)
+		w.update(3, 6)
 		w.load("east", 4, "b1")
 		w.load("west", 2, "a2")
 
@@ -219,7 +219,7 @@ func TestTieThatAWrongDeleteHidOpensAgain(t *testing.T) {
 		if count := openCases(); count != 1 {
 			t.Errorf("%d cases are open", count)
 		}
-		w.update("a", 5, 7)
+		w.update(5, 7)
 		if count := openCases(); count != 0 {
 			t.Errorf("after a newer update, %d cases are open", count)
 		}
