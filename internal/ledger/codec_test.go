@@ -18,7 +18,7 @@ var (
 	late       = time.Date(2200, 12, 31, 0, 0, 0, 0, time.UTC)
 	contenders = []rule.Contender{
 		{ID: "0199aaaa-0000-7000-8000-00000000000f", Source: "\x00", Seq: rule.Seq{N: -1, Valid: true}, Content: rule.Digest{1}, Type: "t", Data: []byte("x")},
-		{ID: "0199AAAA-0000-7000-8000-00000000000F", Origin: rule.ExistingUnread, Whole: rule.Digest{2}, Deleted: true, DataRow: "row"},
+		{ID: "0199AAAA-0000-7000-8000-00000000000F", Origin: rule.ExistingUnread, Whole: rule.Digest{2}, Deleted: true, DataRow: "row", EarlyArrival: early, Removed: []string{"g"}},
 	}
 )
 
@@ -31,7 +31,8 @@ type sample struct {
 func samples() map[string]sample {
 	head := rule.Head{Time: early, Contenders: contenders, Stands: 1, Held: true}
 	r := record{slot: slot{head: head, hasTie: true, ranAt: late}, groups: []slot{{name: "g", head: head}}, runs: 300, doubted: true, unsure: []string{"g"}, inHistory: true, forgotten: true}
-	grave := tombstone{through: late, untimely: []rule.Digest{{1}, {2}}}
+	r.lineage, r.emitted, r.rewoundFrom = 7, emitStamp{time: late, seq: 1 << 50}, early
+	grave := tombstone{through: late, honestThrough: early, untimely: []rule.Digest{{1}, {2}}}
 	l := &Ledger{Shape: Shape{Granularity: rule.Granularity{PerField: true}}}
 	split := newEntry("key", late, rule.Contender{ID: "id", Origin: rule.Implied, Data: []byte(`{"a":1}`)})
 	split.Parts = []rule.Part{{Group: "a", Content: rule.Digest{8}, Data: split.Data}}

@@ -34,11 +34,15 @@ func caseTombstoneRef(id string) storage.Ref {
 func (t *tombstone) encode() []byte {
 	e := newEncoder(32)
 	e.byte(digestAlgorithm)
-	e.time(t.through)
-	e.digests(t.untimely)
-	if t.honestThrough.Before(t.through) {
+	hasTime, isAhead := !t.through.IsZero(), t.honestThrough.Before(t.through)
+	e.flags(hasTime, isAhead)
+	if hasTime {
+		e.instant(t.through)
+	}
+	if isAhead {
 		e.instant(t.honestThrough)
 	}
+	e.digests(t.untimely)
 	return e.out
 }
 
@@ -49,11 +53,16 @@ func decodeTombstone(value []byte) (t tombstone, err error) {
 	}
 	d := newDecoder("a tombstone", value)
 	d.algorithm()
-	t.through, t.untimely = d.time(), d.digests()
+	var hasTime, isAhead bool
+	d.flags(&hasTime, &isAhead)
+	if hasTime {
+		t.through = d.instant()
+	}
 	t.honestThrough = t.through
-	if len(d.in) > 0 {
+	if isAhead {
 		t.honestThrough = d.instant()
 	}
+	t.untimely = d.digests()
 	return t, d.finish()
 }
 
