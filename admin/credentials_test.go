@@ -129,7 +129,7 @@ func TestCredentialsInStoredCasesAreHidden(t *testing.T) {
 	w.wantNoCredential("the announcement", fmt.Sprint((<-announced).Header))
 
 	// The case is named after its credentials too, and a repeat must still find it.
-	contacts := w.handler("contacts", handler.Config{Granularity: handler.PerField, Fields: bus.Fields{Key: "k"}})
+	contacts := w.handler("contacts", contactsOfFormat1)
 	w.processEnvelope(contacts, handler.Invalid, bus.Envelope{Body: []byte(`{}`), Header: http.Header{
 		"Authorization": {"Bearer " + credential}, "Cookie": {"id=" + credential}, "X-Api-Key": {credential}, "X-Request-Id": {"r1"},
 	}})

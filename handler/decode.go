@@ -2,9 +2,12 @@ package handler
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,4 +45,27 @@ func describeJSONError(err error) string {
 		return "a time is not in RFC 3339"
 	}
 	return "a value does not suit its field's type"
+}
+
+// jsonFields returns the names by which encoding/json knows the fields of a struct, or of
+// a pointer to one. It returns nil for any other type.
+func jsonFields(t reflect.Type, enclosing ...reflect.Type) (names []string) {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || slices.Contains(enclosing, t) {
+		return nil
+	}
+	for field := range t.Fields() {
+		tag := field.Tag.Get("json")
+		name, _, _ := strings.Cut(tag, ",")
+		switch {
+		case tag == "-":
+		case field.Anonymous && name == "":
+			names = append(names, jsonFields(field.Type, append(enclosing, t)...)...)
+		case field.IsExported():
+			names = append(names, cmp.Or(name, field.Name))
+		}
+	}
+	return names
 }

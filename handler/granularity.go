@@ -18,7 +18,8 @@ const (
 	// PerField is for messages that state only some fields. Data must be a JSON
 	// object. Each of its members has a last writer and ties of its own, unless
 	// Config.Groups joins it to others. A field that a message lacks is untouched,
-	// and null is a value.
+	// and null is a value. Of names that differ only in letter case and decode into one
+	// field of a struct, that field gets the value that was written last.
 	PerField
 )
 

@@ -47,7 +47,7 @@ func New[T any](name string, store *dedupstore.Store, fn Func[T], config Config)
 	if fn == nil {
 		return nil, fmt.Errorf("handler %s: the function is nil", name)
 	}
-	return build(name, leasing(store), config, code{bind: bindTo(fn)})
+	return build(name, leasing(store), config, codeOf(fn))
 }
 
 // NewRecordKeeper returns a handler with no code, as the command line makes. It
@@ -74,6 +74,14 @@ type backing struct {
 type code struct {
 	bind   binder
 	routed bool
+
+	// fields returns the jsonFields of what a type of message is decoded into.
+	fields func(messageType string) []string
+}
+
+func codeOf[T any](fn Func[T]) code {
+	route := On("", fn)
+	return code{bind: route.bind, fields: func(string) []string { return route.fields }}
 }
 
 func leasing(store *dedupstore.Store) backing {
@@ -97,6 +105,9 @@ func build(name string, store backing, config Config, code code) (*Handler, erro
 		return nil, fmt.Errorf("handler %s: %w", name, err)
 	}
 	cfg.Name, cfg.Log, cfg.Routed = name, cfg.Log.With("handler", name), code.routed
+	if config.Decode == nil { // another decoder may match names in another way
+		cfg.Policy.Granularity.StructFields = code.fields
+	}
 	return (*Handler)(engine.New(cfg)), nil
 }
 

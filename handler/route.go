@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/lastword/lastword/bus"
@@ -40,6 +41,7 @@ type Route struct {
 	messageType string
 	deletes     bool
 	bind        binder
+	fields      []string // the jsonFields of what it decodes into
 }
 
 // On routes the messages of a type to fn, decoded into a T.
@@ -47,7 +49,7 @@ func On[T any](messageType string, fn Func[T]) Route {
 	if fn == nil {
 		return Route{messageType: messageType}
 	}
-	return Route{messageType: messageType, bind: bindTo(fn)}
+	return Route{messageType: messageType, bind: bindTo(fn), fields: jsonFields(reflect.TypeFor[T]())}
 }
 
 // OnDelete routes every delete to fn, whatever its type. Without it, a delete
@@ -68,7 +70,7 @@ func NewRouter(name string, store *dedupstore.Store, routes []Route, config Conf
 }
 
 func buildRouter(name string, store backing, routes []Route, config Config) (*Handler, error) {
-	r := router{byType: map[string]binder{}}
+	r := router{byType: map[string]Route{}}
 	for _, route := range routes {
 		if err := r.add(route); err != nil {
 			return nil, fmt.Errorf("handler %s: %w", name, err)
@@ -81,16 +83,16 @@ func buildRouter(name string, store backing, routes []Route, config Config) (*Ha
 		return nil, fmt.Errorf("handler %s: %w", name, badSetting("Granularity", "must be stated for several types of message: "+
 			"PerField if each type has its own fields, or WholeRecord if each states the whole record"))
 	}
-	return build(name, store, config, code{bind: r.bind, routed: true})
+	return build(name, store, config, code{bind: r.bind, routed: true, fields: r.fields})
 }
 
 type router struct {
-	byType  map[string]binder
+	byType  map[string]Route
 	deletes binder
 }
 
 func (r *router) add(route Route) error {
-	what, taken := fmt.Sprintf("type %q", route.messageType), r.byType[route.messageType]
+	what, taken := fmt.Sprintf("type %q", route.messageType), r.byType[route.messageType].bind
 	if route.deletes {
 		what, taken = "deletes", r.deletes
 	}
@@ -102,16 +104,18 @@ func (r *router) add(route Route) error {
 	case route.deletes:
 		r.deletes = route.bind
 	default:
-		r.byType[route.messageType] = route.bind
+		r.byType[route.messageType] = route
 	}
 	return nil
 }
+
+func (r *router) fields(messageType string) []string { return r.byType[messageType].fields }
 
 func (r *router) bind(m bus.Message, decode Decoder) (engine.Effect, error) {
 	if m.Deleted && r.deletes != nil {
 		return r.deletes(m, decode)
 	}
-	if bind := r.byType[m.Type]; bind != nil {
+	if bind := r.byType[m.Type].bind; bind != nil {
 		return bind(m, decode)
 	}
 	return nil, fmt.Errorf("type %s has no route; there are routes for %q", wire.Quote(m.Type), slices.Sorted(maps.Keys(r.byType)))

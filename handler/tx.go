@@ -33,13 +33,13 @@ func NewTx[Tx, T any](name string, store *dedupstore.TxStore[Tx], fn TxFunc[Tx, 
 		return nil, fmt.Errorf("handler %s: the function is nil", name)
 	}
 	return buildTx(store, func(b backing) (*Handler, error) {
-		return build(name, b, config, code{bind: bindTo(func(ctx context.Context, m *Message[T]) error {
+		return build(name, b, config, codeOf(func(ctx context.Context, m *Message[T]) error {
 			tx, err := store.Tx(ctx)
 			if err != nil {
 				return err
 			}
 			return fn(ctx, tx, m)
-		})})
+		}))
 	})
 }
 

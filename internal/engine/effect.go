@@ -41,7 +41,12 @@ type handing struct {
 // of its own type, so each type that has set a changed group gets a call of its own.
 func (s *settler) mergedEffect(j *job, slate *ledger.Slate, ruling *rule.Ruling) (Effect, string, error) {
 	record := ruling.Record()
-	merged, err := slate.Message(&record)
+	policy, toMerge := &s.engine.cfg.Policy, record
+	respelled := hasNamesThatDifferInCase(record.Groups, &policy.Granularity)
+	if respelled {
+		toMerge.Groups = policy.OldestFirst(record.Groups) // since a decoder takes the last
+	}
+	merged, err := slate.Message(&toMerge)
 	if err != nil {
 		return nil, "", err
 	}
@@ -64,6 +69,9 @@ func (s *settler) mergedEffect(j *job, slate *ledger.Slate, ruling *rule.Ruling)
 		handings = []handing{{message: merged}}
 	}
 	for i := range handings {
+		if respelled && policy.Granularity.StructFields != nil {
+			handings[i].unifySpellings(&policy.Granularity)
+		}
 		handings[i].effect = s.engine.rebind(handings[i].message)
 	}
 	routed := s.engine.cfg.Routed

@@ -16,6 +16,10 @@ type Granularity struct {
 	PerField     bool
 	GroupOf      map[string]string
 	NullIsAbsent bool
+
+	// StructFields names the fields of the struct that encoding/json decodes a type of message
+	// into, which says whether two names are one field to the handler. It may be nil, and is not stored.
+	StructFields func(messageType string) []string
 }
 
 // Part is what a message says of one group. Its data is a JSON object of that group's
