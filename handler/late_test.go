@@ -100,3 +100,23 @@ func TestLateRunOfACommandOpensUncertainCase(t *testing.T) {
 		wantText(t, "the reason", s.wantCases("uncertain open")[0].Reason, "lease ended")
 	})
 }
+
+func TestReapplyUndoesFieldsThatOnlyTheLateRunWrote(t *testing.T) {
+	inBubble(t, perField, func(_ *testing.T, s *service, _ *membus.Broker) {
+		other, late := s.replica(), patch("late", "A", 10, `{"phone":1}`)
+		frozen, link := s.shortLivedReplica()
+		s.mayRace = true
+		s.before = func(context.Context, *message) error {
+			link.cut.Store(true)
+			s.before = func(context.Context, *message) error { return handler.Permanent(errBoom) }
+			s.reviewer().decide(s.process(other, late, handler.Failed).Case, dismiss)
+			s.before = nil
+			s.process(other, patch("newer", "A", 20, `{"name":"Ada"}`), handler.Applied)
+			link.cut.Store(false)
+			return nil
+		}
+		s.process(frozen, late, handler.Duplicate)
+		s.wantCalls("late", "late", "newer", "newer")
+		s.wantChanged("name", "phone")
+	})
+}

@@ -59,3 +59,18 @@ func TestDuplicateHasTheFirstVerdictAndItsCase(t *testing.T) {
 		s.wantDuplicateOf(h, ahead, handler.Future, future)
 	})
 }
+
+func TestDuplicateOfADismissalInFormat1FindsItsCase(t *testing.T) {
+	onStore(t, handler.Config{}, func(_ *testing.T, s *service, h *handler.Handler) {
+		m1 := msg("m1", "k", "A", 10, "x")
+		s.before = func(context.Context, *message) error { return handler.Permanent(errBoom) }
+		failed := s.process(h, m1, handler.Failed).Case
+		s.reviewer().decide(failed, dismiss)
+		s.damage("marks", func(mark []byte) []byte {
+			const flagsAt, caseAndVerdictBytes = 3, 18
+			mark[0], mark[flagsAt] = 1, 0
+			return mark[:len(mark)-caseAndVerdictBytes]
+		})
+		s.wantDuplicateOf(h, m1, handler.Failed, failed)
+	})
+}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -62,6 +63,10 @@ func (s *settler) settleEntry(j *job) error {
 	if j.entry.Order.OfRecord() && !j.entry.Order.HasCase() && slate.Known.Marked {
 		return nil // an earlier holder of the repair has done it
 	}
+	if damage := slate.Damage(); damage != nil {
+		s.fail(j, slate, &runFailure{err: &PermanentError{damage}})
+		return nil
+	}
 	j.entry.RanBefore = s.inherited || j.ranBefore || slate.RanBefore()
 	verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock())
 	if s.dropIfForgotten(j, verdict) {
@@ -81,6 +86,9 @@ func (s *settler) settleEntry(j *job) error {
 	}
 
 	err = s.judgeAndRun(j, slate, ruling)
+	if damage, ok := errors.AsType[*ledger.DamageError](err); ok {
+		err = &runFailure{err: &PermanentError{damage}}
+	}
 	if failure, ok := err.(*runFailure); ok { //nolint:errorlint // what a handler returns must not be mistaken for the engine's own errors
 		s.fail(j, slate, failure)
 		return nil

@@ -231,7 +231,7 @@ func (t *turn) perform() error {
 func (t *turn) storeDoubt(j *job) error {
 	slate := &t.settler.slate
 	err := slate.Load(&t.settler.sheet, &j.entry)
-	if err == nil && !slate.Known.Marked {
+	if err == nil && !slate.Known.Marked && slate.Damage() == nil {
 		slate.CountDoubtfulRun()
 		slate.Attempts.InHandUntil = t.engine.cfg.Clock()
 		slate.SaveAttempts()

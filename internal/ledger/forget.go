@@ -62,7 +62,7 @@ func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
 	if err != nil {
 		return err
 	}
-	r, err := decodeRecord(s.get(recordRef(f.key)))
+	r, wasDamaged, err := s.recordToErase(f.key)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
 	if !r.rewoundFrom.IsZero() { // history has versions up to then
 		t.through = later(t.through, r.rewoundFrom.Add(time.Nanosecond))
 	}
-	f.erased = Erased{Unpublished: len(unsent)}
+	f.erased = Erased{Record: wasDamaged, Unpublished: len(unsent)}
 	// A tie shares data rows with its head, so they go together.
 	for held := range r.slots() {
 		t.through = later(t.through, held.head.Time.Add(time.Nanosecond))
@@ -211,8 +211,9 @@ func (s *Sheet) eraseCase(id string) {
 		return
 	}
 	// The mark takes the place of the last error, which may quote the data, and keeps a command from running when it is replayed.
-	row, err := decodeIDRow(s.get(storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}))
-	if s.check(err); row.verdict == "" {
+	row, err := readIDRow(s.get(storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}))
+	s.ignoreDamage(err)
+	if row.verdict == "" {
 		s.markDismissed(c)
 	}
 }
@@ -240,6 +241,9 @@ func (f *forgetting) eraseVersions(ctx context.Context) (err error) {
 	span := storage.Span{Table: historyTable, From: prefix, To: string(appendInstant([]byte(prefix), f.tombstone.through))}
 	f.erased.Versions, err = f.ledger.eraseRows(ctx, span, func(row storage.Row) ([]storage.Ref, error) {
 		v, err := decodeVersion(row.Value)
+		if !isLaterFormat(row.Value) {
+			err = nil // a damaged version is erased like any other
+		}
 		return withDataRow(row, &v.Contender), err
 	})
 	return err

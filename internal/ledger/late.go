@@ -1,6 +1,10 @@
 package ledger
 
-import "time"
+import (
+	"time"
+
+	"github.com/lastword/lastword/internal/wire"
+)
 
 // A late run is one that was still going when another replica took its key, so its effect
 // may have overwritten a newer one. In mode Latest, reapplying the record puts that right.
@@ -35,6 +39,24 @@ func (s *Sheet) ScheduleReapply(c *Case) *Case {
 // FollowsLateRun reports whether the order, which may be nil, comes from ScheduleReapply.
 // No other case is decided at its first revision.
 func (o *Order) FollowsLateRun() bool { return o.HasCase() && o.Revision == 1 }
+
+// groupsOfLateRun names the groups of an uncertain case's message, if the entry reapplies
+// that case's record. The late run may have set some that the record does not have.
+func (s *Slate) groupsOfLateRun() (groups []string) {
+	order := s.entry.Order
+	if !order.HasCase() || order.Action != Reapply {
+		return nil
+	}
+	c := s.sheet.loadCase(order.Case)
+	if c == nil || len(c.contents) == 0 {
+		return nil
+	}
+	parts, _ := wire.Split(s.sheet.data(&c.Contenders[0]), &s.sheet.ledger.Shape.Granularity) // it was split before it ran
+	for i := range parts {
+		groups = append(groups, parts[i].Group)
+	}
+	return groups
+}
 
 // Discard deletes the case of an order that has been carried out, and needs no record of it.
 func (s *Sheet) Discard(o *Order) {

@@ -201,7 +201,7 @@ func loadedData(c *rule.Contender) []byte { return c.Data }
 func (l *Ledger) loadRecord(ctx context.Context, row storage.Row, all bool) (r record, _ error) {
 	var wanted []*rule.Contender
 	messages, err := l.withData(ctx, row, func(value []byte) (large []rule.Contender, _ string, _ time.Time, err error) {
-		r, err = decodeRecord(value)
+		r, err = readRecord(row.Key, value)
 		wanted = nil
 		for s := range r.slots() {
 			for i := range s.head.Contenders {

@@ -189,7 +189,12 @@ func (l *Ledger) NextToRepair(ctx context.Context, r *Repair, p *Progress, most 
 			break
 		}
 		var stored record
-		if stored, err = decodeRecord(rows[i].Value); r.chooses(&stored) {
+		stored, err = readRecord(rows[i].Key, rows[i].Value)
+		isDamaged := isDamage(err)
+		if isDamaged {
+			err = nil // its run fails, and so becomes a case
+		}
+		if isDamaged || r.chooses(&stored) {
 			e := newEntry(rows[i].Key, time.Time{}, rule.Contender{ID: wire.UUID(wire.DigestOf("reapply", r.occasion, rows[i].Key))})
 			e.obey(&Order{Action: Reapply})
 			entries = append(entries, e)

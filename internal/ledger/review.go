@@ -121,8 +121,8 @@ func (s *Sheet) dismiss(c *Case, event Event) error {
 // Such marks are few, and are never swept, nor is one that the ID already has.
 func (s *Sheet) markDismissed(c *Case) {
 	ref := storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}
-	row, err := decodeIDRow(s.get(ref))
-	s.check(err)
+	row, err := readIDRow(s.get(ref))
+	s.ignoreDamage(err) // the mark is then replaced
 	for _, id := range row.attempts.cases {
 		if other := s.loadCase(id); other != nil && other.Fingerprint == c.Fingerprint {
 			s.supersede(other, "its message has been dismissed in case "+c.ID)

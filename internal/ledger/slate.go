@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -21,18 +22,20 @@ type Slate struct {
 	entry  *Entry
 	mark   idRow
 	record record
+
+	markErr, recordErr error // of decoding them: see Damage
 }
 
-// Load fills a slate from the rows that concern e.
-func (s *Slate) Load(sheet *Sheet, e *Entry) (err error) {
+// Load fills a slate from the rows that concern e. The caller must then check Damage.
+func (s *Slate) Load(sheet *Sheet, e *Entry) error {
 	*s = Slate{sheet: sheet, entry: e}
-	s.mark, err = decodeIDRow(sheet.get(e.markRef()))
-	sheet.check(err)
+	s.mark, s.markErr = readIDRow(sheet.get(e.markRef()))
+	sheet.ignoreDamage(s.markErr)
 	if sheet.ledger.Shape.Once {
 		s.Known.SweptBefore = sheet.sweptBefore()
 	} else {
-		s.record, err = decodeRecord(sheet.get(recordRef(e.Key)))
-		sheet.check(err)
+		s.record, s.recordErr = readRecord(e.Key, sheet.get(recordRef(e.Key)))
+		sheet.ignoreDamage(s.recordErr)
 	}
 	s.Attempts = s.mark.attempts
 	s.Known.Marked, s.Known.Fingerprint = s.mark.verdict != "", s.mark.fingerprint
@@ -42,8 +45,13 @@ func (s *Slate) Load(sheet *Sheet, e *Entry) (err error) {
 
 // Message returns a record of the entry's key as one message, with its data.
 func (s *Slate) Message(r *rule.Record) (bus.Message, error) {
-	m := messageOfRecord(s.entry.Key, r, s.sheet.data)
-	return m, s.sheet.err
+	var damage error
+	m := messageOfRecord(s.entry.Key, r, func(c *rule.Contender) []byte {
+		data, err := s.sheet.recordData(s.entry.Key, c)
+		damage = cmp.Or(damage, err)
+		return data
+	})
+	return m, cmp.Or(s.sheet.err, damage)
 }
 
 // RanBefore reports whether an earlier run of the entry may have taken effect.
@@ -57,9 +65,9 @@ func (s *Slate) RanLast() bool { return s.Attempts.ran && s.Attempts.runs == s.r
 func (s *Slate) TargetInDoubt() bool { return s.RanLast() || s.record.doubted }
 
 // Changed names the groups that the ruling's run must set: those that it changes, and
-// those that failed runs may have.
+// those that failed or late runs may have.
 func (s *Slate) Changed(ruling *rule.Ruling) []string {
-	changed := slices.Clone(s.record.unsure)
+	changed := slices.Concat(s.record.unsure, s.groupsOfLateRun())
 	for i := range ruling.Groups {
 		if ruling.Groups[i].Run {
 			changed = append(changed, ruling.Groups[i].Name)
@@ -98,6 +106,9 @@ func (s *Slate) mayHaveSet() []string {
 
 // SaveAttempts writes Attempts. The ID stays unsettled.
 func (s *Slate) SaveAttempts() {
+	if s.markErr != nil {
+		return // a damaged mark must stay, or a message that has run could run again
+	}
 	const beyondRetention = 30 * 24 * time.Hour // which may be shorter than a wait for a retry
 	var since int64                             // an open case keeps the row, so that it can be closed
 	if len(s.Attempts.cases) == 0 {

@@ -199,10 +199,10 @@ func (s *Sheet) discard(c *Case) {
 	s.put(caseRef(c.ID), nil)
 }
 
-// changeRecordOf calls change if the tie's head is still at its instant.
+// changeRecordOf calls change if the tie's head is still at its instant, and can be read.
 func (s *Sheet) changeRecordOf(tie *Case, change func(r *record, tied *slot)) {
-	r, err := decodeRecord(s.get(recordRef(tie.Key)))
-	s.check(err)
+	r, err := readRecord(tie.Key, s.get(recordRef(tie.Key)))
+	s.ignoreDamage(err)
 	if tied := r.slotOf(tie.FieldGroup); tied != nil && tied.head.Exists() && tied.head.Time.Equal(tie.Time) {
 		change(&r, tied)
 		s.put(recordRef(tie.Key), r.encode())
