@@ -517,7 +517,7 @@ func TestReapplyAfterALateRunOutlivesTheCallerOfProcess(t *testing.T) {
 	inBubble(t, handler.Config{}, func(t *testing.T, s *service, _ *membus.Broker) {
 		h, link := s.cuttableReplica()
 		s.mayRace = true
-		s.before = func(_ context.Context, m *message) error {
+		s.before = func(_ context.Context, _ *message) error {
 			if len(s.callsOf("")) == 1 {
 				link.cut.Store(true)
 				time.Sleep(time.Minute)

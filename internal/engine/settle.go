@@ -65,7 +65,7 @@ func (s *settler) settleEntry(j *job) error {
 	}
 	if damage := slate.Damage(); damage != nil {
 		s.fail(j, slate, &runFailure{err: &PermanentError{damage}})
-		return nil
+		return nil //nolint:nilerr // the failure is the job's result
 	}
 	j.entry.RanBefore = s.inherited || j.ranBefore || slate.RanBefore()
 	verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock())
