@@ -18,6 +18,9 @@ type HandlerStatus struct {
 	// Restoring says that a [Restore] is under way or was interrupted. The rest is then zero.
 	Restoring bool
 
+	// Refusal says why the handler refuses to run until [Recover] is called, if it does.
+	Refusal string
+
 	Mode handler.Mode
 
 	// NoCode says that it was made by handler.NewRecordKeeper, as the command line's are.
@@ -86,6 +89,9 @@ func Status(ctx context.Context, store *dedupstore.Store, handler string) (statu
 func (s *HandlerStatus) read(ctx context.Context, l *ledger.Ledger) (err error) {
 	if s.NoCode, s.Verdicts, s.OpenCases = l.Shape.NoCode, map[handler.Verdict]int{}, (conflicts.Counts{}); l.Shape.Once {
 		s.Mode = handler.Once
+	}
+	if s.Refusal, err = l.Refusal(ctx); err != nil {
+		return err
 	}
 	if s.Records, s.IDs, err = l.Size(ctx); err != nil {
 		return err

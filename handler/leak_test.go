@@ -42,7 +42,9 @@ func TestNoGoroutineOutlivesRun(t *testing.T) {
 	} {
 		s := newService(t, transactional, handler.Config{})
 		h, source := test.replica(s), natsbus.New(stream.JS).Source(natsbus.Consumer{Stream: "UPDATES", Start: natsbus.FromFirst()})
-		_ = stream.JS.DeleteConsumer(t.Context(), "UPDATES", name) // at first there is none
+		// Each store starts as a new service would. At first there is nothing to delete.
+		_ = stream.JS.DeleteConsumer(t.Context(), "UPDATES", name)
+		_ = stream.JS.DeleteStream(t.Context(), natsbus.CheckpointsStream)
 		before := goleak.IgnoreCurrent()
 		stop := s.run(h, source)
 		s.await(handler.Applied, 50)

@@ -16,6 +16,7 @@ import (
 	"github.com/lastword/lastword/bus/membus"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testenv"
 )
@@ -187,7 +188,7 @@ func TestEmptiedStoreStopsConsumer(t *testing.T) {
 			t.Fatalf("Run returned %v", err)
 		}
 		_, err := h.Process(t.Context(), m1)
-		wantError(t, err, "handler contacts", "no longer holds", "restore the store")
+		wantError(t, err, "handler contacts", "no longer holds", "lastword recover --handler contacts")
 		s.wantCalls("m1")
 	}
 	t.Run("redis restarts without its files", func(t *testing.T) {
@@ -202,8 +203,8 @@ func TestEmptiedStoreStopsConsumer(t *testing.T) {
 		redis := testenv.StartRedis(t)
 		stops(t, redis.Backend(), func() {
 			testenv.Must(t, redis.Client().FlushAll(t.Context()).Err())
-			fresh := newService(t, redis.Backend(), handler.Config{})
-			fresh.process(fresh.replica(), msg("m9", "other", "A", 10, "x"), handler.Applied)
+			_, err := ledger.Open(t.Context(), testenv.Driver(redis.Backend().Open()), name, ledger.Shape{})
+			testenv.Must(t, err)
 		}, true)
 	})
 	t.Run("the PostgreSQL schema is dropped", func(t *testing.T) {

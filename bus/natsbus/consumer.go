@@ -26,7 +26,8 @@ type Consumer struct {
 	Stream string
 
 	// Start is where to begin when the consumer is first made. It is required,
-	// because it cannot be changed afterwards.
+	// because it cannot be changed afterwards. A consumer that has been deleted
+	// is made again so that it skips nothing, whatever its Start.
 	Start Start
 
 	// Durable is the consumer's name. The default is the handler's.
@@ -121,7 +122,12 @@ func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger
 		log.Warn("the consumer stalls whenever MaxAckPending messages are waiting for a retry; -1 avoids that",
 			"consumer", info.Name, "max_ack_pending", most)
 	}
-	return newSubscription(s.js, consumer, info, log), nil
+	// This follows the consumer's info, so a stream that is replaced in between shows as a replaced consumer.
+	input, err := s.js.Stream(ctx, info.Stream)
+	if err != nil {
+		return nil, fmt.Errorf("natsbus: read the stream's settings: %w", err)
+	}
+	return newSubscription(s.consumerWitness(handler, info.Stream, info.Name), input.CachedInfo(), consumer, info, log), nil
 }
 
 // prepare refuses a consumer that a handler could not safely use, and makes the
@@ -143,6 +149,9 @@ func (b *Broker) prepare(ctx context.Context, handler, streamName, consumerName 
 		return err
 	}
 	b.replicas.Store(int64(input.Replicas))
+	if err := b.checkWitness(ctx, b.consumerWitness(handler, streamName, consumerName)); err != nil {
+		return err
+	}
 	return b.ensure(ctx, &b.anomalies, announcements)
 }
 
@@ -175,6 +184,9 @@ func (b *Broker) durable(ctx context.Context, c Consumer, handler string) (jetst
 		config := c.config(name)
 		if err := b.prepare(ctx, handler, streamName, name, &config); err != nil {
 			return nil, fmt.Errorf("consumer %s of stream %s: %w", name, streamName, err)
+		}
+		if err := b.resume(ctx, handler, stream.CachedInfo(), &config); err != nil {
+			return nil, err
 		}
 		consumer, err = stream.CreateConsumer(ctx, config)
 	}

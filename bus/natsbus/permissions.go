@@ -55,6 +55,10 @@ func withRemedy(err error, subject string) error {
 
 // tryPublish sends a progress signal, and returns the server's denial if there is one.
 func (b *Broker) tryPublish(ctx context.Context, subject string) error {
+	return b.tryPublishMsg(ctx, &nats.Msg{Subject: subject, Data: inProgress})
+}
+
+func (b *Broker) tryPublishMsg(ctx context.Context, m *nats.Msg) error {
 	b.probing.Lock()
 	defer b.probing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -62,7 +66,7 @@ func (b *Broker) tryPublish(ctx context.Context, subject string) error {
 
 	conn := b.js.Conn()
 	denied := watchDenials(conn)
-	if err := conn.Publish(subject, inProgress); err != nil {
+	if err := conn.PublishMsg(m); err != nil {
 		return err
 	}
 	if err := conn.FlushWithContext(ctx); err != nil {
@@ -71,7 +75,7 @@ func (b *Broker) tryPublish(ctx context.Context, subject string) error {
 		}
 		return err
 	}
-	return denied.of(subject)
+	return denied.of(m.Subject)
 }
 
 // probeSubject returns the subject for acknowledging a message that cannot exist.

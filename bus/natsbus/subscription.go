@@ -16,7 +16,10 @@ import (
 )
 
 type subscription struct {
+	*witness
 	js       jetstream.JetStream
+	input    *jetstream.StreamInfo
+	unseen   outage // of the consumer, by Progress
 	consumer jetstream.Consumer
 	info     *jetstream.ConsumerInfo
 	log      *slog.Logger
@@ -25,12 +28,12 @@ type subscription struct {
 	failure  atomic.Pointer[error] // of the last pull, if it failed
 }
 
-func newSubscription(js jetstream.JetStream, consumer jetstream.Consumer, info *jetstream.ConsumerInfo, log *slog.Logger) *subscription {
-	ackWait := natscheck.AckWait(&info.Config)
+func newSubscription(w *witness, input *jetstream.StreamInfo, consumer jetstream.Consumer, info *jetstream.ConsumerInfo, log *slog.Logger) *subscription {
+	js, ackWait := w.broker.js, natscheck.AckWait(&info.Config)
 	log = log.With("consumer", info.Name)
 	monitor := &monitor{js: js, stream: info.Stream, consumer: info.Name, log: log}
 	monitor.report(pausedFault(info))
-	return &subscription{js: js, consumer: consumer, info: info, log: log, held: newHeld(js.Conn(), ackWait), monitor: monitor}
+	return &subscription{witness: w, js: js, input: input, consumer: consumer, info: info, log: log, held: newHeld(js.Conn(), ackWait), monitor: monitor}
 }
 
 // Name is stored, for lastword doctor to find the consumer by. Neither part can have a dot.
@@ -99,7 +102,7 @@ func (s *subscription) deliver(r bus.Receiver, m *nats.Msg) {
 func (s *subscription) endure(ctx context.Context, o *outage, cause error) error {
 	conn := s.js.Conn()
 	if conn.IsClosed() {
-		return fmt.Errorf("%w; if it ran out of reconnection attempts, connect with nats.MaxReconnects(-1)", nats.ErrConnectionClosed)
+		return errConnectionClosed
 	}
 	if o.failures++; o.failures == 1 {
 		s.log.Warn("cannot fetch from the broker; retrying", "error", cause)
@@ -110,12 +113,17 @@ func (s *subscription) endure(ctx context.Context, o *outage, cause error) error
 		_, err = s.consumer.Info(ctx)
 	}
 	if o.isGone(isNotFound(err)) {
-		// Making it again could skip messages, depending on its start.
-		return fmt.Errorf("consumer %s of stream %s has been deleted: %w", s.info.Name, s.info.Stream, err)
+		return s.errDeleted(err)
 	}
 
 	pause(ctx, o.failures)
 	return nil
+}
+
+var errConnectionClosed = fmt.Errorf("%w; if it ran out of reconnection attempts, connect with nats.MaxReconnects(-1)", nats.ErrConnectionClosed)
+
+func (s *subscription) errDeleted(cause error) error {
+	return fmt.Errorf("consumer %s of stream %s has been deleted: %w", s.info.Name, s.info.Stream, cause)
 }
 
 func (s *subscription) Close() error {

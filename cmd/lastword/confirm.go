@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// confirm has a word typed before something is deleted.
+// confirm has a word typed before something is done that cannot be undone.
 func confirm(ctx context.Context, word string) error {
 	// Reading a terminal cannot be interrupted, so it is left behind instead.
 	typed := make(chan string, 1)

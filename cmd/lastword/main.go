@@ -79,7 +79,7 @@ func (a *app) rootCommand() *cobra.Command {
 	anomalies.Example = "  lastword anomalies list\n  lastword anomalies show dd93924b\n  lastword anomalies resolve dd93924b --pick 0195a1c2 --by ada"
 	addUnder(root, "Messages and records:", a.replayCommand(), a.publishCommand(), a.exportCommand(), a.reapplyCommand())
 	addUnder(root, "Review:", anomalies, a.explainCommand(), a.serveCommand())
-	addUnder(root, "Operations:", a.statusCommand(), a.doctorCommand(), a.forgetCommand(), a.backupCommand(), a.restoreCommand(), a.resetCommand(), a.schemaCommand())
+	addUnder(root, "Operations:", a.statusCommand(), a.doctorCommand(), a.forgetCommand(), a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.resetCommand(), a.schemaCommand())
 	a.addCompletion(root)
 	return root
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/finding"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
@@ -90,6 +91,9 @@ func (a *app) printStatus(s *admin.HandlerStatus) {
 		rows = append(rows, replicaRows(s.Replicas)...)
 	}
 	a.results.printf("Handler %s: %s, in mode %s", s.Name, kind, modeOf(s))
+	if s.Refusal != "" {
+		a.results.printf("  It refuses to run: %s.\n  Remedy: %s", prose(s.Refusal), checkpoint.Remedy(s.Name))
+	}
 	a.results.table("  ", rows)
 }
 
@@ -129,6 +133,7 @@ func ago(t time.Time) string { return finding.Span(max(time.Since(t), 0)) + " ag
 type statusLine struct {
 	Handler        string                  `json:"handler"`
 	Restoring      bool                    `json:"restoring"`
+	Refusal        string                  `json:"refusal,omitempty"`
 	Mode           string                  `json:"mode"`
 	NoCode         bool                    `json:"no_code"`
 	Records        int                     `json:"records"`
@@ -152,7 +157,7 @@ type replicaLine struct {
 
 func statusLineOf(s *admin.HandlerStatus) statusLine {
 	return statusLine{
-		s.Name, s.Restoring, modeOf(s), s.NoCode, s.Records, s.IDs, s.Verdicts,
+		s.Name, s.Restoring, s.Refusal, modeOf(s), s.NoCode, s.Records, s.IDs, s.Verdicts,
 		s.OpenCases.Total(), s.OpenCases, s.OldestOpenCase, s.Decisions, s.Announcements, s.Emitted,
 		casejson.Each(s.Replicas, func(r admin.Replica) replicaLine { return replicaLine{r.Name, r.Consumer, r.LastSeen, r.Running()} }),
 	}

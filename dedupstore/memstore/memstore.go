@@ -35,6 +35,9 @@ func (d *driver) with(namespace string, use func(*space) error) error {
 	return use(d.spaces[namespace])
 }
 
+// Volatile implements storage.Volatile.
+func (*driver) Volatile() {}
+
 func (d *driver) Check(_ context.Context, namespace string) error {
 	return d.with(namespace, func(*space) error { return nil })
 }

@@ -16,7 +16,13 @@ var (
 	ErrReplaced = errors.New("the consumer has been deleted and made again")
 )
 
-// Witness keeps a copy of the latest checkpoint of one series, outside the store.
+// QueueEnded is an error of a queue that no retry will cure.
+type QueueEnded struct{ Err error }
+
+func (e *QueueEnded) Error() string { return e.Err.Error() }
+func (e *QueueEnded) Unwrap() error { return e.Err }
+
+// Witness keeps a copy of the latest checkpoint of one series, outside the store. Its calls do not overlap.
 type Witness interface {
 	// LoadCheckpoint returns zeros if there is none.
 	LoadCheckpoint(ctx context.Context) (c Checkpoint, revision uint64, err error)
@@ -26,14 +32,14 @@ type Witness interface {
 }
 
 // Queue is a bus.Subscription on a stream that numbers and keeps its messages.
-// Its methods are safe for concurrent use.
+// Holds and Reread may be called at any time. The other calls do not overlap.
 type Queue interface {
 	Witness
 
 	// Name is the same for all the replicas that share the queue.
 	Name() string
 
-	// Progress asks the broker. It returns ErrReplaced if the consumer is not the one that was subscribed to.
+	// Progress asks the broker. Its error is a *QueueEnded if the consumer is gone, or has been replaced.
 	Progress(ctx context.Context) (Progress, error)
 
 	// Holds reports whether the stream still has every message above after, up to and including through.

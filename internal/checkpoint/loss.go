@@ -26,6 +26,9 @@ type Loss struct {
 	// queue rereads its whole stream. If RecordsLost, earlier marks do not stop that from applying them.
 	TablesLostAt storage.Token
 	RecordsLost  bool
+
+	// SweptBefore, in Unix seconds, tells a mark that has expired from one that has been lost.
+	SweptBefore int64
 }
 
 // Refuse stops the handler, through restarts, until Accept is called.

@@ -36,6 +36,18 @@ func (f *Facts) Unusual() bool {
 	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables()
 }
 
+// NeedsCheckpoint reports whether there is anything to record, although no work has been done.
+func (f *Facts) NeedsCheckpoint() bool {
+	if f.Unusual() {
+		return true
+	}
+	if f.Progress == (Progress{}) {
+		return false
+	}
+	moved := !f.Stored.Reread.Pending() && f.Stored.Floor != f.Progress.Floor
+	return moved || f.Confirmed.Number == 0
+}
+
 func (f *Facts) lostTables() bool {
 	return f.Stored.Number > 0 && f.Stored.Token < f.Loss.TablesLostAt
 }
@@ -106,14 +118,21 @@ func (f *Facts) repair(latest Checkpoint, lostAt storage.Token) (Plan, error) {
 	return Plan{Checkpoint: f.follow(next), Lost: true}, nil
 }
 
+const lost = "the store has lost its latest writes"
+
+// These reasons for a refusal can also be found without a checkpoint.
+const (
+	Emptied          = "the store has been emptied, or is not the one that this handler was using"
+	LostUnrepeatable = lost + ", among them decisions or messages that cannot be read again from a stream"
+)
+
 // whyUnsafe says why a reread cannot make up for the loss, if it cannot.
 func (f *Facts) whyUnsafe(lacksMessages bool) string {
-	const lost = "the store has lost its latest writes"
 	switch {
 	case f.Stored.Number == 0:
-		return "the store is empty, or is not the one that this handler has been using"
+		return Emptied
 	case f.Confirmed.Unrepeatable > f.Stored.sharedWith(&f.Confirmed):
-		return lost + ", among them decisions or messages that cannot be read again from a stream"
+		return LostUnrepeatable
 	case f.Stored.StreamCreated != f.Progress.StreamCreated:
 		return lost + ", and the stream that held their messages has been deleted"
 	case f.Once && lacksMessages:
@@ -126,7 +145,7 @@ func (f *Facts) whyUnsafe(lacksMessages bool) string {
 func (c *Checkpoint) Unreadable() *Refusal {
 	cause := "the consumer was made again, and starts too late"
 	if c.Reread.AfterLoss {
-		cause = "the store has lost its latest writes"
+		cause = lost
 	}
 	reason := fmt.Sprintf("%s, and the stream no longer holds all of its messages %d to %d", cause, c.Floor+1, c.Reread.Through)
 	return &Refusal{Reason: reason, At: c.Reread.Token}

@@ -27,7 +27,8 @@ func BrokerFault(err error) finding.Finding {
 	return finding.Check("broker").Found(finding.Problem, err.Error(), "check --nats, that JetStream is on, and that this user may use its API")
 }
 
-func (d *Doctor) broker(ctx context.Context, handler string, policy *rule.Policy, replicas []ledger.Replica) (findings []finding.Finding) {
+func (d *Doctor) broker(ctx context.Context, l *ledger.Ledger, policy *rule.Policy, replicas []ledger.Replica) (findings []finding.Finding) {
+	handler := l.Name
 	if d.JetStream == nil {
 		return []finding.Finding{consumers.Found(finding.Skipped, "the consumer and the streams have not been checked", "name a broker that can be reached, with --nats or $NATS_URL")}
 	}
@@ -40,6 +41,13 @@ func (d *Doctor) broker(ctx context.Context, handler string, policy *rule.Policy
 		var more []finding.Finding
 		more, err = d.queue(ctx, queues[i], policy)
 		findings = append(findings, more...)
+		if err != nil {
+			break
+		}
+		var compared finding.Finding
+		if compared, err = d.checkpoints(ctx, l, queues[i]); err == nil {
+			findings = append(findings, compared)
+		}
 	}
 	if err == nil {
 		var announcements finding.Finding

@@ -4,6 +4,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,6 +82,9 @@ func (d *Doctor) examine(ctx context.Context, l *ledger.Ledger) (findings []find
 	if err != nil {
 		return nil, err
 	}
+	if findings, err = refusal(ctx, l); err != nil {
+		return nil, err
+	}
 	replicas, err := l.Replicas(ctx)
 	if err != nil {
 		return nil, err
@@ -90,7 +94,7 @@ func (d *Doctor) examine(ctx context.Context, l *ledger.Ledger) (findings []find
 		if err != nil {
 			return nil, err
 		}
-		findings = append(d.replicas(replicas, &backlog), d.broker(ctx, l.Name, &policy, replicas)...)
+		findings = slices.Concat(findings, d.replicas(replicas, &backlog), d.broker(ctx, l, &policy, replicas))
 	}
 	if !d.ReadAll {
 		return findings, nil

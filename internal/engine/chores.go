@@ -23,7 +23,7 @@ type chore struct {
 
 func (e *Engine) chores(in *intake, sender bus.Sender, duty *duty) []chore {
 	chores := []chore{
-		{what: "checking the store", every: time.Second, do: e.ledger.Verify},
+		{what: "checking the store", every: time.Second, do: e.ledger.MayRun},
 		{what: "watching for runs that hang", every: time.Second, do: e.watchForHangs(in, duty)},
 		{what: "recovering expired locks", every: e.cfg.Lease, do: e.lockRecovery(in)},
 		{what: "recording activity", every: recordActivityEvery, do: func(ctx context.Context) error { return e.reportFor(ctx, duty) }},
@@ -33,6 +33,9 @@ func (e *Engine) chores(in *intake, sender bus.Sender, duty *duty) []chore {
 	}
 	if e.cfg.Bind != nil && !e.cfg.Policy.Once {
 		chores = append(chores, chore{what: "reapplying records", every: time.Second, do: func(ctx context.Context) error { return e.repair(ctx, in) }})
+	}
+	if acks := duty.acks; acks.queue != nil {
+		chores = append(chores, chore{what: "reading the stream again", every: time.Second, wake: acks.rereadDue, do: acks.reread})
 	}
 	if e.cfg.CaseRetention > 0 {
 		chores = append(chores, e.follow(ledger.Closings, in).chore("sweeping closed cases", min(e.cfg.CaseRetention, time.Minute)))

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // Run consumes a source, and maintains the handler, until ctx ends.
@@ -15,16 +17,41 @@ func (e *Engine) Run(ctx context.Context, source bus.Source) error {
 	if err := e.openPatiently(ctx); err != nil {
 		return unlessEnded(ctx, err)
 	}
+	for {
+		err := e.consume(ctx, source)
+		if !errors.Is(err, checkpoint.ErrReplaced) || e.halted.Err() != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		e.cfg.Log.Warn("the consumer has been deleted and made again; subscribing to the new one")
+	}
+}
+
+// consume serves one subscription.
+func (e *Engine) consume(ctx context.Context, source bus.Source) error {
 	subscription, err := source.Subscribe(ctx, bus.Subscriber{Handler: e.cfg.Name, Log: e.cfg.Log})
 	if err != nil {
 		return unlessEnded(ctx, e.named(err))
 	}
-	err = e.serve(ctx, source, newDuty(subscription), func(ctx context.Context, in *intake) error {
-		r := &receiver{engine: e, intake: in}
-		r.done = r.settle
-		return subscription.Receive(ctx, r)
+	queue, _ := subscription.(checkpoint.Queue)
+	duty := newDuty(subscription)
+	duty.acks = e.newAcknowledger(queue, nil)
+	if queue != nil { // without one there is nothing to compare the store with
+		if err := duty.acks.checkPatiently(ctx); err != nil {
+			return errors.Join(unlessEnded(ctx, err), subscription.Close())
+		}
+	}
+	err = e.serve(ctx, source, duty, func(ctx context.Context, in *intake) error {
+		return subscription.Receive(ctx, newReceiver(e, in, duty.acks))
 	})
 	return errors.Join(err, subscription.Close())
+}
+
+// witnessKeeper is a bus.Sender that can keep a handler's checkpoints, as a natsbus.Broker can.
+type witnessKeeper interface {
+	Witness(handler string) checkpoint.Witness
 }
 
 // Maintain only maintains the handler, until ctx ends. sender may be nil.
@@ -32,7 +59,16 @@ func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
 	if err := e.openPatiently(ctx); err != nil {
 		return unlessEnded(ctx, err)
 	}
-	return e.serve(ctx, sender, new(duty), func(ctx context.Context, _ *intake) error {
+	var witness checkpoint.Witness
+	if keeper, ok := sender.(witnessKeeper); ok {
+		witness = keeper.Witness(e.cfg.Name)
+	}
+	duty := &duty{acks: e.newAcknowledger(nil, witness)}
+	// The other chores do not wait for a broker that is down. The check is repeated beside them.
+	if err := duty.acks.check(ctx); storage.Lasting(err) {
+		return err
+	}
+	return e.serve(ctx, sender, duty, func(ctx context.Context, _ *intake) error {
 		<-ctx.Done()
 		return nil
 	})
@@ -61,6 +97,7 @@ func (e *Engine) serve(ctx context.Context, sender bus.Sender, duty *duty, recei
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(e.halted, stop)()
+	stopAcks := duty.acks.start(in, stop)
 	var chores sync.WaitGroup
 	for _, chore := range e.chores(in, sender, duty) {
 		chores.Go(func() { e.repeat(ctx, chore) })
@@ -74,6 +111,9 @@ func (e *Engine) serve(ctx context.Context, sender bus.Sender, duty *duty, recei
 	stop()
 	finished := e.drain(in)
 	abort()
+	if queueErr := stopAcks(); err == nil && queueErr != nil {
+		err = e.named(queueErr)
+	}
 	e.crew.users.Add(-1)
 	defer e.hurry()()
 	returned := finished || e.awaitEmpty(in, timeToReturn)
@@ -109,73 +149,4 @@ func (e *Engine) drainError(finished, returned bool) error {
 		err = fmt.Errorf("%w; some of it has not returned", err)
 	}
 	return e.named(err)
-}
-
-// receiver implements bus.Receiver.
-type receiver struct {
-	engine *Engine
-	intake *intake
-	pace   pace
-	done   func(*job) // settle, bound once
-}
-
-// Room asks for a message for each idle worker, and for as many more as have
-// lately been finished in a moment. Quick handlers then get full batches,
-// while slow ones leave the rest of the queue to other replicas.
-func (r *receiver) Room(ctx context.Context) (messages, bytes int, err error) {
-	e, in := r.engine, r.intake
-	if err := ctx.Err(); err != nil {
-		return 0, 0, err
-	}
-	err = e.await(ctx, in, func() bool {
-		messages, bytes = e.room(in)
-		messages = min(messages, e.mostAtOnce()+r.pace.recent(in.finished)-in.active)
-		return messages > max(in.active-e.mostAtOnce(), 0)/4 && bytes > 0 // with work to spare, a request for a few is not worth its cost
-	})
-	return messages, bytes, err
-}
-
-func (e *Engine) mostAtOnce() int {
-	if e.desk != nil {
-		return e.desk.mostClerks * e.desk.mostRuns
-	}
-	return e.cfg.Concurrency
-}
-
-func (r *receiver) Deliver(d bus.Delivery) {
-	e := r.engine
-	a := Arrival{Raw: d.Envelope()}
-	a.Parsed, a.Err = e.cfg.Reader.Envelope(a.Raw)
-	j := e.admit(&a, r.intake, e.ledger)
-	j.delivery, j.done = d, r.done
-	e.beginSpan(j, &a.Raw)
-	e.enqueue(j)
-}
-
-func (r *receiver) settle(j *job) {
-	switch retry, isRetry := errors.AsType[*RetryError](j.err); {
-	case j.err == nil:
-		j.delivery.Ack()
-	case isRetry:
-		j.delivery.Retry(retry.After)
-	case errors.Is(j.err, errStopping):
-		j.delivery.Retry(0)
-	default:
-		j.delivery.Retry(r.engine.cfg.MinBackoff)
-	}
-}
-
-// pace turns a running total into the count of the last moment.
-type pace struct {
-	since            time.Time
-	atStart, earlier int
-}
-
-func (p *pace) recent(total int) int {
-	const moment = 100 * time.Millisecond
-	if elapsed := time.Since(p.since); elapsed >= moment {
-		p.earlier = int(time.Duration(total-p.atStart) * moment / elapsed)
-		p.since, p.atStart = time.Now(), total
-	}
-	return max(p.earlier, total-p.atStart)
 }

@@ -104,6 +104,8 @@ type Engine struct {
 	opened  atomic.Bool
 	ledger  *ledger.Ledger // set before opened
 	pipe    *pipe
+	refusal atomic.Pointer[error] // of the last try at opening, if that was because the store has lost data
+	fence   fence
 
 	// halted ends, with its cause, on a fault that no retry will cure.
 	halted context.Context
@@ -142,6 +144,7 @@ func New(cfg Config) *Engine {
 		emitted:   make(chan struct{}, 1),
 	}
 	e.halted, e.halt = context.WithCancelCause(context.Background())
+	e.fence.halting = make(chan struct{}, 1)
 	e.lanes.byLock = map[string]*lane{}
 	e.keeper.engine, e.runners.crew = e, &e.crew
 	e.breaker.cfg = &e.cfg
@@ -191,7 +194,11 @@ func (e *Engine) open(ctx context.Context) error {
 	}
 
 	l, err := e.openLedger(ctx, e.cfg.Driver)
+	if errors.Is(err, storage.ErrBehind) {
+		e.refusal.Store(&err)
+	}
 	if err == nil {
+		e.refusal.Store(nil)
 		e.keep(l)
 	}
 	return err
@@ -200,8 +207,11 @@ func (e *Engine) open(ctx context.Context) error {
 func (e *Engine) openLedger(ctx context.Context, through storage.Driver) (*ledger.Ledger, error) {
 	policy := &e.cfg.Policy
 	l, err := ledger.Open(ctx, through, e.cfg.Name, ledger.Shape{Once: policy.Once, NoCode: e.cfg.Bind == nil, Granularity: policy.Granularity})
+	if err == nil {
+		err = l.MayRun(ctx)
+	}
 	if err != nil {
-		return nil, e.named(err)
+		return nil, e.named(e.withRemedy(err))
 	}
 	if l.Created {
 		e.cfg.Log.Info("the store had no state for this handler, which starts empty")
@@ -246,10 +256,10 @@ func (e *Engine) haltIfLasting(err error) error {
 	if !storage.Lasting(err) {
 		return err
 	}
-	if errors.Is(err, storage.ErrEmptied) {
-		err = fmt.Errorf("%w; it has stopped, because old messages would run again and overwrite newer ones: "+
-			"restore the store, or restart the service to begin empty", err)
+	if isLoss(err) {
+		e.haltOnLoss(err)
+	} else {
+		e.halt(e.named(err))
 	}
-	e.halt(e.named(err))
 	return context.Cause(e.halted)
 }

@@ -2,11 +2,13 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // Ailment says why a handler is not healthy.
@@ -34,6 +36,7 @@ type brokerQueue interface {
 type duty struct {
 	consumes bool
 	queue    brokerQueue // may be nil
+	acks     *acknowledger
 	hung     atomic.Bool // set by watchForHangs
 }
 
@@ -73,12 +76,18 @@ func (e *Engine) Health(ctx context.Context) error {
 }
 
 func (e *Engine) ailment(ctx context.Context) *Ailment {
-	const storeFails = "the store is down or refuses writes"
-	if err := context.Cause(e.halted); err != nil {
+	const storeFails, refuses = "the store is down or refuses writes", "it refuses to run because the store has lost data"
+	switch err := context.Cause(e.halted); {
+	case errors.Is(err, storage.ErrBehind):
+		return &Ailment{refuses, err}
+	case err != nil:
 		return &Ailment{"it has stopped for good", err}
 	}
 	duties := e.duties.all()
 	if len(duties) == 0 {
+		if refusal := e.refusal.Load(); refusal != nil {
+			return &Ailment{refuses, *refusal}
+		}
 		return &Ailment{Summary: "it is not running"}
 	}
 	// This comes before the store, which a transaction that hangs can block.
@@ -88,15 +97,15 @@ func (e *Engine) ailment(ctx context.Context) *Ailment {
 	if err := e.pipe.failure.Load(); err != nil { // each replica writes every few seconds, however idle
 		return &Ailment{storeFails, *err}
 	}
-	if err := e.verifyWithin(ctx); err != nil {
+	switch err := e.verifyWithin(ctx); {
+	case errors.Is(err, storage.ErrBehind):
+		return &Ailment{refuses, e.withRemedy(err)}
+	case err != nil:
 		return &Ailment{storeFails, err}
 	}
 	for _, d := range duties {
-		if d.queue == nil {
-			continue
-		}
-		if err := d.queue.Trouble(); err != nil {
-			return &Ailment{"the broker cannot be reached", err}
+		if ailment := d.ailment(); ailment != nil {
+			return ailment
 		}
 	}
 	// Process is never held back, and only its callers can show that a pause is over.
@@ -106,10 +115,37 @@ func (e *Engine) ailment(ctx context.Context) *Ailment {
 	return nil
 }
 
+func (d *duty) ailment() *Ailment {
+	if d.queue != nil {
+		if err := d.queue.Trouble(); err != nil {
+			return &Ailment{brokerSummary(err), err}
+		}
+	}
+	if d.acks.isBlocked() {
+		return &Ailment{Summary: errRepairing.Error()}
+	}
+	if err := d.acks.failure.Load(); err != nil && d.consumes {
+		return &Ailment{"messages cannot be acknowledged, because no checkpoint can be written", *err}
+	}
+	return nil
+}
+
+// brokerSummary uses the broker's own fixed words for a fault, if it has any.
+func brokerSummary(err error) string {
+	type summarised interface {
+		error
+		Summary() string
+	}
+	if fault, ok := errors.AsType[summarised](err); ok {
+		return fault.Summary()
+	}
+	return "the broker cannot be reached"
+}
+
 // verifyWithin returns when ctx ends, even if the store's client ignores that, as go-redis does by default.
 func (e *Engine) verifyWithin(ctx context.Context) error {
 	result := make(chan error, 1)
-	go func() { result <- e.ledger.Verify(ctx) }()
+	go func() { result <- e.ledger.MayRun(ctx) }()
 	select {
 	case err := <-result:
 		return err

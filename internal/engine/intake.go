@@ -22,6 +22,8 @@ type intake struct {
 	stopping chan struct{}
 	changed  chan struct{} // signalled when a count falls
 
+	reread *rereadTerms // nil unless its messages are being read again
+
 	// exhausted says that no new message will come whose success could end a
 	// pause, so failures spend their attempts regardless.
 	exhausted atomic.Bool

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/telemetry"
 )
@@ -51,6 +52,16 @@ type job struct {
 	// The result is an outcome or an error.
 	outcome Outcome
 	err     error
+	mark    ledger.Receipt // zero unless its ID has one
+}
+
+// receipt names the row that shows that the job's outcome is stored.
+func (j *job) receipt() ledger.Receipt {
+	switch j.outcome.Verdict {
+	case rule.Reused, rule.Future, rule.Expired, rule.Invalid, rule.Failed:
+		return ledger.CaseReceipt(j.outcome.Case)
+	}
+	return j.mark
 }
 
 var errStopping = errors.New("the handler is shutting down")

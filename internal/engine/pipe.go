@@ -60,6 +60,8 @@ type request struct {
 	grant  storage.Grant
 	token  storage.Token
 	values [][]byte
+
+	clearance clearance // if it has a claim
 }
 
 // listener is told by the pump that a request has its answer. It must not block.
@@ -145,6 +147,12 @@ func (p *pipe) exchange(requests []*request) {
 	markDown := p.markDown
 	defer time.AfterFunc(p.engine.cfg.Lease, func() { markDown(p.engine.unavailable(*lastErr.Load())) }).Stop()
 
+	var expected expectation
+	if len(batch.Claims) > 0 && !p.engine.visiting {
+		expected = p.engine.fence.expect()
+		batch.Reads = append(batch.Reads, expected.refs...)
+	}
+
 	sent := time.Now()
 	var unwanted []int // claims that stay in the batch after their requests are given up on
 	for len(waiters) > 0 {
@@ -153,7 +161,9 @@ func (p *pipe) exchange(requests []*request) {
 			p.trouble.over()
 			p.failure.Store(nil)
 			p.releaseUnwanted(batch, reply, unwanted)
+			clearance := p.clearanceOf(&expected, reply)
 			for _, w := range waiters {
+				w.clearance = clearance
 				w.accept(reply, sent)
 			}
 			return
@@ -181,6 +191,18 @@ func (p *pipe) exchange(requests []*request) {
 			sleep(p.engine.crew.context(), wait)
 		}
 	}
+}
+
+// clearanceOf halts the engine if the batch has found a loss that cannot be repaired.
+func (p *pipe) clearanceOf(expected *expectation, reply *storage.Reply) clearance {
+	if len(expected.refs) == 0 {
+		return clearance{}
+	}
+	found, err := expected.inspect(reply.Values[len(reply.Values)-len(expected.refs):], reply.Token)
+	if err != nil {
+		return clearance{halted: p.engine.haltIfLasting(err)}
+	}
+	return found
 }
 
 var errNoAnswer = errors.New("it does not answer")

@@ -8,6 +8,9 @@ import (
 
 // report tells everyone concerned of a job's result.
 func (e *Engine) report(j *job) {
+	if j.isUnrepeatable() {
+		e.noteUnrepeatable(j.receipt())
+	}
 	switch outcome := &j.outcome; {
 	case j.filesDoubt() && j.err == nil && j.followUp != nil:
 		e.cfg.Log.LogAttrs(j.ctx, slog.LevelWarn, "a run outlived its lease; its record will be reapplied", about(j)...)

@@ -41,6 +41,9 @@ func (t *turn) callUser(j *job, slate *ledger.Slate, call func(context.Context) 
 // prepare waits until the user's code may run, and makes its context.
 func (t *turn) prepare(j *job, slate *ledger.Slate) error {
 	e, attempts, died := t.engine, &slate.Attempts, t.inherited
+	if err := t.clearance.admits(j); err != nil {
+		return err
+	}
 	if err := j.checkLethal(attempts, died); err != nil {
 		if died { // it is not run again, but the dead holder's run may have taken effect
 			slate.CountDoubtfulRun()

@@ -44,6 +44,7 @@ func (s *settler) settle(j *job) error {
 		return nil // another replica has run or tried it, or a message has overtaken it
 	}
 	err := s.settleEntry(j)
+	j.mark = s.slate.MarkReceipt()
 	switch {
 	case err != nil:
 	case order.FollowsLateRun():
@@ -68,7 +69,7 @@ func (s *settler) settleEntry(j *job) error {
 		return nil //nolint:nilerr // the failure is the job's result
 	}
 	j.entry.RanBefore = s.inherited || j.ranBefore || slate.RanBefore()
-	verdict, ends := cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock())
+	verdict, ends := s.screen(j)
 	if s.dropIfForgotten(j, verdict) {
 		return nil
 	}
@@ -125,6 +126,9 @@ func (s *settler) setAside(j *job, slate *ledger.Slate) {
 		kind, j.outcome.Reason = ledger.KindFuture, fmt.Sprintf("its time, %s, is more than MaxSkew (%s) ahead of the consumer's clock", submitted, policy.MaxSkew)
 	case rule.Expired:
 		kind, j.outcome.Reason = ledger.KindExpired, fmt.Sprintf("its time, %s, is older than marks have been kept (see Retention), so it may already have run", submitted)
+		if slate.Attempts.MayHaveRun {
+			j.outcome.Reason = "the store has lost what became of it, so it may already have run"
+		}
 	}
 	if j.entry.Order == nil { // otherwise its own case opens again
 		j.outcome.Case = slate.SetAside(kind, j.outcome.Reason)

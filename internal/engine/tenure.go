@@ -16,6 +16,8 @@ type tenure struct {
 	job    *job // on whose behalf
 	lease  lease
 
+	clearance clearance // that came with the grant
+
 	// outlivesCaller is for what has already happened, and must be stored
 	// however long that takes, even if the caller of Process has gone.
 	outlivesCaller bool
@@ -47,6 +49,7 @@ func (t *tenure) takeGrant() bool {
 		return false
 	}
 	t.lease = lease{locks: t.claim.Locks, token: r.token, expires: r.sent.Add(e.cfg.Lease)}
+	t.clearance = r.clearance
 	e.keeper.hold(&t.lease)
 	return true
 }
@@ -54,6 +57,7 @@ func (t *tenure) takeGrant() bool {
 // load makes a sheet of the rows that came with the grant.
 func (t *tenure) load(sheet *ledger.Sheet) {
 	sheet.Reset(t.engine.ledger, t.request.reads, t.request.values, t, t.engine.cfg.Clock)
+	sheet.Salt = t.clearance.salt
 }
 
 // end stops renewing the lease. Locks that were not released then lapse.

@@ -220,7 +220,8 @@ func (t *turn) perform() error {
 				return err
 			}
 		default:
-			j.task = clearLock // someone else has seen to the orphan
+			j.task = clearLock     // someone else has seen to the orphan
+			j.outcome.Verdict = "" // of an earlier turn, whose commit was refused
 		}
 	}
 	return nil

@@ -2,9 +2,11 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/storage"
@@ -14,13 +16,31 @@ import (
 // after a reset or when the rest of the state has vanished.
 var LossRef = storage.Ref{Table: metaTable, Key: "loss"}
 
-// Loss reads what the state says of lost data. It returns storage.ErrEmptied as Verify does.
-func (l *Ledger) Loss(ctx context.Context) (checkpoint.Loss, error) {
+// MayRun is Verify, and also returns a *checkpoint.Refusal if the handler must not run.
+func (l *Ledger) MayRun(ctx context.Context) error {
 	values, err := l.getVerified(ctx, LossRef)
 	if err != nil {
-		return checkpoint.Loss{}, err
+		return err
 	}
-	return DecodeLoss(values[0])
+	loss, err := DecodeLoss(values[0])
+	if err != nil {
+		return err
+	}
+	return loss.Err()
+}
+
+// Refusal says why the handler refuses to run until Recover is called, or returns "".
+func (l *Ledger) Refusal(ctx context.Context) (reason string, err error) {
+	if _, losesTables := l.Driver.(storage.TableGuard); losesTables {
+		if err := l.Driver.Check(ctx, l.Name); errors.Is(err, storage.ErrBehind) {
+			return err.Error(), nil
+		}
+	}
+	err = l.MayRun(ctx)
+	if errors.Is(err, storage.ErrBehind) {
+		return err.Error(), nil
+	}
+	return "", err
 }
 
 func (l *Ledger) changeLoss(ctx context.Context, change func(loss *checkpoint.Loss, now storage.Token) (changed bool)) error {
@@ -31,6 +51,21 @@ func (l *Ledger) changeLoss(ctx context.Context, change func(loss *checkpoint.Lo
 			return nil, err
 		}
 		return []storage.Write{set(LossRef, encodeLoss(&loss))}, nil
+	})
+}
+
+// announceSweep must come before marks are swept, or a replica could take that for a loss.
+func (l *Ledger) announceSweep(ctx context.Context, before time.Time) error {
+	row, err := l.get(ctx, LossRef)
+	if err != nil {
+		return err
+	}
+	if loss, err := DecodeLoss(row.Value); err != nil || loss.SweptBefore >= before.Unix() {
+		return err
+	}
+	return l.changeLoss(ctx, func(loss *checkpoint.Loss, _ storage.Token) bool {
+		loss.SweptBefore = max(loss.SweptBefore, before.Unix())
+		return true
 	})
 }
 
@@ -106,6 +141,7 @@ func encodeLoss(loss *checkpoint.Loss) []byte {
 	for _, token := range []storage.Token{loss.RefusedAt, loss.AcceptedBefore, loss.TablesLostAt} {
 		e.uint(uint64(token))
 	}
+	e.int(loss.SweptBefore)
 	return e.out
 }
 
@@ -118,5 +154,6 @@ func DecodeLoss(value []byte) (loss checkpoint.Loss, err error) {
 	d.flags(&loss.Reset, &loss.RecordsLost)
 	loss.Salt, loss.Refusal = uint32(d.uint()), d.string()
 	loss.RefusedAt, loss.AcceptedBefore, loss.TablesLostAt = storage.Token(d.uint()), storage.Token(d.uint()), storage.Token(d.uint())
+	loss.SweptBefore = d.int()
 	return loss, d.finish()
 }

@@ -55,6 +55,9 @@ type Attempts struct {
 	// delivered before. Whoever finds it there after that time knows that the process died.
 	InHandUntil time.Time
 
+	// MayHaveRun says that the store has lost whatever became of the message, so only a reviewer may have it run.
+	MayHaveRun bool
+
 	ran        bool     // a run may have taken effect
 	generation uint64   // of that run's idempotency key
 	runs       uint64   // the record's count of runs, after that one
@@ -63,7 +66,7 @@ type Attempts struct {
 
 // Afresh returns the history of a message that gets all its attempts again.
 func (a *Attempts) Afresh() Attempts {
-	return Attempts{ran: a.ran, generation: a.generation, runs: a.runs, cases: a.cases}
+	return Attempts{MayHaveRun: a.MayHaveRun, ran: a.ran, generation: a.generation, runs: a.runs, cases: a.cases}
 }
 
 const mostFailureBytes = 500
@@ -96,7 +99,7 @@ func (r *idRow) encode() []byte {
 	}
 
 	a := &r.attempts
-	e.flags(a.ran, a.Lethal, a.Unanswered, !a.RetryAt.IsZero(), a.UnchargedDeaths > 0, a.RunsAlone)
+	e.flags(a.ran, a.Lethal, a.Unanswered, !a.RetryAt.IsZero(), a.UnchargedDeaths > 0, a.RunsAlone, a.MayHaveRun)
 	e.count(a.Spent)
 	e.count(a.Deaths)
 	e.time(a.InHandUntil)
@@ -140,7 +143,7 @@ func decodeIDRow(value []byte) (r idRow, err error) {
 
 	a := &r.attempts
 	var hasRetry, hasUnchargedDeaths bool
-	d.flags(&a.ran, &a.Lethal, &a.Unanswered, &hasRetry, &hasUnchargedDeaths, &a.RunsAlone)
+	d.flags(&a.ran, &a.Lethal, &a.Unanswered, &hasRetry, &hasUnchargedDeaths, &a.RunsAlone, &a.MayHaveRun)
 	a.Spent, a.Deaths, a.InHandUntil, a.FailedAt, a.Failure = int(d.uint()), int(d.uint()), d.time(), d.time(), d.string()
 	a.generation, a.runs, a.cases = d.uint(), d.uint(), d.strings()
 	if hasRetry {

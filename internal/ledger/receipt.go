@@ -4,35 +4,57 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
 )
 
 // Receipt names the row that shows that a message's verdict is stored: its mark, or its case.
 // The zero Receipt is for a verdict that rests on neither, and always holds.
-type Receipt struct{ storage.Ref }
+type Receipt struct {
+	storage.Ref
+	since int64 // from when a mark that has just been written ages, if it expires
+}
 
 // CaseReceipt is the receipt of a message that has a case and no mark. id may be empty.
 func CaseReceipt(id string) Receipt {
 	if id == "" {
 		return Receipt{}
 	}
-	return Receipt{caseRef(id)}
+	return Receipt{Ref: caseRef(id)}
 }
 
 // MarkReceipt is the receipt of the entry's mark, if the sheet now has one.
 func (s *Slate) MarkReceipt() Receipt {
-	receipt := Receipt{s.entry.markRef()}
-	if row := s.sheet.find(receipt.Ref); row == nil || !receipt.HoldsFor(row.Value) {
+	row := s.sheet.find(s.entry.markRef())
+	mayBeWithdrawn := s.entry.Origin == rule.Implied // by a later snapshot, which deletes the mark
+	if row == nil || !hasVerdict(row.Value) || mayBeWithdrawn {
 		return Receipt{}
 	}
-	return receipt
+	return Receipt{row.Ref, row.Since}
 }
 
 // IsMark reports whether the receipt's row is one that only a sweep deletes.
 func (r Receipt) IsMark() bool { return r.Table == marksTable }
 
-// HoldsFor reports whether a value of the receipt's row shows the verdict.
-func (r Receipt) HoldsFor(value []byte) bool {
+// IsLost reports whether a mark's row, read together with loss, lacks a verdict that no sweep can have deleted.
+func (r Receipt) IsLost(value []byte, loss *checkpoint.Loss) bool {
+	mayBeSwept := r.since != 0 && r.since < loss.SweptBefore
+	return !hasVerdict(value) && !mayBeSwept
+}
+
+// HasLost reads a mark's row, and reports whether it IsLost.
+func (l *Ledger) HasLost(ctx context.Context, r Receipt) (bool, error) {
+	values, err := l.getVerified(ctx, r.Ref, LossRef)
+	if err != nil {
+		return false, err
+	}
+	loss, err := DecodeLoss(values[1])
+	return err == nil && r.IsLost(values[0], &loss), err
+}
+
+// holdsFor reports whether a value of the receipt's row shows the verdict.
+func (r Receipt) holdsFor(value []byte) bool {
 	if r.IsMark() {
 		return hasVerdict(value)
 	}
@@ -65,7 +87,7 @@ func (l *Ledger) CheckReceipts(ctx context.Context, receipts []Receipt) ([]bool,
 			if r.Table != nil {
 				value, values = values[0], values[1:]
 			}
-			holds = append(holds, r.HoldsFor(value))
+			holds = append(holds, r.holdsFor(value))
 		}
 	}
 	return holds, nil

@@ -43,6 +43,13 @@ func (s *Slate) Load(sheet *Sheet, e *Entry) error {
 	return sheet.err
 }
 
+// VoidMark has the entry judged as if it had no mark, if that was made before a given time and not by a reviewer.
+func (s *Slate) VoidMark(before time.Time) {
+	if s.Known.Marked && s.mark.verdict != rule.Dismissed && s.mark.settledAt.Before(before) {
+		s.Known.Marked, s.mark = false, idRow{}
+	}
+}
+
 // Message returns a record of the entry's key as one message, with its data.
 func (s *Slate) Message(r *rule.Record) (bus.Message, error) {
 	var damage error
@@ -81,7 +88,7 @@ func (s *Slate) Changed(ruling *rule.Ruling) []string {
 func (s *Slate) CountDoubtfulRun() {
 	s.Attempts.generation, s.Attempts.ran = s.generation(), true
 	if !s.sheet.ledger.Shape.Once {
-		s.record.runs++
+		s.countRun()
 		s.Attempts.runs, s.record.doubted = s.record.runs, s.record.doubted || s.entry.Order.OfRecord()
 		s.record.unsure = s.mayHaveSet()
 		s.sheet.put(recordRef(s.entry.Key), s.record.encode())

@@ -34,6 +34,9 @@ func (s *Sheet) ExpectSweep(before time.Time) {
 // they are gone, of their results.
 func (l *Ledger) SweepMarks(ctx context.Context, before time.Time) (more bool, err error) {
 	const batch = 500
+	if err := l.announceSweep(ctx, before); err != nil {
+		return false, err
+	}
 	if more, err := l.Driver.Sweep(ctx, l.Name, marksTable, before, batch); more || err != nil {
 		return more, err
 	}

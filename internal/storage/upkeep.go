@@ -29,6 +29,9 @@ type Scrubber interface {
 	Scrub(ctx context.Context) error
 }
 
+// Volatile is a Driver whose data ends with its process, so that starting empty is no loss.
+type Volatile interface{ Volatile() }
+
 // TableGuard is a Driver whose tables can vanish one at a time, as Redis's keys can.
 // When one has, its Check and Exchange fail with ErrBehind until the loss is accepted.
 type TableGuard interface {

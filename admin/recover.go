@@ -1,0 +1,23 @@
+package admin
+
+import (
+	"context"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/ledger"
+)
+
+// Recover accepts that a handler's store has lost data, and so ends its refusal to run with
+// dedupstore.ErrBehind. It returns what was lost, or "" if the handler was not refusing,
+// in which case it changes nothing.
+//
+// When the handler next runs, it first reads again whatever its stream still holds of the lost
+// messages. In mode Latest they run again. In mode Once each opens an expired case, since it may
+// already have run, unless the handler is transactional.
+func Recover(ctx context.Context, store *dedupstore.Store, handler string) (lost string, err error) {
+	driver, err := driverOf(store)
+	if err != nil {
+		return "", err
+	}
+	return ledger.Recover(ctx, driver, handler)
+}

@@ -1,0 +1,177 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// fence keeps a leased handler from running on a store that has lost data. Every batch of
+// claims also reads the rows that would show a loss, so no run starts between a failover
+// and the next checkpoint. A transactional handler needs none: its effects are lost with its marks.
+type fence struct {
+	mu            sync.Mutex
+	checkpointers []*checkpointer // replaced, never modified
+
+	// lastUnrepeatable is a new pointer after each verdict that cannot be reread from a stream.
+	// It is the receipt of the latest of them that has a mark, or else zero.
+	lastUnrepeatable atomic.Pointer[ledger.Receipt]
+
+	// halting is held while a refusal is stored. It is no mutex, which would stop the clock of a testing/synctest bubble.
+	halting chan struct{}
+}
+
+// clearance is what a batch found.
+type clearance struct {
+	salt      uint32
+	behind    bool  // nothing may run
+	rereading bool  // only the reread may run
+	halted    error // nothing will run again
+}
+
+var errRepairing = errors.New("the store has lost data, and the handler is first reading its stream again")
+
+func (f *fence) add(c *checkpointer) (remove func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.checkpointers = append(slices.Clip(f.checkpointers), c)
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.checkpointers = slices.DeleteFunc(slices.Clone(f.checkpointers), func(other *checkpointer) bool { return other == c })
+	}
+}
+
+func (f *fence) all() []*checkpointer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.checkpointers
+}
+
+// isUnrepeatable reports whether a job has stored a verdict that no reread could bring back.
+func (j *job) isUnrepeatable() bool {
+	if j.err != nil || j.outcome.Verdict == "" || j.outcome.Verdict == rule.Duplicate {
+		return false
+	}
+	if order := j.entry.Order; order != nil {
+		return order.HasCase() && order.Action != ledger.Reapply // which changes nothing in the record
+	}
+	return j.intake.origin != fromBus
+}
+
+// noteUnrepeatable has the next batches and checkpoints make sure that a verdict is still stored.
+func (e *Engine) noteUnrepeatable(receipt ledger.Receipt) {
+	if !receipt.IsMark() { // a case may be deleted at any time
+		receipt = ledger.Receipt{}
+		if earlier := e.fence.lastUnrepeatable.Load(); earlier != nil {
+			receipt = *earlier
+		}
+	}
+	e.fence.lastUnrepeatable.Store(&receipt)
+}
+
+func refuseUnrepeatable(at storage.Token) *checkpoint.Refusal {
+	return &checkpoint.Refusal{Reason: checkpoint.LostUnrepeatable, At: at}
+}
+
+// expectation is what the store must still hold. It is taken before a batch is
+// sent, so that the batch cannot have been carried out before any of it was written.
+type expectation struct {
+	refs          []storage.Ref // the loss, a checkpoint for each checkpointer, and then any receipt
+	checkpointers []*checkpointer
+	confirmed     []*checkpoint.Checkpoint
+	work          *ledger.Receipt
+}
+
+func (f *fence) expect() expectation {
+	x := expectation{refs: []storage.Ref{ledger.LossRef}, checkpointers: f.all()}
+	for _, c := range x.checkpointers {
+		x.refs = append(x.refs, c.ref)
+		x.confirmed = append(x.confirmed, c.confirmed.Load())
+	}
+	if work := f.lastUnrepeatable.Load(); work != nil && work.IsMark() {
+		x.refs, x.work = append(x.refs, work.Ref), work
+	}
+	return x
+}
+
+// inspect compares the rows that a batch read with what was expected.
+func (x *expectation) inspect(values [][]byte, now storage.Token) (clearance, error) {
+	loss, err := ledger.DecodeLoss(values[0])
+	if err != nil {
+		return clearance{}, err
+	}
+	if err := loss.Err(); err != nil {
+		return clearance{}, err
+	}
+	found := clearance{salt: loss.Salt}
+	for i, c := range x.checkpointers {
+		stored, err := ledger.DecodeCheckpoint(values[1+i])
+		if err != nil {
+			return clearance{}, err
+		}
+		behind := stored.Lacks(x.confirmed[i])
+		if behind || stored.Reread.Blocking && !c.isBlocked() {
+			signal(c.wake)
+		}
+		found.behind, found.rereading = found.behind || behind, found.rereading || stored.Reread.Blocking
+	}
+	if x.work != nil && x.work.IsLost(values[len(values)-1], &loss) {
+		return clearance{}, refuseUnrepeatable(now)
+	}
+	return found, nil
+}
+
+// admits returns an error if a job must not run the handler now.
+func (c clearance) admits(j *job) error {
+	const untilRepaired = time.Second
+	if c.halted != nil {
+		return c.halted
+	}
+	if c.behind || c.rereading && j.intake.reread == nil {
+		return &RetryError{errRepairing, untilRepaired}
+	}
+	return nil
+}
+
+// haltOnLoss stops the engine. It first stores why, so that a restart does not get past the loss.
+func (e *Engine) haltOnLoss(cause error) {
+	e.fence.halting <- struct{}{}
+	defer func() { <-e.fence.halting }()
+	defer e.halt(e.named(e.withRemedy(cause)))
+
+	refusal, refuses := errors.AsType[*checkpoint.Refusal](cause)
+	if errors.Is(cause, storage.ErrEmptied) {
+		// Being undated, this gives way to a reset or restore that has been carried out.
+		refusal, refuses = &checkpoint.Refusal{Reason: checkpoint.Emptied}, true
+	}
+	if !refuses || e.visiting || e.halted.Err() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	if err := e.ledger.Refuse(ctx, refusal); err != nil {
+		e.cfg.Log.Error("cannot store that the handler refuses to run", "error", err)
+	}
+}
+
+func isLoss(err error) bool {
+	return errors.Is(err, storage.ErrBehind) || errors.Is(err, storage.ErrEmptied)
+}
+
+// withRemedy adds to the error of a store that has lost data what an operator can do.
+func (e *Engine) withRemedy(err error) error {
+	if !isLoss(err) {
+		return err
+	}
+	return fmt.Errorf("%w; it refuses to run, because old messages could run again or overwrite newer ones: %s", err, checkpoint.Remedy(e.cfg.Name))
+}

@@ -1,0 +1,250 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
+)
+
+// rereadTerms say how the messages of a reread differ from new ones.
+type rereadTerms struct {
+	// mayHaveRun has a message that has no mark open a case instead of running.
+	mayHaveRun bool
+
+	// marksVoidBefore has earlier marks ignored, since the records that they stand for have vanished.
+	marksVoidBefore time.Time
+}
+
+// screen applies rows 2 to 4 of the rule, as amended for a store that has lost data.
+func (s *settler) screen(j *job) (verdict rule.Verdict, ends bool) {
+	cfg, slate, terms := &s.engine.cfg, &s.slate, j.intake.reread
+	if terms != nil {
+		slate.VoidMark(terms.marksVoidBefore)
+	}
+	verdict, ends = cfg.Policy.Screen(&j.entry.Message, &slate.Known, cfg.Clock())
+	if ends || j.entry.AnyTime {
+		return verdict, ends
+	}
+	if terms != nil && terms.mayHaveRun {
+		slate.Attempts.MayHaveRun = true
+		slate.SaveAttempts() // so that a repeat of the message does not run either
+	}
+	if slate.Attempts.MayHaveRun {
+		return rule.Expired, true
+	}
+	return "", false
+}
+
+// rereader settles the range of the stream that a checkpoint says is missing. It plays
+// the broker's part for those messages, and offers each again until it is acknowledged.
+type rereader struct {
+	acks     *acknowledger
+	receiver *receiver
+	task     checkpoint.Reread
+	floor    uint64 // as stored
+
+	mu         sync.Mutex
+	inHand     int
+	retries    map[uint64]time.Time // when each position that was given back is due
+	noneInHand chan struct{}        // signalled when inHand falls to zero
+}
+
+var errRereadReplaced = errors.New("another reread has taken this one's place")
+
+// reread is a chore. One replica at a time does it.
+func (a *acknowledger) reread(ctx context.Context) error {
+	if !a.latest.Load().Reread.Pending() {
+		return nil
+	}
+	err := a.engine.exclusively(ctx, ledger.RereadLock(a.name), func(ctx context.Context, _ *ledger.Sheet) error {
+		return a.rereadUnderLock(ctx)
+	})
+	if errors.Is(err, errRereadReplaced) {
+		return nil
+	}
+	return ignoreBusy(err)
+}
+
+func (a *acknowledger) rereadUnderLock(ctx context.Context) error {
+	e := a.engine
+	state, err := e.ledger.CheckpointState(ctx, a.name)
+	latest := &state.Latest
+	if err != nil || !latest.Reread.Pending() {
+		return err
+	}
+	if !state.Loss.Accepts(latest.Reread.Token) {
+		holds, err := a.queue.Holds(ctx, latest.Floor, latest.Reread.Through)
+		if err != nil {
+			return err
+		}
+		if !holds {
+			return latest.Unreadable()
+		}
+	}
+
+	working, abort := context.WithCancel(context.WithoutCancel(ctx))
+	in := newIntake(working, fromBus)
+	in.reread = e.termsOf(&state)
+	defer a.watch(in)()
+	defer func() {
+		finished := e.drain(in)
+		abort()
+		if !finished {
+			e.awaitEmpty(in, timeToReturn)
+		}
+	}()
+	r := &rereader{
+		acks: a, receiver: newReceiver(e, in, a), task: latest.Reread, floor: latest.Floor,
+		retries: map[uint64]time.Time{}, noneInHand: make(chan struct{}, 1),
+	}
+	e.cfg.Log.Warn("reading the stream again", "after", r.floor, "through", r.task.Through)
+	if err := r.run(ctx); err != nil {
+		return err
+	}
+	e.cfg.Log.Info("the stream has been read again", "through", r.task.Through)
+	return nil
+}
+
+func (e *Engine) termsOf(state *ledger.CheckpointState) *rereadTerms {
+	terms, task := new(rereadTerms), state.Latest.Reread
+	hasOutsideEffects := e.cfg.Bind != nil && e.cfg.Transactor == nil
+	terms.mayHaveRun = task.AfterLoss && e.cfg.Policy.Once && hasOutsideEffects
+	if state.Loss.RecordsLost && task.Token < state.Loss.TablesLostAt {
+		terms.marksVoidBefore = time.UnixMicro(int64(state.Loss.TablesLostAt))
+	}
+	return terms
+}
+
+// run tries every message once, which ends the wait of new messages, and then retries those that failed.
+func (r *rereader) run(ctx context.Context) error {
+	const chunk = 50_000 // positions that a restart may read a second time
+	for read := r.floor; read < r.task.Through; {
+		after := read
+		read = min(after+chunk, r.task.Through)
+		if err := r.offer(ctx, after, read, func(uint64) bool { return true }); err != nil {
+			return err
+		}
+		if err := r.record(ctx, read); err != nil {
+			return err
+		}
+	}
+	for r.floor < r.task.Through {
+		if !sleep(ctx, 100*time.Millisecond) {
+			return ctx.Err()
+		}
+		if err := r.retryDue(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *rereader) retryDue(ctx context.Context) error {
+	if r.acks.latest.Load().Reread.Token != r.task.Token {
+		return errRereadReplaced
+	}
+	due, now := map[uint64]bool{}, time.Now()
+	r.mu.Lock()
+	for position, at := range r.retries {
+		if !at.After(now) {
+			due[position] = true
+			delete(r.retries, position) // if the stream has dropped it meanwhile, there is nothing to retry
+		}
+	}
+	r.mu.Unlock()
+	if len(due) == 0 {
+		return nil
+	}
+	positions := slices.Sorted(maps.Keys(due))
+	if err := r.offer(ctx, positions[0]-1, positions[len(positions)-1], func(position uint64) bool { return due[position] }); err != nil {
+		return err
+	}
+	return r.record(ctx, r.task.Through)
+}
+
+// offer hands the chosen messages of a range to the engine, and waits until each is acknowledged or given back.
+func (r *rereader) offer(ctx context.Context, after, through uint64, chosen func(uint64) bool) error {
+	err := r.acks.queue.Reread(ctx, after, through, func(position uint64, envelope bus.Envelope) error {
+		if !chosen(position) {
+			return nil
+		}
+		if _, _, err := r.receiver.Room(ctx); err != nil {
+			return err
+		}
+		r.count(+1)
+		r.receiver.Deliver(&rereadDelivery{r, position, envelope})
+		return nil
+	})
+	for err == nil && r.count(0) > 0 {
+		select {
+		case <-r.noneInHand:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}
+
+// count changes the number of messages in hand, and returns it.
+func (r *rereader) count(change int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inHand += change
+	if change < 0 && r.inHand == 0 {
+		signal(r.noneInHand)
+	}
+	return r.inHand
+}
+
+// record stores that every message up to a position has been tried.
+func (r *rereader) record(ctx context.Context, tried uint64) error {
+	floor := tried
+	r.mu.Lock()
+	for position := range r.retries {
+		floor = min(floor, position-1)
+	}
+	r.mu.Unlock()
+
+	var replaced bool
+	err := r.acks.write(ctx, func(next *checkpoint.Checkpoint) {
+		if replaced = next.Reread.Token != r.task.Token || next.Floor < r.floor; !replaced {
+			next.Advance(floor, tried == r.task.Through)
+		}
+	})
+	r.acks.tellIntakes()
+	if err == nil && replaced {
+		return errRereadReplaced
+	}
+	r.floor = floor
+	return err
+}
+
+// rereadDelivery implements bus.Delivery.
+type rereadDelivery struct {
+	rereader *rereader
+	position uint64
+	envelope bus.Envelope
+}
+
+func (d *rereadDelivery) Envelope() bus.Envelope { return d.envelope }
+
+// Redelivered is true, because an earlier reread may have died with the message.
+func (d *rereadDelivery) Redelivered() bool { return true }
+
+func (d *rereadDelivery) Ack() { d.rereader.count(-1) }
+
+func (d *rereadDelivery) Retry(after time.Duration) {
+	r := d.rereader
+	r.mu.Lock()
+	r.retries[d.position] = time.Now().Add(after)
+	r.mu.Unlock()
+	r.count(-1)
+}
