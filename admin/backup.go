@@ -76,8 +76,8 @@ func check(r io.ReadSeeker) (backupfile.Summary, error) {
 // Until it has finished, the handler's Run and Maintain wait, and Process fails. If it is
 // interrupted they go on doing so, until Restore is called again, or [Reset].
 //
-// What was handled after the backup was taken is unknown to the restored state, and runs
-// again if it is delivered again.
+// When the handler next runs, it first reads again what it had consumed since the backup
+// was taken, as after [Recover].
 func Restore(ctx context.Context, store *dedupstore.Store, r io.ReadSeeker) (BackupInfo, error) {
 	driver, err := driverOf(store)
 	if err != nil {

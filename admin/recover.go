@@ -13,7 +13,7 @@ import (
 //
 // When the handler next runs, it first reads again whatever its stream still holds of the lost
 // messages. In mode Latest they run again. In mode Once each opens an expired case, since it may
-// already have run, unless the handler is transactional.
+// already have run, unless the handler is transactional and its whole database has gone back.
 func Recover(ctx context.Context, store *dedupstore.Store, handler string) (lost string, err error) {
 	driver, err := driverOf(store)
 	if err != nil {

@@ -386,7 +386,7 @@ func TestWrongStoreLeavesTheRightOneUsable(t *testing.T) {
 func TestLossInModeOnceIsRefusedAndThenOpensCases(t *testing.T) {
 	t.Parallel()
 	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
-		s := newLossStory(t, backend, handler.Config{Mode: handler.Once, Retention: handler.Forever})
+		s := newLossStory(t, backend, handler.Config{Mode: handler.Once})
 		s.serve(s.version(1)...)
 		earlier := s.copyTo(anotherLike(t, backend))
 		s.serve(s.version(2)...)
@@ -417,7 +417,7 @@ func TestLossInModeOnceIsRefusedAndThenOpensCases(t *testing.T) {
 func TestTransactionalCommandsRunAgainAfterRecover(t *testing.T) {
 	t.Parallel()
 	testenv.EachDatabase(t, func(t *testing.T, backend testenv.Backend) {
-		s := newLossStory(t, backend, handler.Config{Mode: handler.Once, Retention: handler.Forever})
+		s := newLossStory(t, backend, handler.Config{Mode: handler.Once})
 		s.serve(s.version(1)...)
 		earlier := s.copyTo(anotherLike(t, backend))
 		s.serve(s.version(2)...)
@@ -431,6 +431,37 @@ func TestTransactionalCommandsRunAgainAfterRecover(t *testing.T) {
 		}
 		s.wantCases()
 	})
+}
+
+// Here the service's own tables may still have the commands' effects.
+func TestTransactionalCommandsDoNotRunAgainIfOnlyTheStateWasLost(t *testing.T) {
+	t.Parallel()
+	for _, restored := range []bool{true, false} {
+		t.Run(fmt.Sprint("restored=", restored), func(t *testing.T) {
+			t.Parallel()
+			backend, other := testenv.SQLite(t), testenv.SQLite(t)
+			backend.Transactional, other.Transactional = true, true
+			s := newLossStory(t, backend, handler.Config{Mode: handler.Once})
+			s.serve()
+			var backup bytes.Buffer
+			_, err := admin.Backup(t.Context(), &backup, backend.Open(), name)
+			testenv.Must(t, err)
+			s.serve(s.version(1)...)
+
+			s.backend = other
+			if restored {
+				_, err = admin.Restore(t.Context(), other.Open(), bytes.NewReader(backup.Bytes()))
+				testenv.Must(t, err)
+			} else {
+				s.wantRefusal("has been emptied")
+				s.recover("has been emptied")
+			}
+			s.serve()
+			if runs, cases := s.runsOf("v1"), len(s.openCases(conflicts.Expired)); runs != s.keys || cases != s.keys {
+				t.Errorf("%d commands had %d runs, and have %d cases", s.keys, runs, cases)
+			}
+		})
+	}
 }
 
 func TestLossThatTheStreamCannotRepairIsRefused(t *testing.T) {

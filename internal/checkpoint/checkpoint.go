@@ -55,6 +55,10 @@ type Reread struct {
 	// AfterLoss says that the messages may have run before. Otherwise a new consumer skipped them.
 	AfterLoss bool `json:"after_loss"`
 
+	// StateOnly says that the handler's state was emptied or restored, rather than its whole
+	// database taken back. A transactional handler's effects may then have outlived their marks.
+	StateOnly bool `json:"state_only"`
+
 	// Blocking holds back all other messages until each of these has been tried once.
 	Blocking bool `json:"blocking"`
 }

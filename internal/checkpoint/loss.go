@@ -21,6 +21,7 @@ type Loss struct {
 	// by recover, restore or reset. After Reset, that work is not to be repeated.
 	AcceptedBefore storage.Token
 	Reset          bool
+	RestoredAt     storage.Token
 
 	// TablesLostAt dates the acceptance of tables that had vanished, after which each
 	// queue rereads its whole stream. If RecordsLost, earlier marks do not stop that from applying them.

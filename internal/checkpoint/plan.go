@@ -113,6 +113,7 @@ func (f *Facts) repair(latest Checkpoint, lostAt storage.Token) (Plan, error) {
 	next.Reread = Reread{}
 	if through > next.Floor {
 		next.Reread = Reread{Through: through, Token: lostAt, AfterLoss: true, Blocking: true}
+		next.Reread.StateOnly = f.Stored.Number == 0 || f.Stored.Token < f.Loss.RestoredAt || f.Stored.Reread.StateOnly
 		next.ConsumerCreated = f.Progress.ConsumerCreated // the reread covers whatever a new one has skipped
 	}
 	return Plan{Checkpoint: f.follow(next), Lost: true}, nil

@@ -115,8 +115,8 @@ func (a *acknowledger) rereadUnderLock(ctx context.Context) error {
 
 func (e *Engine) termsOf(state *ledger.CheckpointState) *rereadTerms {
 	terms, task := new(rereadTerms), state.Latest.Reread
-	hasOutsideEffects := e.cfg.Bind != nil && e.cfg.Transactor == nil
-	terms.mayHaveRun = task.AfterLoss && e.cfg.Policy.Once && hasOutsideEffects
+	effectsMayRemain := e.cfg.Bind != nil && (e.cfg.Transactor == nil || task.StateOnly)
+	terms.mayHaveRun = task.AfterLoss && e.cfg.Policy.Once && effectsMayRemain
 	if state.Loss.RecordsLost && task.Token < state.Loss.TablesLostAt {
 		terms.marksVoidBefore = time.UnixMicro(int64(state.Loss.TablesLostAt))
 	}

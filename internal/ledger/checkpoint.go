@@ -69,7 +69,7 @@ func (w *CheckpointWriter) Write(ctx context.Context, next func(CheckpointState,
 
 func encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	e := newEncoder(64 + 4*len(c.Nonces))
-	e.flags(c.Reread.AfterLoss, c.Reread.Blocking)
+	e.flags(c.Reread.AfterLoss, c.Reread.StateOnly, c.Reread.Blocking)
 	for _, n := range []uint64{c.Number, uint64(c.Token), c.Unrepeatable, c.Origin, c.Floor, c.Reread.Through, uint64(c.Reread.Token)} {
 		e.uint(n)
 	}
@@ -88,7 +88,7 @@ func DecodeCheckpoint(value []byte) (c checkpoint.Checkpoint, err error) {
 		return c, nil
 	}
 	d := newDecoder("a checkpoint", value)
-	d.flags(&c.Reread.AfterLoss, &c.Reread.Blocking)
+	d.flags(&c.Reread.AfterLoss, &c.Reread.StateOnly, &c.Reread.Blocking)
 	c.Number, c.Token, c.Unrepeatable = d.uint(), storage.Token(d.uint()), d.uint()
 	c.Origin, c.Floor = d.uint(), d.uint()
 	c.Reread.Through, c.Reread.Token = d.uint(), storage.Token(d.uint())

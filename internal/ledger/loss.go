@@ -133,13 +133,18 @@ func (l *Ledger) acceptReset(ctx context.Context) error {
 // unguarded writes whatever state the store has under l's name, since l's own may have vanished.
 func (l *Ledger) unguarded() *Ledger { return &Ledger{Name: l.Name, Driver: l.Driver} }
 
+// tokensOf lists them in their stored order.
+func tokensOf(loss *checkpoint.Loss) []*storage.Token {
+	return []*storage.Token{&loss.RefusedAt, &loss.AcceptedBefore, &loss.RestoredAt, &loss.TablesLostAt}
+}
+
 func encodeLoss(loss *checkpoint.Loss) []byte {
 	e := newEncoder(40 + len(loss.Refusal))
 	e.flags(loss.Reset, loss.RecordsLost)
 	e.uint(uint64(loss.Salt))
 	e.string(loss.Refusal)
-	for _, token := range []storage.Token{loss.RefusedAt, loss.AcceptedBefore, loss.TablesLostAt} {
-		e.uint(uint64(token))
+	for _, token := range tokensOf(loss) {
+		e.uint(uint64(*token))
 	}
 	e.int(loss.SweptBefore)
 	return e.out
@@ -153,7 +158,9 @@ func DecodeLoss(value []byte) (loss checkpoint.Loss, err error) {
 	d := newDecoder("the record of lost data", value)
 	d.flags(&loss.Reset, &loss.RecordsLost)
 	loss.Salt, loss.Refusal = uint32(d.uint()), d.string()
-	loss.RefusedAt, loss.AcceptedBefore, loss.TablesLostAt = storage.Token(d.uint()), storage.Token(d.uint()), storage.Token(d.uint())
+	for _, token := range tokensOf(&loss) {
+		*token = storage.Token(d.uint())
+	}
 	loss.SweptBefore = d.int()
 	return loss, d.finish()
 }

@@ -147,6 +147,7 @@ func (r *Restoration) Finish() error {
 	// To restore is to accept that what came after the backup is lost.
 	err := r.ledger.changeLoss(r.ctx, func(loss *checkpoint.Loss, now storage.Token) bool {
 		loss.Accept(now)
+		loss.RestoredAt = loss.AcceptedBefore
 		return true
 	})
 	if err != nil {
