@@ -41,9 +41,10 @@ func (w *witness) LoadCheckpoint(ctx context.Context) (c checkpoint.Checkpoint, 
 	}
 	ctx, cancel := withoutDeadline(ctx)
 	defer cancel()
+	denied := watchDenials(w.broker.js.Conn())
 	if w.stream == nil {
 		if w.stream, err = w.broker.checkpointsStream(ctx); err != nil {
-			return c, 0, err
+			return c, 0, denied.explain(err, CheckpointsStream)
 		}
 	}
 	stored, err := w.stream.GetLastMsgForSubject(ctx, w.subject)
@@ -52,7 +53,7 @@ func (w *witness) LoadCheckpoint(ctx context.Context) (c checkpoint.Checkpoint, 
 	}
 	if err != nil {
 		w.stream = nil // it may have been deleted
-		return c, 0, fmt.Errorf("read %s from stream %s: %w", w.subject, CheckpointsStream, err)
+		return c, 0, fmt.Errorf("read %s from stream %s: %w", w.subject, CheckpointsStream, denied.explain(err, CheckpointsStream))
 	}
 	if err := json.Unmarshal(stored.Data, &c); err != nil {
 		return c, 0, fmt.Errorf("the message on %s is no checkpoint; purge that subject: %w", w.subject, err)
@@ -68,12 +69,17 @@ func (w *witness) SaveCheckpoint(ctx context.Context, c checkpoint.Checkpoint, r
 	}
 	ctx, cancel := withoutDeadline(ctx)
 	defer cancel()
+	denied := watchDenials(w.broker.js.Conn())
 	_, err = w.broker.js.Publish(ctx, w.subject, body, jetstream.WithExpectLastSequencePerSubject(revision))
 	if hasCode(err, wrongLastSequence, writeInFlight) {
 		return checkpoint.ErrOvertaken
 	}
+	if errors.Is(err, jetstream.ErrNoStreamResponse) {
+		return fmt.Errorf("publish %s: %w; unless stream %s is down, let %s.> through any leaf node or account import",
+			w.subject, err, CheckpointsStream, checkpointsSubjectPrefix)
+	}
 	if err != nil {
-		return fmt.Errorf("publish %s: %w", w.subject, err)
+		return fmt.Errorf("publish %s: %w", w.subject, denied.explain(err, w.subject))
 	}
 	return nil
 }

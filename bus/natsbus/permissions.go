@@ -30,6 +30,15 @@ func (d denials) of(part string) error {
 	return nil
 }
 
+// explain returns the denial of a subject that contains part, in place of the timeout that it has caused.
+// If there is none, it returns err.
+func (d denials) explain(err error, part string) error {
+	if denial := d.of(part); denial != nil {
+		return fmt.Errorf("%w; allow this NATS user that subject", denial)
+	}
+	return err
+}
+
 // checkPermissions refuses a user who may not pull from a consumer or acknowledge
 // its messages. The consumer need not exist, and nothing about it changes.
 func (b *Broker) checkPermissions(ctx context.Context, stream, consumer string) error {

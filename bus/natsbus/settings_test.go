@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/dedupstore/memstore"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -85,6 +88,8 @@ func TestMissingPermissionIsRefusedAtStart(t *testing.T) {
 		"$JS.ACK.>":                   "$JS.ACK.UPDATES.h.>",
 		"$JS.API.CONSUMER.MSG.NEXT.>": "$JS.API.CONSUMER.MSG.NEXT.UPDATES.h",
 		"$JS.API.CONSUMER.INFO.>":     "$JS.API.CONSUMER.INFO.UPDATES.h",
+		"$JS.API.STREAM.MSG.GET.>":    "$JS.API.STREAM.MSG.GET.LASTWORD_CHECKPOINTS",
+		"lastword_checkpoints.>":      "lastword_checkpoints.h.UPDATES.h",
 	} {
 		t.Run(denied, func(t *testing.T) {
 			t.Parallel()
@@ -94,6 +99,42 @@ func TestMissingPermissionIsRefusedAtStart(t *testing.T) {
 			if !errors.Is(err, nats.ErrPermissionViolation) || stream.Consumer("h") != nil {
 				t.Errorf("want a permission error and no consumer, got %v and %+v", err, stream.Consumer("h"))
 			}
+		})
+	}
+}
+
+// logWatch is a log that notes whether some line has contained a text.
+type logWatch struct {
+	text string
+	seen atomic.Bool
+}
+
+func (w *logWatch) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), w.text) {
+		w.seen.Store(true)
+	}
+	return len(line), nil
+}
+
+func TestMaintainNamesAMissingPermissionForCheckpoints(t *testing.T) {
+	t.Parallel()
+	for _, denied := range []string{
+		"$JS.API.STREAM.INFO.LASTWORD_CHECKPOINTS",
+		"$JS.API.STREAM.CREATE.LASTWORD_CHECKPOINTS",
+		"$JS.API.STREAM.MSG.GET.LASTWORD_CHECKPOINTS",
+		"lastword_checkpoints.h",
+	} {
+		t.Run(denied, func(t *testing.T) {
+			t.Parallel()
+			broker := natsbus.New(withTimeout(t, connectAsService(t, testenv.NewStream(t, denying(denied))), time.Second))
+			log := &logWatch{text: `Permissions Violation for Publish to \"` + denied + `\"; allow this NATS user`}
+			h, err := handler.New("h", memstore.New(), func(context.Context, *handler.Message[[]byte]) error { return nil },
+				handler.Config{Mode: handler.Once, Logger: slog.New(slog.NewTextHandler(log, nil))})
+			testenv.Must(t, err)
+			testenv.Background(t, func(ctx context.Context) error { return h.Maintain(ctx, broker) })
+			_, err = h.Process(t.Context(), bus.Message{ID: "1"})
+			testenv.Must(t, err)
+			testenv.Eventually(t, "the log names the subject", log.seen.Load)
 		})
 	}
 }
@@ -231,19 +272,35 @@ func TestSubjectDeleteMarkersAreNotMessages(t *testing.T) {
 	}
 }
 
+// importing has the user named service in an account that imports JetStream's API, and some subjects, from the stream's.
+func importing(t *testing.T, subjects ...string) func(*server.Options) {
+	var imports strings.Builder
+	for _, subject := range subjects {
+		fmt.Fprintf(&imports, "{service: {account: OWNER, subject: %q}}\n", subject)
+	}
+	return configured(t, `
+		no_auth_user: owner
+		accounts: {
+			OWNER: {jetstream: enabled, users: [{user: owner}], exports: [
+				{service: "$JS.API.>", response_type: stream}, {service: "$JS.ACK.>"}, {service: "lastword_checkpoints.>"}
+			]}
+			GUEST: {users: [{user: service, password: secret}], imports: [
+				{service: {account: OWNER, subject: "$JS.API.>"}, to: "owner.API.>"}
+				`+imports.String()+`
+			]}
+		}`)
+}
+
+func TestMissingImportOfCheckpointsIsNamed(t *testing.T) {
+	t.Parallel()
+	js, err := jetstream.NewWithAPIPrefix(connectAsService(t, testenv.NewStream(t, importing(t, "$JS.ACK.>"))).Conn(), "owner.API")
+	testenv.Must(t, err)
+	err = natsbus.New(js).Witness("h").SaveCheckpoint(t.Context(), checkpoint.Checkpoint{}, 0)
+	wantError(t, err, "let lastword_checkpoints.> through any leaf node or account import")
+}
+
 func TestAcknowledgementsThroughAnAccountImport(t *testing.T) {
 	t.Parallel()
-	accounts := func(ackImport string) func(*server.Options) {
-		return configured(t, `
-			no_auth_user: owner
-			accounts: {
-				OWNER: {jetstream: enabled, users: [{user: owner}], exports: [{service: "$JS.API.>", response_type: stream}, {service: "$JS.ACK.>"}]}
-				GUEST: {users: [{user: service, password: secret}], imports: [
-					{service: {account: OWNER, subject: "$JS.API.>"}, to: "owner.API.>"}
-					`+ackImport+`
-				]}
-			}`)
-	}
 	runAsGuest := func(stream *testenv.Stream) *handler.Handler {
 		stream.Publish(commands("1")...)
 		js, err := jetstream.NewWithAPIPrefix(connectAsService(t, stream).Conn(), "owner.API")
@@ -251,8 +308,8 @@ func TestAcknowledgementsThroughAnAccountImport(t *testing.T) {
 		return run(t, fromFirst(js))
 	}
 
-	sound := testenv.NewStream(t, accounts(`{service: {account: OWNER, subject: "$JS.ACK.>"}}`))
-	healthy, cutOff := runAsGuest(sound), runAsGuest(testenv.NewStream(t, accounts("")))
+	sound := testenv.NewStream(t, importing(t, "$JS.ACK.>", "lastword_checkpoints.>"))
+	healthy, cutOff := runAsGuest(sound), runAsGuest(testenv.NewStream(t, importing(t, "lastword_checkpoints.>")))
 
 	sound.AwaitAcknowledged("h")
 	probes, err := sound.JS.Conn().SubscribeSync("$JS.ACK.UPDATES.h.*.9223372036854775807.>")

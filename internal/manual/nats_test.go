@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,6 +31,7 @@ type permissionsTest struct {
 	server *testenv.NATS
 	stream *testenv.Stream
 	users  []*server.User
+	runs   atomic.Int64
 }
 
 func newPermissionsTest(t *testing.T) *permissionsTest {
@@ -86,13 +88,24 @@ func (p *permissionsTest) awaitUsed(unused func() []string) {
 	testenv.Eventually(p, "every permission has been used", func() bool { return p.Failed() || len(unused()) == 0 })
 }
 
-// serve runs the manual's handler until stop is called, or the test ends.
-func (p *permissionsTest) serve(backend testenv.Backend, js jetstream.JetStream) (h *handler.Handler, stop func() error) {
-	h = testenv.NewHandler(p.T, "contacts", backend, func(_ context.Context, m *handler.Message[map[string]string]) error {
+func (p *permissionsTest) newHandler(backend testenv.Backend) *handler.Handler {
+	return testenv.NewHandler(p.T, "contacts", backend, func(_ context.Context, m *handler.Message[map[string]string]) error {
+		p.runs.Add(1)
 		return m.Emit("receipts.saved", bus.Message{})
 	}, handler.Config{Logger: testenv.Quiet, AskSources: true})
+}
+
+// serve runs the manual's handler until it is healthy and has acknowledged the whole stream.
+func (p *permissionsTest) serve(backend testenv.Backend, js jetstream.JetStream) {
+	h := p.newHandler(backend)
 	source := natsbus.New(js).Source(natsbus.Consumer{Subjects: []string{"contacts.>"}, Start: natsbus.FromFirst()})
-	return h, testenv.Background(p, func(ctx context.Context) error { return h.Run(ctx, source) })
+	stop := testenv.Background(p, func(ctx context.Context) error { return h.Run(ctx, source) })
+	testenv.Eventually(p, "it is healthy", func() bool { return p.Failed() || h.Health(p.Context()) == nil })
+	if p.Failed() {
+		p.FailNow()
+	}
+	p.stream.AwaitAcknowledged("contacts")
+	testenv.Must(p, stop())
 }
 
 func TestServiceNeedsItsNATSPermissionsAndNoOthers(t *testing.T) {
@@ -100,19 +113,30 @@ func TestServiceNeedsItsNATSPermissionsAndNoOthers(t *testing.T) {
 	p := newPermissionsTest(t)
 	unused := p.watch("service")
 	js := p.server.Connect(nats.UserInfo("service", "secret"), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { t.Error(err) }))
-	h, stop := p.serve(testenv.StartRedis(t).Backend(), js)
+	store, earlier := testenv.StartRedis(t).Backend(), testenv.StartRedis(t).Backend()
+	p.serve(store, js)
+
+	testenv.CopyState(t, store.Open(), earlier.Open(), "contacts")
+	p.stream.Publish(bus.Message{ID: "3", Key: "bob", Time: time.Now(), Data: []byte(`{}`)})
+	p.serve(store, js)
+	before := p.runs.Load()
+	p.serve(earlier, js)
+	if reread := p.runs.Load() - before; reread != 1 {
+		t.Errorf("%d messages ran again on a store that had lost one", reread)
+	}
+
+	h := p.newHandler(earlier)
+	stop := testenv.Background(t, func(ctx context.Context) error { return h.Maintain(ctx, natsbus.New(js)) })
+	_, err := h.Process(t.Context(), bus.Message{ID: "4", Key: "cy", Time: time.Now(), Data: []byte(`{}`)})
+	testenv.Must(t, err)
 	p.awaitUsed(unused)
-	p.stream.AwaitAcknowledged("contacts")
-	testenv.Eventually(t, "it is healthy", func() bool { return h.Health(t.Context()) == nil })
 	testenv.Must(t, stop())
 	testenv.Must(t, js.Conn().LastError())
 }
 
 func testOperatorsNATSPermissions(t *testing.T, bin string) {
 	p, redis := newPermissionsTest(t), testenv.StartRedis(t)
-	_, stop := p.serve(redis.Backend(), p.server.Connect())
-	p.stream.AwaitAcknowledged("contacts")
-	testenv.Must(t, stop())
+	p.serve(redis.Backend(), p.server.Connect())
 
 	unused := p.watch("operator")
 	term := newTerminal(t, bin)
