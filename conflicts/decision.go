@@ -180,7 +180,7 @@ func (d *Decision) check(c ledger.FullCase, shape ledger.Shape) error {
 		return d.checkMergedFields(c.FieldGroup, &shape.Granularity)
 	case d.Action == Merge:
 		return d.checkMerge(c.Messages)
-	case d.ID != "" && (!wire.ValidID(d.ID) || d.ID == c.Contenders[0].ID):
+	case d.ID != "" && (!wire.ValidID(d.ID) || rule.SameID(d.ID, c.Contenders[0].ID)):
 		return refuse("%s cannot be the new ID: it is blank, the nil UUID, or the old one", wire.Quote(d.ID))
 	}
 	return nil

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,7 +87,10 @@ func (s *snapshotLoad) read(reader *wire.Reader, raw bus.Envelope) (wire.Parsed,
 	if p.Seq.Valid {
 		seq = strconv.FormatInt(p.Seq.N, 10)
 	}
-	p.ID = s.idOf(s.At, p.Key, p.Source, seq, string(p.Content[:]))
+	p.ID = s.idOf(s.At, cmp.Or(p.KeyWithNumbers, p.Key), p.Source, seq, string(p.Content[:]))
+	if s.ledger != nil { // the check, which comes before it is opened, needs only the ID
+		s.ledger.KeepKeySpelling(&p)
+	}
 	return p, err
 }
 

@@ -41,6 +41,7 @@ func (e *Engine) Check(a *Arrival) error {
 func (e *Engine) admit(a *Arrival, in *intake, l *ledger.Ledger) *job {
 	j := newJob(settleMessage, "", in)
 	j.size = max(len(a.Raw.Body), len(a.Data))
+	l.KeepKeySpelling(&a.Parsed)
 	err := a.Err
 	if err == nil {
 		a.Time = e.cfg.Policy.Cut(a.Time)

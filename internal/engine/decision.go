@@ -71,7 +71,8 @@ func (e *Engine) reread(c *ledger.FullCase) (entry ledger.Entry, err error) {
 	maps.Copy(raw.Header, d.Header)
 
 	parsed, err := reader.Edited(raw, bus.Message{ID: d.Message.ID, Key: d.Key, Time: d.Time})
-	if id := c.Contenders[0].ID; err == nil && c.HasID && parsed.ID != id && !reader.DerivesIDs() {
+	e.ledger.KeepKeySpelling(&parsed)
+	if id := c.Contenders[0].ID; err == nil && c.HasID && !parsed.HasID(id) && !reader.DerivesIDs() {
 		err = fmt.Errorf("the edit changes the ID from %s to %s, and a retry must keep it", wire.Quote(id), wire.Quote(parsed.ID))
 	}
 	return c.RereadEntry(&parsed), err

@@ -23,11 +23,11 @@ func (s *settler) effectOf(j *job, slate *ledger.Slate, ruling *rule.Ruling) (ef
 		if err != nil {
 			return nil, "", err
 		}
-		return s.engine.rebind(m), m.ID, nil
+		return s.engine.rebind(m), slate.StoredID(m.ID), nil
 	case j.effect == nil:
-		return s.engine.rebind(j.entry.BusMessage()), j.entry.ID, nil
+		return s.engine.rebind(j.entry.BusMessage()), slate.StoredID(j.entry.ID), nil
 	}
-	return j.effect, j.entry.ID, nil
+	return j.effect, slate.StoredID(j.entry.ID), nil
 }
 
 // handing is a merged record under the stamps of one message, and the groups that it is to set.
@@ -75,15 +75,15 @@ func (s *settler) mergedEffect(j *job, slate *ledger.Slate, ruling *rule.Ruling)
 		handings[i].effect = s.engine.rebind(handings[i].message)
 	}
 	routed := s.engine.cfg.Routed
-	return func(ctx context.Context, call Call) (Output, error) { return handOver(ctx, handings, call, routed) }, standingIDs(&record), nil
+	return func(ctx context.Context, call Call) (Output, error) { return handOver(ctx, handings, call, routed) }, standingIDs(&record, slate), nil
 }
 
 // standingIDs names a merged record by all of its groups. The changed ones would not do:
 // they are more after a failed attempt, whose repeat must have the same idempotency key.
-func standingIDs(record *rule.Record) string {
+func standingIDs(record *rule.Record, slate *ledger.Slate) string {
 	ids := make([]string, 0, 2*len(record.Groups))
 	for i := range record.Groups {
-		ids = append(ids, record.Groups[i].Name, record.Groups[i].Standing().ID)
+		ids = append(ids, record.Groups[i].Name, slate.StoredID(record.Groups[i].Standing().ID))
 	}
 	return strings.Join(ids, " ")
 }

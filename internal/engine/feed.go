@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/rule"
 )
 
 // Feed settles a series of messages side by side, with the result of settling
@@ -85,21 +86,23 @@ func (f *Feed) reserveID(j *job) bool {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	other := f.inFlight[j.entry.ID]
+	id := rule.CanonicalID(j.entry.ID)
+	other := f.inFlight[id]
 	if other.jobs > 0 && other.lock != j.lock {
 		return false
 	}
-	f.inFlight[j.entry.ID] = idInFlight{j.lock, other.jobs + 1}
+	f.inFlight[id] = idInFlight{j.lock, other.jobs + 1}
 	return true
 }
 
 func (f *Feed) finish(j *job, settled func(*Outcome)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if same := f.inFlight[j.entry.ID]; same.jobs > 1 {
-		f.inFlight[j.entry.ID] = idInFlight{same.lock, same.jobs - 1}
+	id := rule.CanonicalID(j.entry.ID)
+	if same := f.inFlight[id]; same.jobs > 1 {
+		f.inFlight[id] = idInFlight{same.lock, same.jobs - 1}
 	} else {
-		delete(f.inFlight, j.entry.ID)
+		delete(f.inFlight, id)
 	}
 	if j.err != nil {
 		f.fail(j.err)

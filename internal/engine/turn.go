@@ -195,7 +195,7 @@ func (e *Engine) adopt(j *job, grant storage.Grant) step {
 		return j.fail(e.haltIfLasting(err))
 	}
 	entry.Time = e.cfg.Policy.Cut(entry.Time) // the holder may have had a finer Precision
-	if entry.ID == j.entry.ID && entry.Fingerprint == j.entry.Fingerprint && entry.Time.Equal(j.entry.Time) && entry.Order.Equal(j.entry.Order) {
+	if entry.RunsAs(&j.entry) && entry.Fingerprint == j.entry.Fingerprint && entry.Time.Equal(j.entry.Time) && entry.Order.Equal(j.entry.Order) {
 		j.inherit = grant.Holder
 		return step{}
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"maps"
 	"strconv"
 	"strings"
@@ -111,12 +112,12 @@ func (c *Case) OpeningNeeds() Needs {
 
 // Needs returns what it takes to change a case, and to mark its message.
 func (c *Case) Needs() Needs {
-	n, mark := Needs{Locks: []string{caseLockPrefix + c.ID}, Rows: []storage.Ref{caseRef(c.ID)}}, markKey(c.Contenders[0].ID)
+	n, id := Needs{Locks: []string{caseLockPrefix + c.ID}, Rows: []storage.Ref{caseRef(c.ID)}}, c.Contenders[0].ID
 	if !c.Kind.hasOwnLock() {
-		n.Locks[0] = firstLock(c.Key, mark)
+		n.Locks[0] = firstLock(c.Key, markKey(id))
 	}
 	if c.HasID {
-		n.Locks, n.Rows = append(n.Locks, idLockPrefix+mark), append(n.Rows, storage.Ref{Table: marksTable, Key: mark})
+		n.Locks, n.Rows = append(n.Locks, idLock(id)), append(n.Rows, markRef(rule.CanonicalID(id)))
 	}
 	return n
 }
@@ -137,9 +138,11 @@ func (l *Ledger) tieID(key, group string, at time.Time) string {
 }
 
 func (l *Ledger) entryCase(kind Kind, e *Entry, occasion, reason string) *Case {
+	contender := e.Contender
+	contender.ID = cmp.Or(e.formerID, e.ID) // so that a decision finds the same row
 	return &Case{
-		ID:   l.caseID(kind, e.ID, string(e.Fingerprint[:]), occasion),
-		Kind: kind, Key: e.Key, Time: e.Time, Contenders: []rule.Contender{e.Contender}, Reason: reason,
+		ID:   l.caseID(kind, cmp.Or(e.formerID, rule.CanonicalID(e.ID)), string(e.Fingerprint[:]), occasion),
+		Kind: kind, Key: e.Key, Time: e.Time, Contenders: []rule.Contender{contender}, Reason: reason,
 		HasID: kind != KindUncertain, Fingerprint: e.Fingerprint, contents: e.contents(),
 	}
 }

@@ -43,7 +43,7 @@ func (s *Slate) verdictInHead() (_ rule.Verdict, caseID string) {
 	for held := range s.record.slots() {
 		for i := range held.head.Contenders {
 			switch c := &held.head.Contenders[i]; {
-			case c.ID != s.entry.ID:
+			case !rule.SameID(c.ID, s.entry.ID):
 			case c.Content == held.head.Standing().Content:
 				return rule.Applied, ""
 			case caseID == "":

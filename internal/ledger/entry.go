@@ -26,7 +26,17 @@ type Entry struct {
 
 	Trace Trace
 
-	idLock string
+	idLock string // of the ID's canonical spelling
+
+	// idWithNumbers is the ID as it was written, if that was in JSON numbers.
+	idWithNumbers string
+
+	// inHandInFormat1 says that a replica of that format has died with the entry, whose
+	// ID is not in its canonical spelling. A run may have had an idempotency key made from that.
+	inHandInFormat1 bool
+
+	// formerID is the spelling that has the ID's row, unless that is the canonical one. Loading a slate sets it.
+	formerID string
 }
 
 // Trace is the headers that carry a span's context. It is nil unless the handler has telemetry.
@@ -36,7 +46,22 @@ type Trace = map[string][]string
 func NewEntry(p *wire.Parsed) Entry {
 	e := newEntry(p.Key, p.Time, ContenderOf(&p.Message, p.Content))
 	e.setParts(p.Parts)
+	e.setIDWithNumbers(p.IDWithNumbers)
 	return e
+}
+
+func (e *Entry) setIDWithNumbers(written string) {
+	e.idWithNumbers = written
+	if e.Key == "" && written != "" {
+		e.Lock = firstLock("", markKey(written))
+	}
+}
+
+func (e *Entry) writtenID() string { return cmp.Or(e.idWithNumbers, e.ID) }
+
+// RunsAs reports whether two entries for one message run under the same lock and idempotency key.
+func (e *Entry) RunsAs(other *Entry) bool {
+	return e.writtenID() == other.writtenID() && e.ID == other.ID && e.inHandInFormat1 == other.inHandInFormat1
 }
 
 // setParts also lists the groups that the parts remove, for notes and cases to keep.
@@ -50,9 +75,12 @@ func (e *Entry) setParts(parts []rule.Part) {
 }
 
 func newEntry(key string, at time.Time, c rule.Contender) Entry {
-	e := Entry{Key: key, idLock: string(appendMarkKey(append(make([]byte, 0, 32), idLockPrefix...), c.ID))}
+	e := Entry{Key: key, idLock: string(appendMarkKey(append(make([]byte, 0, 32), idLockPrefix...), rule.CanonicalID(c.ID)))}
 	e.Message = rule.Message{Contender: c, Time: at, Fingerprint: wire.DigestOf(key, c.Source, string(c.Content[:]))}
-	e.Lock = firstLock(key, e.markKey())
+	e.Lock = keyLockPrefix + key
+	if key == "" {
+		e.Lock = firstLock("", markKey(c.ID)) // as it was written, which is where format 1 leaves a note
+	}
 	return e
 }
 
@@ -83,8 +111,18 @@ func (e *Entry) restoreParts(g *rule.Granularity, contents []rule.Digest) (err e
 	return nil
 }
 
-func (e *Entry) markKey() string      { return e.idLock[len(idLockPrefix):] }
-func (e *Entry) markRef() storage.Ref { return storage.Ref{Table: marksTable, Key: e.markKey()} }
+func (e *Entry) markKey() string { return e.idLock[len(idLockPrefix):] }
+
+func (e *Entry) canonicalMarkRef() storage.Ref {
+	return storage.Ref{Table: marksTable, Key: e.markKey()}
+}
+
+func (e *Entry) markRef() storage.Ref {
+	if e.formerID != "" {
+		return markRef(e.formerID)
+	}
+	return e.canonicalMarkRef()
+}
 
 // Needs lists the locks to claim and the rows to load with them.
 type Needs struct {
@@ -107,11 +145,14 @@ func (l *Ledger) AddNeeds(n *Needs, e *Entry) {
 		}
 	}
 	if !slices.Contains(n.Locks, e.idLock) {
-		n.Locks, n.Rows = append(n.Locks, e.idLock), append(n.Rows, e.markRef())
+		n.Locks, n.Rows = append(n.Locks, e.idLock), append(n.Rows, e.canonicalMarkRef())
+	}
+	if l.Shape.FromFormat1 {
+		l.addFormerSpellings(n, e)
 	}
 	if e.Order.HasCase() {
 		n.Rows = append(n.Rows, caseRef(e.Order.Case))
-		if e.Order.caseLock != "" {
+		if e.Order.caseLock != "" && !slices.Contains(n.Locks, e.Order.caseLock) {
 			n.Locks = append(n.Locks, e.Order.caseLock)
 		}
 	}
@@ -126,7 +167,12 @@ func (e *Entry) AppendNote(note []byte) []byte {
 	enc.time(e.Time)
 	enc.contender(&e.Contender)
 	enc.digests(e.contents())
-	if enc.flags(e.Order != nil, len(e.Trace) > 0); e.Order != nil {
+	respelled := e.idWithNumbers != "" || !e.inHandInFormat1 && e.ID != rule.CanonicalID(e.ID)
+	enc.flags(e.Order != nil, len(e.Trace) > 0, respelled)
+	if respelled {
+		enc.string(e.idWithNumbers)
+	}
+	if e.Order != nil {
 		enc.order(e.Order)
 		enc.digest(e.Fingerprint)
 	}
@@ -142,8 +188,14 @@ func (l *Ledger) DecodeNote(note []byte) (Entry, error) {
 	d.algorithm()
 	e := newEntry(d.string(), d.time(), d.contender())
 	contents := d.digests()
-	var hasOrder, hasTrace bool
-	if d.flags(&hasOrder, &hasTrace); hasOrder {
+	var hasOrder, hasTrace, respelled bool
+	d.flags(&hasOrder, &hasTrace, &respelled)
+	if respelled {
+		e.setIDWithNumbers(d.string())
+	} else {
+		e.inHandInFormat1 = e.ID != rule.CanonicalID(e.ID)
+	}
+	if hasOrder {
 		e.obey(d.order())
 		e.Fingerprint = d.digest()
 	}

@@ -25,10 +25,10 @@ func (l *Ledger) HasRecords(ctx context.Context) (bool, error) {
 // had it. It need not report one whose mark says so already. lineForm is the reader of the
 // rows, and own is the handler's reader.
 func (l *Ledger) Exported(ctx context.Context, rows []*wire.Parsed, lineForm, own *wire.Reader) ([]bool, error) {
-	refs := make([]storage.Ref, 0, 2*len(rows))
+	refs := make([]storage.Ref, 0, 3*len(rows))
 	for _, row := range rows {
 		entry := NewEntry(row)
-		refs = append(refs, entry.markRef(), recordRef(row.Key))
+		refs = append(refs, entry.markRef(), recordRef(row.Key), markRef(row.ID)) // the last is where format 1 put the mark
 	}
 	values, err := l.Driver.Get(ctx, l.Name, refs)
 	if err != nil {
@@ -38,12 +38,16 @@ func (l *Ledger) Exported(ctx context.Context, rows []*wire.Parsed, lineForm, ow
 	exported := make([]bool, len(rows))
 	var known *knownValues // rows of one key are together in an export
 	for i, row := range rows {
-		mark, err := decodeIDRow(values[2*i])
+		markValue, record := values[3*i], storage.Row{Ref: refs[3*i+1], Value: values[3*i+1]}
+		if markValue == nil {
+			markValue = values[3*i+2]
+		}
+		mark, err := decodeIDRow(markValue)
 		if err != nil {
 			return nil, err
 		}
 		isMarked := mark.verdict != ""
-		if values[2*i+1] == nil || isMarked && NewEntry(row).Fingerprint == mark.fingerprint {
+		if record.Value == nil || isMarked && NewEntry(row).Fingerprint == mark.fingerprint {
 			continue
 		}
 		if isMarked {
@@ -54,7 +58,7 @@ func (l *Ledger) Exported(ctx context.Context, rows []*wire.Parsed, lineForm, ow
 			}
 		}
 		if known == nil || known.key != row.Key {
-			known, err = l.loadKnownValues(ctx, storage.Row{Ref: refs[2*i+1], Value: values[2*i+1]}, lineForm)
+			known, err = l.loadKnownValues(ctx, record, lineForm)
 			if err != nil {
 				return nil, err
 			}

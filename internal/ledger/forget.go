@@ -96,7 +96,7 @@ func (f *forgetting) bury(ctx context.Context, s *Sheet) error {
 	for _, c := range cases {
 		f.doomed[c.ID] = true
 		// An early arrival does not count here, since a copy that is sent again arrives later.
-		id, isTimely := wire.DigestOf(c.Contenders[0].ID), !c.Time.IsZero() && !c.Time.After(t.honestThrough)
+		id, isTimely := wire.DigestOf(rule.CanonicalID(c.Contenders[0].ID)), !c.Time.IsZero() && !c.Time.After(t.honestThrough)
 		if c.HasID && !isTimely && !slices.Contains(t.untimely, id) {
 			t.untimely = append(t.untimely, id)
 		}
@@ -211,9 +211,7 @@ func (s *Sheet) eraseCase(id string) {
 		return
 	}
 	// The mark takes the place of the last error, which may quote the data, and keeps a command from running when it is replayed.
-	row, err := readIDRow(s.get(storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}))
-	s.ignoreDamage(err)
-	if row.verdict == "" {
+	if row, _ := s.idRowOf(c); row.verdict == "" {
 		s.markDismissed(c)
 	}
 }

@@ -27,7 +27,7 @@ func (s *Slate) IdempotencyKey(handedID string) string {
 	if s.sheet.Salt != 0 && !s.sheet.ledger.Shape.Once {
 		generation += " after loss " + strconv.FormatUint(uint64(s.sheet.Salt), 10)
 	}
-	return wire.UUID(wire.DigestOf(s.sheet.ledger.Name, s.entry.ID, fingerprint, handedID, generation))
+	return wire.UUID(wire.DigestOf(s.sheet.ledger.Name, s.StoredID(s.entry.ID), fingerprint, handedID, generation))
 }
 
 // generation depends on the runs that came before, as well as on this entry's attempts.
@@ -48,7 +48,7 @@ func (s *Slate) countRun() {
 	r := &s.record
 	var earlier [4]byte
 	binary.BigEndian.PutUint32(earlier[:], r.lineage)
-	digest := wire.DigestOf(string(earlier[:]), s.entry.ID, string(s.entry.Fingerprint[:]))
+	digest := wire.DigestOf(string(earlier[:]), s.StoredID(s.entry.ID), string(s.entry.Fingerprint[:]))
 	r.lineage = binary.BigEndian.Uint32(digest[:]) | 1
 	r.runs++
 }

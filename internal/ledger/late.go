@@ -16,7 +16,7 @@ import (
 // WasTakenOver reports whether another holder has settled or run the entry's message.
 // It needs no lock: once true, that stays true.
 func (s *Sheet) WasTakenOver(e *Entry) bool {
-	row, err := decodeIDRow(s.get(e.markRef()))
+	row, _, err := findIDRow(s.ledger.spellings(e.runID(), e.idWithNumbers), e.Fingerprint, s.get)
 	return err == nil && (row.verdict != "" || row.attempts.ran)
 }
 

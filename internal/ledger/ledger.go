@@ -109,7 +109,10 @@ func Open(ctx context.Context, driver storage.Driver, name string, shape Shape) 
 		l, err := Find(ctx, driver, name)
 		if err == nil {
 			l.Created = created
-			return l, l.Shape.mustEqual(shape)
+			if err := l.Shape.mustEqual(shape); err != nil {
+				return l, err
+			}
+			return l, l.stopFormat1Replicas(ctx)
 		}
 		if !errors.Is(err, ErrNoHandler) {
 			return nil, err

@@ -64,7 +64,7 @@ func (c *Case) order() *Order {
 	if c.Kind.hasOwnLock() {
 		o.caseLock = caseLockPrefix + c.ID
 	} else if c.Kind == KindReused {
-		o.caseLock = idLockPrefix + markKey(c.Contenders[0].ID)
+		o.caseLock = idLock(c.Contenders[0].ID)
 	}
 	return o
 }
@@ -130,7 +130,7 @@ func (c *Case) RereadEntry(p *wire.Parsed) Entry {
 	} else {
 		e.SetArrival(c.UpdatedAt)
 	}
-	if e.obey(c.order()); c.Fingerprint != (rule.Digest{}) && p.ID == c.Contenders[0].ID {
+	if e.obey(c.order()); c.Fingerprint != (rule.Digest{}) && p.HasID(c.Contenders[0].ID) {
 		e.Fingerprint = c.Fingerprint
 	}
 	return e

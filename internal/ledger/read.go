@@ -64,13 +64,18 @@ type Mark struct {
 	Attempts  Attempts
 }
 
-// Mark reads an ID's row.
+// Mark reads an ID's row, under any of its spellings. An ID of digits may have been a JSON number.
 func (l *Ledger) Mark(ctx context.Context, id string) (Mark, error) {
-	row, err := l.get(ctx, storage.Ref{Table: marksTable, Key: markKey(id)})
+	spellings := l.spellings(id, id)
+	refs := make([]storage.Ref, len(spellings))
+	for i, spelling := range spellings {
+		refs[i] = markRef(spelling)
+	}
+	values, err := l.Driver.Get(ctx, l.Name, refs)
 	if err != nil {
 		return Mark{}, err
 	}
-	r, err := decodeIDRow(row.Value)
+	r, _, err := findIDRow(spellings, rule.Digest{}, func(ref storage.Ref) []byte { return values[slices.Index(refs, ref)] })
 	return Mark{r.verdict, r.settledAt, r.rivalry, r.attempts}, err
 }
 

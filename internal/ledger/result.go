@@ -22,6 +22,9 @@ func (s *Slate) Result() ([]byte, error) {
 		return nil, nil
 	}
 	value := s.sheet.get(s.resultRef())
+	if value == nil && s.entry.formerID != "" { // format 1 stored it under the mark's spelling
+		value = s.sheet.get(storage.Ref{Table: resultsTable, Key: resultsPrefix(s.entry.Key) + s.entry.markRef().Key})
+	}
 	if value == nil { // it is being swept, or has been forgotten
 		return nil, s.sheet.err
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/jsonvalue"
 	"github.com/lastword/lastword/internal/rule"
-	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/wire"
 )
 
@@ -120,9 +120,7 @@ func (s *Sheet) dismiss(c *Case, event Event) error {
 // markDismissed keeps a resend from running what a person has settled by hand.
 // Such marks are few, and are never swept, nor is one that the ID already has.
 func (s *Sheet) markDismissed(c *Case) {
-	ref := storage.Ref{Table: marksTable, Key: markKey(c.Contenders[0].ID)}
-	row, err := readIDRow(s.get(ref))
-	s.ignoreDamage(err) // the mark is then replaced
+	row, storedID := s.idRowOf(c)
 	for _, id := range row.attempts.cases {
 		if other := s.loadCase(id); other != nil && other.Fingerprint == c.Fingerprint {
 			s.supersede(other, "its message has been dismissed in case "+c.ID)
@@ -131,8 +129,14 @@ func (s *Sheet) markDismissed(c *Case) {
 	if row.verdict == "" {
 		row = idRow{verdict: rule.Dismissed, settledAt: s.clock(), fingerprint: c.Fingerprint, caseID: c.ID, dismissedAs: c.Kind.verdict()}
 	}
-	s.put(ref, nil) // or an equal value would keep its expiry
-	s.put(ref, row.encode())
+	spellings := []string{cmp.Or(storedID, rule.CanonicalID(c.Contenders[0].ID))}
+	if row.verdict == rule.Dismissed && s.ledger.Shape.FromFormat1 { // whose replicas may still be running
+		spellings = append(spellings, c.Contenders[0].ID, rule.CanonicalID(c.Contenders[0].ID))
+	}
+	for _, spelling := range spellings {
+		s.put(markRef(spelling), nil) // or an equal value would keep its expiry
+		s.put(markRef(spelling), row.encode())
+	}
 }
 
 // sources returns those that have sent a tie's contenders.

@@ -18,15 +18,21 @@ type Shape struct {
 	NoCode bool
 
 	Granularity rule.Granularity
+
+	// FromFormat1 says that the state was created in format 1, which stored each ID and
+	// key as it was written. It is no setting, and is kept through a backup and restore.
+	FromFormat1 bool
 }
 
 func (e *encoder) shape(s *Shape) {
-	e.flags(s.Once, s.NoCode, s.Granularity.PerField, s.Granularity.NullIsAbsent)
+	e.flags(s.Once, s.NoCode, s.Granularity.PerField, s.Granularity.NullIsAbsent, !s.FromFormat1)
 	e.header(FieldGroups(&s.Granularity))
 }
 
 func (d *decoder) shape() (s Shape) {
-	d.flags(&s.Once, &s.NoCode, &s.Granularity.PerField, &s.Granularity.NullIsAbsent)
+	var isLaterFormat bool
+	d.flags(&s.Once, &s.NoCode, &s.Granularity.PerField, &s.Granularity.NullIsAbsent, &isLaterFormat)
+	s.FromFormat1 = !isLaterFormat
 	s.Granularity.GroupOf = map[string]string{}
 	for group, fields := range d.header() {
 		for _, field := range fields {

@@ -29,6 +29,7 @@ type Slate struct {
 // Load fills a slate from the rows that concern e. The caller must then check Damage.
 func (s *Slate) Load(sheet *Sheet, e *Entry) error {
 	*s = Slate{sheet: sheet, entry: e}
+	sheet.findID(e)
 	s.mark, s.markErr = readIDRow(sheet.get(e.markRef()))
 	sheet.ignoreDamage(s.markErr)
 	if sheet.ledger.Shape.Once {
@@ -121,7 +122,7 @@ func (s *Slate) SaveAttempts() {
 	if len(s.Attempts.cases) == 0 {
 		since = s.sheet.clock().Add(beyondRetention).Unix()
 	}
-	s.sheet.putExpiring(s.entry.markRef(), (&idRow{attempts: s.Attempts}).encode(), since)
+	s.putIDRow(&idRow{attempts: s.Attempts}, since)
 }
 
 // Settle marks the entry, with its run's result if there is one, and outside mode
@@ -158,7 +159,7 @@ func (s *Slate) putMark(ruling *rule.Ruling, caseID string, now time.Time, resul
 	if mark.hasResult {
 		s.sheet.putExpiring(s.resultRef(), encodeData(result), since)
 	}
-	s.sheet.putExpiring(s.entry.markRef(), mark.encode(), since)
+	s.putIDRow(&mark, since)
 }
 
 // SetAside opens a case for an entry that is not settled, and returns its ID.

@@ -35,7 +35,7 @@ func (s *Slate) FillStamps(policy *rule.Policy, ruling *rule.Ruling, messages []
 	for i := range messages {
 		m := &messages[i].Message
 		if m.ID == "" {
-			m.ID = wire.UUID(wire.DigestOf(handler, s.entry.runID(), "emitted", strconv.Itoa(i)))
+			m.ID = wire.UUID(wire.DigestOf(handler, s.entry.storedID(), "emitted", strconv.Itoa(i)))
 		}
 		if m.Time.IsZero() { // in mode Once
 			m.Time = s.entry.Time

@@ -75,7 +75,14 @@ func (s *Sheet) tombstone(key string) tombstone {
 // covers reports whether a message may date from before the key was forgotten.
 func (t *tombstone) covers(c *rule.Contender, submitted time.Time) bool {
 	arrivedBefore := !c.EarlyArrival.IsZero() && !c.EarlyArrival.After(t.honestThrough)
-	return arrivedBefore || !submitted.IsZero() && !submitted.After(t.through) || slices.Contains(t.untimely, wire.DigestOf(c.ID))
+	return arrivedBefore || !submitted.IsZero() && !submitted.After(t.through) || t.lists(c.ID)
+}
+
+// lists reports whether an ID is among the untimely. Format 1 listed IDs as they were written.
+func (t *tombstone) lists(id string) bool {
+	return len(t.untimely) > 0 && slices.ContainsFunc([]string{rule.CanonicalID(id), id, rule.UpperCaseID(id)}, func(spelling string) bool {
+		return slices.Contains(t.untimely, wire.DigestOf(spelling))
+	})
 }
 
 func (t *tombstone) coversCase(c *Case) bool { return t.covers(&c.Contenders[0], c.Time) }
@@ -87,7 +94,7 @@ func (s *Sheet) keepsOut(t *tombstone, c *rule.Contender, submitted time.Time) b
 	}
 	now := s.clock()
 	isHonest := c.EarlyArrival.IsZero() && submitted.After(t.honestThrough) && submitted.Sub(now) <= rule.SkewTolerance
-	if !isHonest || slices.Contains(t.untimely, wire.DigestOf(c.ID)) {
+	if !isHonest || t.lists(c.ID) {
 		return true
 	}
 	// An erased message that is sent again after its time looks honest too, and only its mark tells it apart.

@@ -83,7 +83,7 @@ func (h *Head) Tied() bool {
 
 func (h *Head) message(id string) *Contender {
 	for i := range h.Contenders {
-		if c := &h.Contenders[i]; c.ID == id && (c.Origin == Sent || c.Origin == Implied) {
+		if c := &h.Contenders[i]; SameID(c.ID, id) && (c.Origin == Sent || c.Origin == Implied) {
 			return c
 		}
 	}
@@ -188,7 +188,10 @@ func (p *Policy) rank(source string) int {
 
 // compare is the total order that "greatest" refers to.
 func compare(a, b Contender) int {
-	return cmp.Or(strings.Compare(a.Source, b.Source), compareSeq(a.Seq, b.Seq), strings.Compare(a.ID, b.ID))
+	if order := cmp.Or(strings.Compare(a.Source, b.Source), compareSeq(a.Seq, b.Seq)); order != 0 {
+		return order
+	}
+	return strings.Compare(CanonicalID(a.ID), CanonicalID(b.ID))
 }
 
 func compareSeq(a, b Seq) int {

@@ -46,6 +46,7 @@ func readEvent(event jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalu
 		}
 		return ""
 	})
+	respellNumbers(event, found)
 	payload, hasData := event.Find("data")
 	encoding, isEncoded := event.Find("datacontentencoding") // which version 0.3 has in place of data_base64
 	switch contentType, stated := event.Find("datacontenttype"); {
@@ -61,6 +62,17 @@ func readEvent(event jsonvalue.Value, p *Parsed, found *texts) (payload jsonvalu
 		p.Data, isJSON = payload.Raw(), true
 	}
 	return payload, isJSON, err
+}
+
+// respellNumbers is for an event whose id or subject is a JSON number, although the specification asks for text.
+func respellNumbers(event jsonvalue.Value, found *texts) {
+	if id, ok := event.Find("id"); ok && isNumber(id) {
+		joined := &found[stampID]
+		joined.withNumbers, joined.text = joined.text, strings.TrimSuffix(joined.text, id.Text())+byValue(id)
+	}
+	if subject, ok := event.Find("subject"); ok && isNumber(subject) {
+		found[stampKey].withNumbers, found[stampKey].text = subject.Text(), byValue(subject)
+	}
 }
 
 func mediaType(contentType string) string {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -49,6 +50,15 @@ type Parsed struct {
 	bus.Message
 	Content rule.Digest
 	Parts   []rule.Part
+
+	// IDWithNumbers and KeyWithNumbers are those stamps as they were written, if they
+	// were read from JSON numbers. The message has them in their shortest spelling.
+	IDWithNumbers, KeyWithNumbers string
+}
+
+// HasID reports whether id is a spelling of the message's ID.
+func (p *Parsed) HasID(id string) bool {
+	return rule.SameID(p.ID, id) || p.IDWithNumbers != "" && p.IDWithNumbers == id
 }
 
 // Needs says which stamps besides the ID a message must have, and how its data is divided.
@@ -132,11 +142,12 @@ func (r *Reader) Message(m bus.Message) (Parsed, error) {
 
 // texts holds stamps as they were written, and where.
 type texts [stampCount]struct {
-	text      string
-	field     bool
-	given     bool   // by a reviewer, so that what was written does not matter
-	brokers   bool   // it is an ID that the broker goes by, for want of another
-	attribute string // of a CloudEvent, if it is that
+	text        string
+	withNumbers string // the text before its JSON numbers were respelled, if it has any
+	field       bool
+	given       bool   // by a reviewer, so that what was written does not matter
+	brokers     bool   // it is an ID that the broker goes by, for want of another
+	attribute   string // of a CloudEvent, if it is that
 }
 
 func (r *Reader) read(m bus.Message, found *texts) (Parsed, error) {
@@ -161,6 +172,12 @@ func (r *Reader) read(m bus.Message, found *texts) (Parsed, error) {
 		fieldErr = syntaxErr
 	}
 
+	if id := &found[stampID]; !id.given && id.withNumbers != "" {
+		p.IDWithNumbers = id.withNumbers
+	}
+	if key := &found[stampKey]; !key.given {
+		p.KeyWithNumbers = key.withNumbers
+	}
 	if err := cmp.Or(fieldErr, r.setStamps(&p.Message, found), p.CheckLimits()); err != nil {
 		return p, err
 	}
@@ -196,19 +213,29 @@ func (r *Reader) readBody(body jsonvalue.Value, p *Parsed, found *texts) (payloa
 		whole = digestOfRow(body) // before any stamp is omitted
 	}
 	for s := range stampCount {
-		text, fieldErr := r.fields[s].read(body, stamps[s].notContent)
+		var buffer [4]jsonvalue.Value
+		parts, fieldErr := r.fields[s].values(buffer[:0], body, stamps[s].notContent)
 		if fieldErr != nil && err == nil && !found[s].given {
 			err = fmt.Errorf("%s: %w", stamps[s].name, fieldErr)
 		}
+		text := joinParts(parts, jsonvalue.Value.Text)
 		if s == stampDeleted && text == "" && r.isDeletedByNull(body) {
 			text = *r.deletedValue
 		}
-		if text != "" {
-			found[s].text, found[s].field = text, true
+		if text == "" {
+			continue
+		}
+		found[s].text, found[s].field = text, true
+		if (s == stampID || s == stampKey) && slices.ContainsFunc(parts, isNumber) {
+			found[s].withNumbers, found[s].text = text, joinParts(parts, byValue)
 		}
 	}
 	if derives {
-		p.ID = deriveID(whole, found[stampKey].text)
+		key := &found[stampKey]
+		p.ID = deriveID(whole, key.text)
+		if key.withNumbers != "" && key.withNumbers != key.text {
+			p.IDWithNumbers = deriveID(whole, key.withNumbers)
+		}
 	}
 	if !r.data.isSet() {
 		return body, true, err

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/jsonvalue"
 	"github.com/lastword/lastword/internal/redact"
 )
@@ -103,10 +104,9 @@ func (a alternatives) omit(body jsonvalue.Value) {
 // partEscaper keeps ("a,b", "c") apart from ("a", "b,c").
 var partEscaper = strings.NewReplacer(`\`, `\\`, `,`, `\,`)
 
-// read returns the stamp that s selects, or "" if the body has none of it.
-func (s selector) read(body jsonvalue.Value, omit bool) (string, error) {
-	var buffer [4]string
-	texts, blank := buffer[:0], true
+// values appends the parts of the stamp that s selects, or nothing if the body has none of it.
+func (s selector) values(values []jsonvalue.Value, body jsonvalue.Value, omit bool) ([]jsonvalue.Value, error) {
+	blank := true
 	var absent alternatives
 	for _, part := range s.parts {
 		if omit {
@@ -118,23 +118,41 @@ func (s selector) read(body jsonvalue.Value, omit bool) (string, error) {
 			continue
 		}
 		if kind := value.Kind(); kind == jsonvalue.Object || kind == jsonvalue.Array {
-			return "", redact.Errorf("field %s holds %s, not text or a number", part, redact.Value(Quote(value.Text())))
+			return nil, redact.Errorf("field %s holds %s, not text or a number", part, redact.Value(Quote(value.Text())))
 		}
-		text := value.Text()
-		texts, blank = append(texts, text), blank && text == ""
+		values, blank = append(values, value), blank && string(value.Raw()) == `""`
 	}
 	switch {
 	case blank:
-		return "", nil
+		return nil, nil
 	case absent != nil:
-		return "", fmt.Errorf("field %s, a part of %s, is missing", absent, Quote(s.spec))
-	case len(texts) == 1:
-		return texts[0], nil
+		return nil, fmt.Errorf("field %s, a part of %s, is missing", absent, Quote(s.spec))
 	}
-	for i := range texts {
-		texts[i] = partEscaper.Replace(texts[i])
+	return values, nil
+}
+
+// joinParts spells a stamp, given how to spell each of its parts.
+func joinParts(parts []jsonvalue.Value, spell func(jsonvalue.Value) string) string {
+	if len(parts) == 1 {
+		return spell(parts[0])
 	}
-	return strings.Join(texts, ","), nil
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		texts[i] = partEscaper.Replace(spell(part))
+	}
+	return strings.Join(texts, ",")
+}
+
+func isNumber(v jsonvalue.Value) bool { return v.Kind() == jsonvalue.Number }
+
+// byValue spells a part of an ID or key so that the JSON numbers 7 and 7.0 are one. Text
+// stays as it is, since "1.1" and "1.10" may well be two.
+func byValue(v jsonvalue.Value) string {
+	const mostZeros = 100
+	if !isNumber(v) || len(v.Raw()) > bus.MaxStampBytes {
+		return v.Text()
+	}
+	return v.Decimal(mostZeros)
 }
 
 func (a alternatives) String() string { return Quote(strings.Join(a, "|")) }
