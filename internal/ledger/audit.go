@@ -101,6 +101,9 @@ func (a *Audit) decodeMeta(row storage.Row) (err error) {
 		_, err = new(Ledger).decodePolicy(row.Value)
 	case sweptRef:
 		_, err = decodeSweptBefore(row.Value)
+	case oldErrorsErasedRef:
+		d := newDecoder("the note that old errors have been erased", row.Value)
+		err = d.finish()
 	case replicasRef:
 		_, err = decodeReplicas(row.Value)
 	default:

@@ -107,7 +107,11 @@ func (k Kind) hasOwnLock() bool {
 
 // OpeningNeeds returns what it takes to open a case that has its own lock.
 func (c *Case) OpeningNeeds() Needs {
-	return Needs{Locks: []string{caseLockPrefix + c.ID}, Rows: []storage.Ref{caseRef(c.ID), tombstoneRef(c.Key), caseTombstoneRef(c.ID)}}
+	locks := []string{caseLockPrefix + c.ID}
+	if c.Key != "" { // so that Forget can wait for an opening that has not seen its tombstone
+		locks = []string{openingLockPrefix + c.Key, caseLockPrefix + c.ID}
+	}
+	return Needs{Locks: locks, Rows: []storage.Ref{caseRef(c.ID), tombstoneRef(c.Key), caseTombstoneRef(c.ID)}}
 }
 
 // Needs returns what it takes to change a case, and to mark its message.

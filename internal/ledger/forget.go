@@ -26,24 +26,27 @@ type Editor func(ctx context.Context, needs Needs, edit func(*Sheet) error) erro
 // Forget erases a key's data. The first commit leaves the tombstone, after which nothing
 // that it covers can be stored, so the rest needs no hurry, and can be done again.
 func (l *Ledger) Forget(ctx context.Context, key string, edit Editor) (Erased, error) {
-	f := &forgetting{ledger: l, key: key}
+	f := &forgetting{ledger: l, key: key, edit: edit}
 	// Whoever publishes could otherwise turn an erased message into a case.
 	needs := Needs{Locks: []string{keyLockPrefix + key, EmittedLock}, Rows: []storage.Ref{recordRef(key), tombstoneRef(key)}, DropsNote: true}
 	if err := edit(ctx, needs, func(s *Sheet) error { return f.bury(ctx, s) }); err != nil {
 		return Erased{}, err
 	}
-	err := f.eraseCases(ctx, edit)
-	for _, erase := range []func(context.Context) error{f.eraseAnnouncements, f.eraseVersions, f.eraseResults, l.purgeNotes} {
-		if err == nil {
-			err = erase(ctx)
+	for _, erase := range []func(context.Context) error{
+		f.eraseCases, f.eraseVersions, f.eraseResults, f.eraseLastErrors, f.eraseLastErrorsOfFormat1, f.eraseLateCases,
+		f.eraseAnnouncements, l.purgeNotes,
+	} {
+		if err := erase(ctx); err != nil {
+			return f.erased, err
 		}
 	}
-	return f.erased, err
+	return f.erased, nil
 }
 
 type forgetting struct {
 	ledger    *Ledger
 	key       string
+	edit      Editor
 	tombstone tombstone
 	doomed    map[string]bool // the cases that there were then
 	results   []storage.Write // which delete those that there were
@@ -159,7 +162,7 @@ func (f *forgetting) unsent(ctx context.Context) (found []Unsent, _ error) {
 }
 
 // eraseCases goes on until it finds none, since a case that changes state can slip past a listing.
-func (f *forgetting) eraseCases(ctx context.Context, edit Editor) error {
+func (f *forgetting) eraseCases(ctx context.Context) error {
 	for {
 		cases, err := f.cases(ctx)
 		cases = slices.DeleteFunc(cases, func(c *Case) bool { return !f.doomed[c.ID] && !f.tombstone.coversCase(c) })
@@ -167,7 +170,7 @@ func (f *forgetting) eraseCases(ctx context.Context, edit Editor) error {
 			return err
 		}
 		for _, c := range cases {
-			if err := edit(ctx, c.Needs(), func(s *Sheet) error { s.eraseCase(c.ID); return nil }); err != nil {
+			if err := f.edit(ctx, c.Needs(), func(s *Sheet) error { s.eraseCase(c.ID); return nil }); err != nil {
 				return err
 			}
 			f.erased.Cases++
@@ -176,6 +179,24 @@ func (f *forgetting) eraseCases(ctx context.Context, edit Editor) error {
 			}
 		}
 	}
+}
+
+// eraseLateCases erases the cases that have opened while the rest was being erased, unless their
+// messages' times show them to be later. It first waits for an opening that began before the tombstone.
+func (f *forgetting) eraseLateCases(ctx context.Context) error {
+	if err := f.edit(ctx, Needs{Locks: []string{openingLockPrefix + f.key}}, func(*Sheet) error { return nil }); err != nil {
+		return err
+	}
+	cases, err := f.cases(ctx)
+	if err != nil {
+		return err
+	}
+	for _, c := range cases {
+		if c.Time.IsZero() {
+			f.doomed[c.ID] = true
+		}
+	}
+	return f.eraseCases(ctx)
 }
 
 // eraseResent takes back an undeliverable message that a reviewer has retried since the outbox was searched.
@@ -251,7 +272,7 @@ func (f *forgetting) eraseVersions(ctx context.Context) (err error) {
 func (f *forgetting) listResults(ctx context.Context) error {
 	prefix := resultsPrefix(f.key)
 	f.results = nil
-	for row, err := range f.ledger.each(ctx, storage.Span{Table: resultsTable, From: prefix, To: prefix + "\xff"}) { // no mark's key starts so high
+	for row, err := range f.ledger.each(ctx, storage.Span{Table: resultsTable, From: prefix + "a", To: prefix + "\xff"}) { // a mark's key starts with a letter
 		if err != nil {
 			return err
 		}

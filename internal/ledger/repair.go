@@ -222,13 +222,20 @@ func (r *Repair) chooses(stored *record) bool {
 	return false
 }
 
+const repairFailed = "reapplying the record failed"
+
 // RepairCase is for a record whose run in a repair has failed. Once it is open, Hand gives it its decision.
 func (l *Ledger) RepairCase(e *Entry, failure string) *Case {
-	return l.entryCase(KindUncertain, e, "", "reapplying the record failed: "+failure)
+	return l.entryCase(KindUncertain, e, "", repairFailed+": "+failure)
 }
 
 // Hand opens a RepairCase with the decision to reapply, so that it is retried as any decision is.
 func (s *Sheet) Hand(c *Case, by string) {
+	// The key may have been forgotten since the run, whose error must then not come back.
+	// If the decision fails too, the case gets the error of that.
+	if s.get(tombstoneRef(c.Key)) != nil {
+		c.Reason = repairFailed
+	}
 	s.Open(c)
 	event := Event{Action: Reapply, By: by, Detail: "had the record applied again"}
 	_ = s.Review(c.ID, 1, event, Decision{Action: Reapply, By: by}) // it has changed only if this has been done before

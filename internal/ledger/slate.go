@@ -117,12 +117,16 @@ func (s *Slate) SaveAttempts() {
 	if s.markErr != nil {
 		return // a damaged mark must stay, or a message that has run could run again
 	}
+	s.putIDRow(&idRow{attempts: s.Attempts}, s.sheet.attemptsSince(&s.Attempts))
+}
+
+// attemptsSince returns when a row of attempts begins to age.
+func (s *Sheet) attemptsSince(a *Attempts) int64 {
 	const beyondRetention = 30 * 24 * time.Hour // which may be shorter than a wait for a retry
-	var since int64                             // an open case keeps the row, so that it can be closed
-	if len(s.Attempts.cases) == 0 {
-		since = s.sheet.clock().Add(beyondRetention).Unix()
+	if len(a.cases) > 0 {
+		return 0 // an open case keeps the row, so that it can be closed
 	}
-	s.putIDRow(&idRow{attempts: s.Attempts}, since)
+	return s.clock().Add(beyondRetention).Unix()
 }
 
 // Settle marks the entry, with its run's result if there is one, and outside mode

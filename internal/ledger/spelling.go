@@ -124,6 +124,7 @@ func (s *Sheet) findID(e *Entry) {
 
 // putIDRow writes the entry's mark or attempts, which begin to age at since.
 func (s *Slate) putIDRow(row *idRow, since int64) {
+	s.listLastError(row, since)
 	value := row.encode()
 	s.sheet.putExpiring(s.entry.markRef(), value, since)
 	if s.entry.formerID != "" && row.verdict != "" { // every spelling must find a mark

@@ -46,6 +46,9 @@ var (
 	sweptRef    = storage.Ref{Table: metaTable, Key: "swept"}
 	policyRef   = storage.Ref{Table: metaTable, Key: "policy"}
 	replicasRef = storage.Ref{Table: metaTable, Key: "replicas"}
+
+	// oldErrorsErasedRef exists once Forget has erased the last errors that format 1 stored.
+	oldErrorsErasedRef = storage.Ref{Table: metaTable, Key: "old errors erased"}
 )
 
 // A lock's first byte says what it guards.
@@ -54,6 +57,7 @@ const (
 	idLockPrefix      = "i"
 	keylessLockPrefix = "u" // stands in for the key of a message that has none
 	caseLockPrefix    = "c"
+	openingLockPrefix = "o" // before a key, while a case that has its own lock is opened for that key
 
 	checkpointLockPrefix = "x"
 	rereadLockPrefix     = "z"

@@ -141,5 +141,5 @@ func (s *Sheet) OpenUnlessForgotten(c *Case) (opened bool) {
 		return false
 	}
 	s.Open(c)
-	return true
+	return s.get(caseTombstoneRef(c.ID)) == nil // it may have found the case under its former ID
 }
