@@ -28,8 +28,8 @@ type ForgetResult struct {
 	Cases, Versions, Results, Unpublished int
 }
 
-// Forget erases a key's data from a handler's heads, cases, history, results and
-// outbox. It leaves a tombstone, also for a key that it finds nothing under.
+// Forget erases a key's data from a handler's heads, cases, history, results, last errors
+// and outbox. It leaves a tombstone, also for a key that it finds nothing under.
 //
 // Whatever was submitted for the key until then, or has been erased, is afterwards
 // stale or a duplicate, and is not stored, so a replay cannot bring it back. Later

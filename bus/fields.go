@@ -10,6 +10,8 @@ import "time"
 // Key, "a,b" joins several fields into one stamp. A backslash makes the next
 // character part of the name.
 //
+// A JSON number in the ID or the key counts by its value, so 7.0 is read as 7.
+//
 // The fields that hold the ID, source, time and sequence number do not count
 // as content, so two sources that send the same values agree.
 type Fields struct {

@@ -27,7 +27,8 @@ const (
 // called a stamp. Strings may hold any bytes.
 type Message struct {
 	// ID names the transaction. The producer keeps it when it sends the
-	// message again, and never uses it for another.
+	// message again, and never uses it for another. The letter case of a UUID
+	// in it makes no difference.
 	ID string
 
 	// Key names the record.

@@ -25,7 +25,7 @@ func (a *app) forgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "forget KEY...",
 		Short: "Erase a record's data for good, so that no replay brings it back",
-		Long: `Erase a record's data from its head, cases, history, results and the outbox, and leave a
+		Long: `Erase a record's data from its head, cases, history, results, errors and outbox, and leave a
 tombstone: what was submitted for it until now is never stored again. Later messages are
 handled as usual. The handler is not called, and streams and backups keep their copies.
 On a terminal it asks first. If it is interrupted, run it again.`,
