@@ -147,7 +147,7 @@ func TestBadFilesAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 		strings.Replace(string(good), "backup 1", "backup 2", 1): "format 2",
 		string(forged(t, 1)): "identity is missing",
 		string(forged(t, 1, l.Guard, storage.Row{Ref: storage.Ref{Table: &storage.Table{ID: 99}}, Value: []byte{1}})):   "table number 99",
-		string(forged(t, 1, l.Guard, storage.Row{Ref: storage.Ref{Table: ledger.Tables()[2]}, Value: []byte{2, 1, 0}})): "is in format 2",
+		string(forged(t, 1, l.Guard, storage.Row{Ref: storage.Ref{Table: ledger.Tables()[2]}, Value: []byte{3, 1, 0}})): "is in format 3",
 	}
 	for i := 1; i < len(good); i++ {
 		flipped := slices.Clone(good)

@@ -275,7 +275,7 @@ func (w *world) openCaseOf(handler string) string {
 }
 
 // In mode Once a replica that reads only format 1 loads the row "swept" with every
-// message, and stops if its second byte has any flag but the lowest.
+// message, and stops if it is in another format.
 func TestReplicasOfFormat1StopBeforeTheyCanMissAMark(t *testing.T) {
 	t.Parallel()
 	p := newPayments(format1World(t))
@@ -283,7 +283,7 @@ func TestReplicasOfFormat1StopBeforeTheyCanMissAMark(t *testing.T) {
 	ref := storage.Ref{Table: ledger.Tables()[0], Key: "swept"}
 	values, err := testenv.Driver(p.store).Get(t.Context(), "payments", []storage.Ref{ref})
 	testenv.Must(t, err)
-	if swept := values[0]; len(swept) < 2 || swept[1] <= 1 {
+	if swept := values[0]; len(swept) == 0 || swept[0] == 1 {
 		t.Errorf("the row is %q", swept)
 	}
 }

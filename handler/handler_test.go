@@ -102,7 +102,7 @@ func TestStoredShapeMustMatch(t *testing.T) {
 func TestUnknownFormatStopsProcessing(t *testing.T) {
 	onStore(t, handler.Config{}, func(t *testing.T, s *service, h *handler.Handler) {
 		s.process(h, msg("m1", "k", "A", 10, "x"), handler.Applied)
-		later := storage.Row{Ref: storage.Ref{Table: &storage.Table{ID: 3, Name: "records", Ordered: true}, Key: "k"}, Value: []byte{2, 1, 0}}
+		later := storage.Row{Ref: storage.Ref{Table: &storage.Table{ID: 3, Name: "records", Ordered: true}, Key: "k"}, Value: []byte{3, 1, 0}}
 		_, err := testenv.Driver(s.backend.Open()).Exchange(t.Context(), &storage.Batch{
 			Namespace: name, Session: "later", Number: 1, Commits: []storage.Commit{{Writes: []storage.Write{{Row: later}}}},
 		})
@@ -110,7 +110,7 @@ func TestUnknownFormatStopsProcessing(t *testing.T) {
 
 		for _, key := range []string{"k", "another"} {
 			_, err = h.Process(t.Context(), msg("m2", key, "A", 20, "y"))
-			if wantError(t, err, "a record is in format 2"); !errors.Is(err, dedupstore.ErrVersion) {
+			if wantError(t, err, "a record is in format 3"); !errors.Is(err, dedupstore.ErrVersion) {
 				t.Errorf("%v is not ErrVersion", err)
 			}
 		}

@@ -218,7 +218,7 @@ func TestBackupAndRestore(t *testing.T) {
 func TestVersionAndCompletion(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, "sqlite:lastword.db")
-	s.says(exitDone, "--version", "lastword ", "(stored format 1, go")
+	s.says(exitDone, "--version", "lastword ", "(stored format 2, go")
 	for shell := range completionExamples {
 		s.says(exitDone, "completion "+shell, "lastword")
 	}

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// FormatVersion is the first byte of every stored value.
-	FormatVersion = 1
+	// FormatVersion is the first byte of every value that is written. Format 2 only adds
+	// flags and rows to format 1, so one decoder reads both.
+	FormatVersion = 2
 
 	// digestAlgorithm follows it in values that hold digests. Number 1 is
 	// SHA-256, cut to 128 bits, of jsonvalue's canonical form.
@@ -74,8 +75,8 @@ type decoder struct {
 
 func newDecoder(what string, value []byte) decoder {
 	d := decoder{in: value, what: what}
-	if version := d.byte(); version != FormatVersion {
-		d.fail(fmt.Sprintf("is in format %d, and this Lastword reads format %d", version, FormatVersion))
+	if version := d.byte(); version == 0 || version > FormatVersion {
+		d.fail(fmt.Sprintf("is in format %d, and this Lastword reads formats 1 to %d", version, FormatVersion))
 	}
 	return d
 }

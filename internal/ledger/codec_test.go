@@ -78,7 +78,7 @@ func TestValuesDecodeWholeOrNotAtAll(t *testing.T) {
 		if got, err := s.decode(s.value); err != nil || !reflect.DeepEqual(got, s.want) {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, s.want)
 		}
-		bad := map[string]string{"\x02" + string(s.value[1:]): "is in format 2", string(s.value) + "x": "is damaged"}
+		bad := map[string]string{"\x03" + string(s.value[1:]): "is in format 3", string(s.value) + "x": "is damaged"}
 		for length := range s.value {
 			bad[string(s.value[:length])] = "is damaged"
 		}

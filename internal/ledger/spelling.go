@@ -3,11 +3,9 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
@@ -159,44 +157,23 @@ func (l *Ledger) KeepKeySpelling(p *wire.Parsed) {
 	}
 }
 
-// stopFormat1Replicas keeps replicas that read only format 1 from running a command whose mark
-// they would not find. In mode Once they load sweptRef with every message, so it is
-// rewritten in a form that stops them with ErrVersion. In mode Latest, each record that has run does that.
+// stopFormat1Replicas keeps replicas that read only format 1 from running a command whose mark they
+// would not find. In mode Once they load sweptRef with every message, so rewriting it in the
+// present format stops them with ErrVersion. In mode Latest, each record that has run does that.
 func (l *Ledger) stopFormat1Replicas(ctx context.Context) error {
-	const lease, busyWait = 5 * time.Second, 10 * time.Millisecond
 	if !l.Shape.FromFormat1 || !l.Shape.Once {
 		return nil
 	}
-	locks := []string{SweepLock}
-	for {
-		row, err := l.get(ctx, sweptRef)
-		if err != nil {
-			return err
-		}
-		if _, stops, err := decodeSwept(row.Value); stops || err != nil {
-			return err
-		}
-
-		batch := storage.Batch{
-			Namespace: l.Name, Session: rand.Text(), Number: 1, Guard: l.Guard, Lease: lease,
-			Claims: []storage.Claim{{Locks: locks}}, Reads: []storage.Ref{sweptRef},
-		}
-		reply, err := l.Driver.Exchange(ctx, &batch)
-		if err != nil {
-			return err
-		}
-		if reply.Grants[0].Status != storage.Granted {
-			time.Sleep(busyWait)
-			continue
-		}
-		before, err := decodeSweptBefore(reply.Values[0])
-		if err != nil {
-			return err
-		}
-		commit := storage.Commit{Locks: locks, Token: reply.Token, Writes: []storage.Write{set(sweptRef, encodeSwept(before))}}
-		_, err = l.Driver.Exchange(ctx, &storage.Batch{Namespace: l.Name, Session: batch.Session, Number: 2, Guard: l.Guard, Commits: []storage.Commit{commit}})
-		if err != nil {
-			return err
-		}
+	row, err := l.get(ctx, sweptRef)
+	if err != nil || row.Value != nil && row.Value[0] > 1 {
+		return err
 	}
+	s := l.newSession()
+	return s.update(ctx, SweepLock, []storage.Ref{sweptRef}, func(values [][]byte, _ storage.Token) ([]storage.Write, error) {
+		before, err := decodeSweptBefore(values[0])
+		if err != nil {
+			return nil, err
+		}
+		return []storage.Write{set(sweptRef, encodeSwept(before))}, nil
+	})
 }

@@ -12,31 +12,18 @@ func (s *Sheet) sweptBefore() time.Time {
 }
 
 func decodeSweptBefore(value []byte) (time.Time, error) {
-	before, _, err := decodeSwept(value)
-	return before, err
-}
-
-// encodeSwept sets a flag that format 1 does not know: see stopFormat1Replicas.
-func encodeSwept(before time.Time) []byte {
-	e := newEncoder(9)
-	e.flags(!before.IsZero(), true)
-	if !before.IsZero() {
-		e.instant(before)
-	}
-	return e.out
-}
-
-func decodeSwept(value []byte) (before time.Time, stopsFormat1 bool, _ error) {
 	if value == nil {
-		return time.Time{}, false, nil
+		return time.Time{}, nil
 	}
 	d := newDecoder("the time of the last sweep", value)
-	var hasTime bool
-	d.flags(&hasTime, &stopsFormat1)
-	if hasTime {
-		before = d.instant()
-	}
-	return before, stopsFormat1, d.finish()
+	before := d.time()
+	return before, d.finish()
+}
+
+func encodeSwept(before time.Time) []byte {
+	e := newEncoder(9)
+	e.time(before)
+	return e.out
 }
 
 // ExpectSweep records that marks from before a time may be gone. In mode Once
