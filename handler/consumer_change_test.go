@@ -125,6 +125,43 @@ func TestMessagesThatWentWithTheConsumerAreRefused(t *testing.T) {
 	s.await(handler.Applied, 10)
 }
 
+func TestConsumerDeletedWithNothingLeftIsNotRefused(t *testing.T) {
+	t.Parallel()
+	config := updatesConfig()
+	config.Retention = jetstream.InterestPolicy
+	s, stream := newService(t, testenv.SQLite(t), handler.Config{}), testenv.StartNATS(t).Stream(config, testenv.Subject)
+	s.serveFromNow(stream)
+	for round := range 5 {
+		stream.Publish(distinctMessages(fmt.Sprint("round ", round, " "), 200)...)
+		stop := s.run(s.replica(), sourceFromNow(stream))
+		s.await(handler.Applied, 200*(round+1))
+		testenv.Must(t, stop()) // with the last acknowledgements still held
+
+		testenv.Must(t, stream.JS.DeleteConsumer(t.Context(), "UPDATES", name))
+		s.serveFromNow(stream)
+		if s.logged("reading the stream again") {
+			t.Fatal("acknowledged messages were taken for skipped ones")
+		}
+	}
+}
+
+func TestStartingFromScratchIsNotRefused(t *testing.T) {
+	t.Parallel()
+	s, stream := newService(t, testenv.SQLite(t), handler.Config{}), testenv.NewStream(t)
+	s.serveFromNow(stream, distinctMessages("a", 10)...)
+	stream.Publish(distinctMessages("unwanted", 10)...)
+	updates, err := stream.JS.Stream(t.Context(), "UPDATES")
+	testenv.Must(t, err)
+	testenv.Must(t, updates.Purge(t.Context()))
+	testenv.Must(t, updates.DeleteConsumer(t.Context(), name))
+	testenv.Must(t, admin.Reset(t.Context(), s.backend.Open(), name))
+
+	s.run(s.replica(), sourceFromNow(stream))
+	s.awaitLog("the stream has been read again")
+	stream.Publish(distinctMessages("b", 10)...)
+	s.await(handler.Applied, 20)
+}
+
 func recreate(t *testing.T, stream *testenv.Stream) {
 	testenv.Must(t, stream.JS.DeleteStream(t.Context(), "UPDATES"))
 	_, err := stream.JS.CreateStream(t.Context(), updatesConfig())

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -535,6 +536,61 @@ func TestLostCallsOfProcessAreRefused(t *testing.T) {
 			call(s.version(4)[0])
 		})
 	}
+}
+
+// slowSource shows when Run has begun to subscribe, and then takes its time.
+type slowSource struct {
+	bus.Source
+	entered chan struct{}
+}
+
+func (s slowSource) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.Subscription, error) {
+	close(s.entered)
+	time.Sleep(100 * time.Millisecond)
+	return s.Source.Subscribe(ctx, subscriber)
+}
+
+func TestProcessWaitsForTheFirstCheckOfRun(t *testing.T) {
+	t.Parallel()
+	s := newLossStory(t, testenv.SQLite(t), handler.Config{Mode: handler.Once})
+	s.serve(s.version(1)...)
+
+	s.backend = testenv.SQLite(t)
+	h, source := s.replica(), slowSource{s.source(), make(chan struct{})}
+	stop := s.run(h, source)
+	<-source.entered
+	_, err := h.Process(t.Context(), s.version(1)[0])
+	wantBehind(t, err, "has been emptied")
+	wantBehind(t, stop(), "has been emptied")
+}
+
+func TestSweptMarksAreNotTakenForLostOnes(t *testing.T) {
+	t.Parallel()
+	s := newService(t, testenv.Memory(t), handler.Config{})
+	h := s.replica()
+	s.process(h, msg("m1", "k", "A", 10, "x"), handler.Applied)
+	_, err := admin.Forget(t.Context(), s.backend.Open(), name, "k")
+	testenv.Must(t, err)
+	s.process(h, msg("m1", "k", "A", 10, "other"), handler.Stale) // which leaves the first mark as it is
+	s.expireMarks()
+	s.process(h, msg("m2", "other", "A", 10, "x"), handler.Applied)
+}
+
+func TestReplicasOnASlowStoreAllAcknowledge(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, broker := newService(t, testenv.Memory(t), handler.Config{Concurrency: 1}), membus.New()
+		slow := testenv.Intercept(s.backend.Open(), func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+			defer time.Sleep(1500 * time.Millisecond)
+			return send(ctx, b)
+		})
+		for range 8 {
+			s.run(s.replicaOn(slow), broker.Source())
+		}
+		send(t, broker, distinctMessages("m", 100)...)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+		defer cancel()
+		testenv.Must(t, broker.Wait(ctx, name))
+	})
 }
 
 func TestRestartDoesNotGetPastAnEmptiedStore(t *testing.T) {

@@ -73,7 +73,7 @@ func (b *Broker) Source(c Consumer) bus.Source {
 
 // SourceFrom returns a source on a pull consumer that you manage. It must have
 // explicit acknowledgement and no MaxDeliver, and should have a MaxAckPending
-// of -1, because messages that wait for a retry count as pending.
+// of -1, because messages that wait for a retry or a checkpoint count as pending.
 func (b *Broker) SourceFrom(consumer jetstream.Consumer) bus.Source {
 	return &source{b, func(context.Context, string) (jetstream.Consumer, error) { return consumer, nil }}
 }
@@ -119,7 +119,7 @@ func (s *source) subscribe(ctx context.Context, handler string, log *slog.Logger
 		return nil, fmt.Errorf("natsbus: consumer %s of stream %s: %w", info.Name, info.Stream, err)
 	}
 	if most := info.Config.MaxAckPending; most > 0 {
-		log.Warn("the consumer stalls whenever MaxAckPending messages are waiting for a retry; -1 avoids that",
+		log.Warn("the consumer stalls whenever MaxAckPending messages are waiting for a retry or for the store to sync; -1 avoids that",
 			"consumer", info.Name, "max_ack_pending", most)
 	}
 	// This follows the consumer's info, so a stream that is replaced in between shows as a replaced consumer.

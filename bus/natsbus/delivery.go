@@ -20,6 +20,7 @@ type held struct {
 
 	mu         sync.Mutex
 	deliveries roster.Roster[delivery]
+	emptied    bool // the last has been settled since hasJustEmptied was last called
 }
 
 func newHeld(conn *nats.Conn, ackWait time.Duration) *held {
@@ -44,7 +45,17 @@ func (h *held) add(m *nats.Msg) *delivery {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	d.place = h.deliveries.Add(d)
+	h.emptied = false
 	return d
+}
+
+// hasJustEmptied reports true once for each time that every delivery has been settled.
+func (h *held) hasJustEmptied() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	emptied := h.emptied
+	h.emptied = false
+	return emptied
 }
 
 var (
@@ -111,6 +122,7 @@ func (d *delivery) Retry(after time.Duration) {
 func (d *delivery) settle(answer []byte) {
 	d.held.mu.Lock()
 	d.held.deliveries.Remove(d, d.place)
+	d.held.emptied = d.held.deliveries.Len() == 0
 	d.held.mu.Unlock()
 	d.answer(answer)
 }

@@ -24,6 +24,11 @@ func (s *subscription) Progress(ctx context.Context) (checkpoint.Progress, error
 	}
 	ctx, cancel := withoutDeadline(ctx)
 	defer cancel()
+	if s.held.hasJustEmptied() {
+		// The server answers a probe after the acknowledgements that came before it, so the floor
+		// that a replica records as it stops is up to date. If this fails, it is only a little low.
+		_ = s.monitor.probeAcks(ctx)
+	}
 	consumer, err := s.js.Consumer(ctx, s.info.Stream, s.info.Name)
 	if s.unseen.isGone(isNotFound(err)) {
 		return checkpoint.Progress{}, &checkpoint.QueueEnded{Err: s.errDeleted(err)}
@@ -32,7 +37,7 @@ func (s *subscription) Progress(ctx context.Context) (checkpoint.Progress, error
 		return checkpoint.Progress{}, fmt.Errorf("read the consumer's progress: %w", err)
 	}
 	info := consumer.CachedInfo()
-	if !info.Created.Equal(s.info.Created) {
+	if !checkpoint.SameConsumer(info.Created.UnixNano(), s.info.Created.UnixNano()) {
 		return checkpoint.Progress{}, &checkpoint.QueueEnded{Err: checkpoint.ErrReplaced}
 	}
 	return progressOf(s.input, info), nil

@@ -9,6 +9,7 @@ package checkpoint
 import (
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -42,6 +43,12 @@ type Position struct {
 	// Every message above Origin, up to and including Floor, has been settled.
 	Origin uint64 `json:"origin"`
 	Floor  uint64 `json:"floor"`
+}
+
+// SameConsumer compares times of creation. Those of older servers shift a little when they restart.
+func SameConsumer(created, other int64) bool {
+	const shift = 5 * time.Millisecond
+	return time.Duration(created-other).Abs() < shift
 }
 
 // Reread is a range of the stream, from just above Floor, that the broker will not

@@ -45,7 +45,7 @@ func TestLacks(t *testing.T) {
 type changes []func(*Facts)
 
 func TestPlan(t *testing.T) {
-	position := Position{StreamCreated: 1, ConsumerCreated: 2, Origin: 10, Floor: 50}
+	position := Position{StreamCreated: 1, ConsumerCreated: 2e9, Origin: 10, Floor: 50}
 	earlier := after(Checkpoint{Position: position}, 3)
 	latest := after(earlier, 3)
 	latest.Floor = 80
@@ -71,13 +71,15 @@ func TestPlan(t *testing.T) {
 		"mode Once, but no message lost": {given: changes{lose, func(f *Facts) {
 			f.Once, f.Confirmed.Floor, f.Progress.Floor, f.Progress.Delivered = true, 50, 50, 50
 		}}, floor: 50, lost: true},
-		"calls lost":              {given: changes{lose, func(f *Facts) { f.Confirmed.Unrepeatable = earlier.Number + 1 }}, refusal: "cannot be read again"},
-		"calls kept":              {given: changes{lose, func(f *Facts) { f.Confirmed.Unrepeatable = earlier.Number }}, floor: 50, through: 100, lost: true},
-		"stream lost too":         {given: changes{lose, func(f *Facts) { f.Progress.StreamCreated, f.Progress.ConsumerCreated = 7, 8 }}, refusal: "has been deleted"},
-		"tables accepted":         {given: changes{func(f *Facts) { f.Loss = Loss{AcceptedBefore: 99, TablesLostAt: 99} }}, floor: 10, through: 100, lost: true},
-		"new consumer":            {given: changes{func(f *Facts) { f.Progress.ConsumerCreated = 8 }}, floor: 80, through: 100},
-		"new work queue consumer": {given: changes{func(f *Facts) { f.Progress.ConsumerCreated, f.Progress.NeverSkips = 8, true }}, floor: 90},
-		"new stream":              {given: changes{func(f *Facts) { f.Progress.StreamCreated, f.Progress.ConsumerCreated = 7, 8 }}, floor: 0, through: 100},
+		"calls lost":                      {given: changes{lose, func(f *Facts) { f.Confirmed.Unrepeatable = earlier.Number + 1 }}, refusal: "cannot be read again"},
+		"calls kept":                      {given: changes{lose, func(f *Facts) { f.Confirmed.Unrepeatable = earlier.Number }}, floor: 50, through: 100, lost: true},
+		"stream lost too":                 {given: changes{lose, func(f *Facts) { f.Progress.StreamCreated, f.Progress.ConsumerCreated = 7, 8e9 }}, refusal: "has been deleted"},
+		"tables accepted":                 {given: changes{func(f *Facts) { f.Loss = Loss{AcceptedBefore: 99, TablesLostAt: 99} }}, floor: 10, through: 100, lost: true},
+		"times shifted by a restart":      {given: changes{func(f *Facts) { f.Progress.StreamCreated, f.Progress.ConsumerCreated = 7, 2e9+2e5 }}, floor: 90},
+		"partial loss, and times shifted": {given: changes{lose, func(f *Facts) { f.Progress.StreamCreated = 7 }}, floor: 50, through: 100, lost: true},
+		"new consumer":                    {given: changes{func(f *Facts) { f.Progress.ConsumerCreated = 8e9 }}, floor: 80, through: 100},
+		"new work queue consumer":         {given: changes{func(f *Facts) { f.Progress.ConsumerCreated, f.Progress.NeverSkips = 8e9, true }}, floor: 90},
+		"new stream":                      {given: changes{func(f *Facts) { f.Progress.StreamCreated, f.Progress.ConsumerCreated = 7, 8e9 }}, floor: 0, through: 100},
 	} {
 		facts := Facts{Stored: latest, Confirmed: latest, Now: 1000, Progress: Progress{Position: position, Delivered: 100}}
 		facts.Progress.Floor = 90

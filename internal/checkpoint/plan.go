@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -32,7 +33,7 @@ type Plan struct {
 
 // Unusual reports whether the store has lost data or the consumer has been replaced.
 func (f *Facts) Unusual() bool {
-	replaced := f.Stored.Number > 0 && f.Stored.ConsumerCreated != f.Progress.ConsumerCreated
+	replaced := f.Stored.Number > 0 && !SameConsumer(f.Stored.ConsumerCreated, f.Progress.ConsumerCreated)
 	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables()
 }
 
@@ -57,11 +58,17 @@ func (f *Facts) Plan() (Plan, error) {
 	if err := f.Loss.Err(); err != nil {
 		return Plan{}, err
 	}
+	f.refreshCreationTimes(&f.Stored)
+	f.refreshCreationTimes(&f.Confirmed)
 	switch behind := f.Stored.Lacks(&f.Confirmed); {
 	case behind && f.beginsAfresh():
 		next := f.Confirmed
 		next.Reread, next.Origin = Reread{}, next.Floor
-		return Plan{Checkpoint: f.follow(next)}, nil
+		next = f.atConsumer(next)
+		if next.Reread.Pending() { // whatever the stream has dropped was given up with the rest
+			next.Reread.Token = f.Confirmed.Token
+		}
+		return Plan{Checkpoint: next}, nil
 	case behind:
 		return f.repair(f.Confirmed, f.Confirmed.Token)
 	case f.lostTables():
@@ -69,23 +76,30 @@ func (f *Facts) Plan() (Plan, error) {
 	case f.Stored.Number == 0: // a new consumer, or one that has run without checkpoints
 		return Plan{Checkpoint: Checkpoint{Position: f.Progress.Position}}, nil
 	}
-	return Plan{Checkpoint: f.follow(f.Stored)}, nil
+	return Plan{Checkpoint: f.atConsumer(f.Stored)}, nil
+}
+
+// refreshCreationTimes allows for servers that report new ones after a restart. A consumer cannot outlive its stream.
+func (f *Facts) refreshCreationTimes(c *Checkpoint) {
+	if SameConsumer(c.ConsumerCreated, f.Progress.ConsumerCreated) {
+		c.StreamCreated, c.ConsumerCreated = f.Progress.StreamCreated, f.Progress.ConsumerCreated
+	}
 }
 
 func (f *Facts) beginsAfresh() bool {
 	return f.Volatile || f.Stored.Number == 0 && f.Loss.Reset && f.Loss.Accepts(f.Confirmed.Token)
 }
 
-// follow moves a checkpoint's position to the consumer's. If a new consumer has
+// atConsumer moves a checkpoint's position to the consumer's. If a new consumer has
 // started further on, the messages in between are to be reread.
-func (f *Facts) follow(c Checkpoint) Checkpoint {
+func (f *Facts) atConsumer(c Checkpoint) Checkpoint {
 	now := &f.Progress
 	if c.ConsumerCreated != now.ConsumerCreated {
 		if c.StreamCreated != now.StreamCreated {
 			c.Origin, c.Floor, c.Reread = now.BeforeFirst, now.BeforeFirst, Reread{}
 		}
 		if now.Delivered > c.Floor && !now.NeverSkips {
-			c.Reread.Through, c.Reread.Token = max(c.Reread.Through, now.Delivered), f.Now
+			c.Reread.Through, c.Reread.Token = max(c.Reread.Through, now.Delivered), cmp.Or(c.Reread.Token, f.Now)
 		}
 		c.StreamCreated, c.ConsumerCreated = now.StreamCreated, now.ConsumerCreated
 	}
@@ -116,7 +130,7 @@ func (f *Facts) repair(latest Checkpoint, lostAt storage.Token) (Plan, error) {
 		next.Reread.StateOnly = f.Stored.Number == 0 || f.Stored.Token < f.Loss.RestoredAt || f.Stored.Reread.StateOnly
 		next.ConsumerCreated = f.Progress.ConsumerCreated // the reread covers whatever a new one has skipped
 	}
-	return Plan{Checkpoint: f.follow(next), Lost: true}, nil
+	return Plan{Checkpoint: f.atConsumer(next), Lost: true}, nil
 }
 
 const lost = "the store has lost its latest writes"

@@ -14,23 +14,43 @@ import (
 
 // Run consumes a source, and maintains the handler, until ctx ends.
 func (e *Engine) Run(ctx context.Context, source bus.Source) error {
+	checked := e.expectCheck()
+	defer checked()
 	if err := e.openPatiently(ctx); err != nil {
 		return unlessEnded(ctx, err)
 	}
 	for {
-		err := e.consume(ctx, source)
+		err := e.consume(ctx, source, checked)
 		if !errors.Is(err, checkpoint.ErrReplaced) || e.halted.Err() != nil {
 			return err
 		}
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // a replaced consumer is no fault of a Run that has been told to stop
 		}
 		e.cfg.Log.Warn("the consumer has been deleted and made again; subscribing to the new one")
 	}
 }
 
+// expectCheck has Process wait until checked is called, which says that the store has been compared
+// with the broker's checkpoint. The wait is limited, so that Process outlasts an outage of the broker.
+func (e *Engine) expectCheck() (checked func()) {
+	const longestWait = 5 * time.Second
+	pending, cancel := context.WithTimeout(context.Background(), longestWait)
+	e.firstCheck.Store(new(pending.Done()))
+	return cancel
+}
+
+func (e *Engine) awaitCheck(ctx context.Context) {
+	if done := e.firstCheck.Load(); done != nil {
+		select {
+		case <-*done:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // consume serves one subscription.
-func (e *Engine) consume(ctx context.Context, source bus.Source) error {
+func (e *Engine) consume(ctx context.Context, source bus.Source, checked func()) error {
 	subscription, err := source.Subscribe(ctx, bus.Subscriber{Handler: e.cfg.Name, Log: e.cfg.Log})
 	if err != nil {
 		return unlessEnded(ctx, e.named(err))
@@ -44,6 +64,7 @@ func (e *Engine) consume(ctx context.Context, source bus.Source) error {
 		}
 	}
 	err = e.serve(ctx, source, duty, func(ctx context.Context, in *intake) error {
+		checked()
 		return subscription.Receive(ctx, newReceiver(e, in, duty.acks))
 	})
 	return errors.Join(err, subscription.Close())
@@ -56,12 +77,14 @@ type witnessKeeper interface {
 
 // Maintain only maintains the handler, until ctx ends. sender may be nil.
 func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
+	var witness checkpoint.Witness
+	checked := func() {}
+	if keeper, ok := sender.(witnessKeeper); ok {
+		witness, checked = keeper.Witness(e.cfg.Name), e.expectCheck()
+	}
+	defer checked()
 	if err := e.openPatiently(ctx); err != nil {
 		return unlessEnded(ctx, err)
-	}
-	var witness checkpoint.Witness
-	if keeper, ok := sender.(witnessKeeper); ok {
-		witness = keeper.Witness(e.cfg.Name)
 	}
 	duty := &duty{acks: e.newAcknowledger(nil, witness)}
 	// The other chores do not wait for a broker that is down. The check is repeated beside them.
@@ -69,6 +92,7 @@ func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
 		return err
 	}
 	return e.serve(ctx, sender, duty, func(ctx context.Context, _ *intake) error {
+		checked()
 		<-ctx.Done()
 		return nil
 	})

@@ -107,6 +107,8 @@ type Engine struct {
 	refusal atomic.Pointer[error] // of the last try at opening, if that was because the store has lost data
 	fence   fence
 
+	firstCheck atomic.Pointer[<-chan struct{}] // see expectCheck
+
 	// halted ends, with its cause, on a fault that no retry will cure.
 	halted context.Context
 	halt   context.CancelCauseFunc

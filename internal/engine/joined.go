@@ -38,6 +38,9 @@ func (e *Engine) processIn(ctx context.Context, in storage.Joined, a *Arrival) (
 		case t.settled > 0 && j.err != nil:
 			return Outcome{}, j.err
 		case t.settled > 0:
+			if j.isUnrepeatable() {
+				e.noteUnrepeatable(ledger.Receipt{}) // not its mark, since the caller may yet roll back
+			}
 			return j.outcome, nil
 		case t.refused != nil:
 			return Outcome{}, t.refused.retryError()

@@ -49,6 +49,7 @@ func (e *Engine) checkKeepable(data []byte) error {
 }
 
 func (e *Engine) process(ctx context.Context, in storage.Joined, a *Arrival) (Outcome, error) {
+	e.awaitCheck(ctx)
 	if in != nil {
 		return e.processIn(ctx, in, a)
 	}

@@ -13,7 +13,7 @@ import (
 // The zero Receipt is for a verdict that rests on neither, and always holds.
 type Receipt struct {
 	storage.Ref
-	since int64 // from when a mark that has just been written ages, if it expires
+	since int64 // from when a mark ages, if it expires
 }
 
 // CaseReceipt is the receipt of a message that has a case and no mark. id may be empty.
@@ -30,6 +30,10 @@ func (s *Slate) MarkReceipt() Receipt {
 	mayBeWithdrawn := s.entry.Origin == rule.Implied // by a later snapshot, which deletes the mark
 	if row == nil || !hasVerdict(row.Value) || mayBeWithdrawn {
 		return Receipt{}
+	}
+	if !row.dirty {
+		const longAgo = 1 // an earlier mark's age is not known here
+		return Receipt{row.Ref, longAgo}
 	}
 	return Receipt{row.Ref, row.Since}
 }
