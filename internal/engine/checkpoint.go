@@ -155,6 +155,10 @@ func (c *checkpointer) gather(ctx context.Context, freshProgress bool) (facts ch
 	if remembered := c.confirmed.Load(); remembered.Number > facts.Confirmed.Number { // a broker can lose data too
 		facts.Confirmed = *remembered
 	}
+	if err == nil {
+		// The fence must know of it even if the store is down, since that may come back without it.
+		c.confirmed.Store(new(facts.Confirmed))
+	}
 	return facts, revision, err
 }
 

@@ -32,10 +32,10 @@ type fence struct {
 
 // clearance is what a batch found.
 type clearance struct {
-	salt      uint32
-	behind    bool  // nothing may run
-	rereading bool  // only the reread may run
-	halted    error // nothing will run again
+	salt   uint32
+	behind bool         // nothing may run
+	reread *rereadTerms // if there is one that all else must wait for
+	halted error        // nothing will run again
 }
 
 var errRepairing = errors.New("the store has lost data, and the handler is first reading its stream again")
@@ -96,7 +96,6 @@ func (f *fence) expect() expectation {
 	x := expectation{refs: []storage.Ref{ledger.LossRef}, checkpointers: f.all()}
 	for _, c := range x.checkpointers {
 		x.refs = append(x.refs, c.ref)
-		x.confirmed = append(x.confirmed, c.confirmed.Load())
 	}
 	if work := f.lastUnrepeatable.Load(); work != nil && work.IsMark() {
 		x.refs, x.work = append(x.refs, work.Ref), work
@@ -104,8 +103,17 @@ func (f *fence) expect() expectation {
 	return x
 }
 
+// refresh is called before each sending of the batch, whose reads are fresh even if it is a repeat.
+// A batch that has waited out a failover is then held to the checkpoints that were learnt of meanwhile.
+func (x *expectation) refresh() {
+	x.confirmed = x.confirmed[:0]
+	for _, c := range x.checkpointers {
+		x.confirmed = append(x.confirmed, c.confirmed.Load())
+	}
+}
+
 // inspect compares the rows that a batch read with what was expected.
-func (x *expectation) inspect(values [][]byte, now storage.Token) (clearance, error) {
+func (x *expectation) inspect(e *Engine, values [][]byte, now storage.Token) (clearance, error) {
 	loss, err := ledger.DecodeLoss(values[0])
 	if err != nil {
 		return clearance{}, err
@@ -123,7 +131,10 @@ func (x *expectation) inspect(values [][]byte, now storage.Token) (clearance, er
 		if behind || stored.Reread.Blocking && !c.isBlocked() {
 			signal(c.wake)
 		}
-		found.behind, found.rereading = found.behind || behind, found.rereading || stored.Reread.Blocking
+		found.behind = found.behind || behind
+		if stored.Reread.Blocking {
+			found.reread = e.termsOf(&ledger.CheckpointState{Latest: stored, Loss: loss})
+		}
 	}
 	if x.work != nil && x.work.IsLost(values[len(values)-1], &loss) {
 		return clearance{}, refuseUnrepeatable(now)
@@ -137,7 +148,7 @@ func (c clearance) admits(j *job) error {
 	if c.halted != nil {
 		return c.halted
 	}
-	if c.behind || c.rereading && j.intake.reread == nil {
+	if c.behind || c.reread != nil && j.rereadTerms() == nil {
 		return &RetryError{errRepairing, untilRepaired}
 	}
 	return nil

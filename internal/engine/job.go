@@ -53,6 +53,9 @@ type job struct {
 	outcome Outcome
 	err     error
 	mark    ledger.Receipt // zero unless its ID has one
+
+	// inheritedDuring is set if its last turn took over a dead holder's lock during a reread.
+	inheritedDuring *rereadTerms
 }
 
 // receipt names the row that shows that the job's outcome is stored.

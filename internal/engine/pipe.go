@@ -156,6 +156,7 @@ func (p *pipe) exchange(requests []*request) {
 	sent := time.Now()
 	var unwanted []int // claims that stay in the batch after their requests are given up on
 	for len(waiters) > 0 {
+		expected.refresh()
 		reply, err := p.send(batch)
 		if err == nil {
 			p.trouble.over()
@@ -198,7 +199,7 @@ func (p *pipe) clearanceOf(expected *expectation, reply *storage.Reply) clearanc
 	if len(expected.refs) == 0 {
 		return clearance{}
 	}
-	found, err := expected.inspect(reply.Values[len(reply.Values)-len(expected.refs):], reply.Token)
+	found, err := expected.inspect(p.engine, reply.Values[len(reply.Values)-len(expected.refs):], reply.Token)
 	if err != nil {
 		return clearance{halted: p.engine.haltIfLasting(err)}
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -23,9 +24,13 @@ type rereadTerms struct {
 	marksVoidBefore time.Time
 }
 
+// rereadTerms returns nil unless the job is part of a reread. A message that was left with its
+// lock becomes part of one that is under way, since the reread cannot have that key before it is settled.
+func (j *job) rereadTerms() *rereadTerms { return cmp.Or(j.intake.reread, j.inheritedDuring) }
+
 // screen applies rows 2 to 4 of the rule, as amended for a store that has lost data.
 func (s *settler) screen(j *job) (verdict rule.Verdict, ends bool) {
-	cfg, slate, terms := &s.engine.cfg, &s.slate, j.intake.reread
+	cfg, slate, terms := &s.engine.cfg, &s.slate, j.rereadTerms()
 	if terms != nil {
 		slate.VoidMark(terms.marksVoidBefore)
 	}
@@ -33,7 +38,7 @@ func (s *settler) screen(j *job) (verdict rule.Verdict, ends bool) {
 	if ends || j.entry.AnyTime {
 		return verdict, ends
 	}
-	if terms != nil && terms.mayHaveRun {
+	if terms != nil && terms.mayHaveRun && j.entry.Order == nil {
 		slate.Attempts.MayHaveRun = true
 		slate.SaveAttempts() // so that a repeat of the message does not run either
 	}

@@ -49,7 +49,10 @@ func (t *tenure) takeGrant() bool {
 		return false
 	}
 	t.lease = lease{locks: t.claim.Locks, token: r.token, expires: r.sent.Add(e.cfg.Lease)}
-	t.clearance = r.clearance
+	t.clearance, t.job.inheritedDuring = r.clearance, nil
+	if r.grant.Status == storage.Inherited {
+		t.job.inheritedDuring = r.clearance.reread
+	}
 	e.keeper.hold(&t.lease)
 	return true
 }

@@ -1,0 +1,153 @@
+package handler_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/ledger"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/testenv"
+)
+
+// These tests are of messages that a replica has in hand when its store goes back in time.
+
+// noteCollector is a storage.Visitor that keeps the notes, by lock.
+type noteCollector map[string][]byte
+
+func (noteCollector) Row(storage.Write) error { return nil }
+
+func (c noteCollector) Note(lock string, note []byte) error {
+	c[lock] = note
+	return nil
+}
+
+// copyAbandonedLocks leaves in another store the locks that are held now, as if their holders had died.
+func (s *lossStory) copyAbandonedLocks(to testenv.Backend) {
+	ctx, notes := s.t.Context(), noteCollector{}
+	l, err := ledger.Find(ctx, testenv.Driver(s.backend.Open()), name)
+	testenv.Must(s.t, err)
+	_, err = l.Walk(ctx, notes)
+	testenv.Must(s.t, err)
+
+	batch := &storage.Batch{Namespace: name, Session: "dead holder", Number: 1, Lease: time.Millisecond}
+	for lock, note := range notes {
+		batch.Claims = append(batch.Claims, storage.Claim{Locks: []string{lock}, Note: note})
+	}
+	_, err = testenv.Driver(to.Open()).Exchange(ctx, batch)
+	testenv.Must(s.t, err)
+}
+
+// Otherwise the job that found the lock would take it over for ever, and keep the repair from that key.
+func TestAbandonedMessageIsSettledDuringARepair(t *testing.T) {
+	t.Parallel()
+	s := newLossStory(t, testenv.SQLite(t), handler.Config{Lease: time.Second, MaxInFlight: 1})
+	s.keys = 1
+	s.serve(s.version(1)...)
+	earlier := s.copyTo(testenv.SQLite(t))
+
+	var isLost atomic.Bool
+	abandonedRan := make(chan struct{})
+	s.before = func(_ context.Context, m *message) error {
+		switch {
+		case m.ID == "abandoned" && !isLost.Load():
+			s.copyAbandonedLocks(earlier)
+		case m.ID == "abandoned":
+			close(abandonedRan)
+		case isLost.Load(): // the repair cannot reach the abandoned message while it waits here
+			select {
+			case <-abandonedRan:
+			case <-time.After(20 * time.Second):
+				t.Error("the abandoned message has not run during the repair")
+			}
+		}
+		return nil
+	}
+	s.serve(msg("first", "k1", "A", 2, "v2"), msg("abandoned", "k2", "A", 2, "v2"))
+
+	isLost.Store(true)
+	s.backend = earlier
+	s.serve()
+}
+
+// failingOver is a store whose reads and batches can be made to fail.
+type failingOver struct {
+	storage.Driver
+	readsFail, batchesFail atomic.Bool
+	failedChecks           atomic.Int64
+
+	lock     atomic.Pointer[string] // that the last failed claim of a message was for
+	released atomic.Bool            // whether a commit of that lock has been carried out
+}
+
+func (f *failingOver) Get(ctx context.Context, namespace string, refs []storage.Ref) ([][]byte, error) {
+	if !f.readsFail.Load() {
+		return f.Driver.Get(ctx, namespace, refs)
+	}
+	if slices.ContainsFunc(refs, func(ref storage.Ref) bool { return strings.HasPrefix(ref.Key, ledger.CheckpointRef("").Key) }) {
+		f.failedChecks.Add(1)
+	}
+	return nil, errBoom
+}
+
+func (f *failingOver) Exchange(ctx context.Context, batch *storage.Batch) (*storage.Reply, error) {
+	if f.batchesFail.Load() {
+		for _, c := range batch.Claims {
+			if c.Note != nil {
+				f.lock.Store(new(c.Locks[0]))
+			}
+		}
+		return nil, errBoom
+	}
+	reply, err := f.Driver.Exchange(ctx, batch)
+	for _, c := range batch.Commits {
+		if lock := f.lock.Load(); lock != nil && slices.Contains(c.Locks, *lock) && !c.Renew {
+			f.released.Store(true)
+		}
+	}
+	return reply, err
+}
+
+func TestClaimThatWaitedOutAFailoverDoesNotRepeatACommand(t *testing.T) {
+	t.Parallel()
+	s := newLossStory(t, testenv.SQLite(t), handler.Config{Mode: handler.Once, MaxInFlight: 1})
+	s.keys = 1
+	s.serve(s.version(1)...)
+	earlier := s.copyTo(testenv.SQLite(t))
+
+	// One replica loses its way to the store, and then is given a command.
+	primary, switchTo := testenv.Failover(s.backend.Open())
+	store := &failingOver{Driver: testenv.Driver(primary)}
+	cutOff := s.replicaOn((*dedupstore.Store)(storage.NewHandle(store)))
+	stop := s.run(cutOff, s.source())
+	s.awaitHealthy(cutOff)
+	store.readsFail.Store(true)
+	store.batchesFail.Store(true)
+	s.stream.Publish(s.version(2)...)
+	testenv.Eventually(t, "the command's claim has failed", func() bool { return store.lock.Load() != nil })
+
+	// Another runs the producer's repeat of that command.
+	stopOther := s.start()
+	s.stream.Publish(s.version(2)...)
+	s.await(handler.Applied, 2)
+	testenv.Must(t, stopOther())
+	checks := store.failedChecks.Load()
+	testenv.Eventually(t, "the first replica has read the broker's checkpoint", func() bool { return store.failedChecks.Load() >= checks+2 })
+
+	// Its reads go on failing, so only the claim can show it the loss.
+	switchTo(earlier.Open())
+	store.batchesFail.Store(false)
+	testenv.Eventually(t, "the command's lock has been released", store.released.Load)
+	if runs := s.runsOf("v2"); runs != 1 {
+		t.Errorf("the command ran %d times", runs)
+	}
+	store.readsFail.Store(false)
+	testenv.Eventually(t, "the replica refuses to run", func() bool { return errors.Is(cutOff.Health(t.Context()), dedupstore.ErrBehind) })
+	wantBehind(t, stop(), "could run twice")
+}
