@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -28,6 +29,21 @@ func newSpace() *space {
 		notes:    map[string][]byte{},
 		receipts: map[string]storage.Receipt{},
 	}
+}
+
+// clone shares the values, which are never modified.
+func (s *space) clone() *space {
+	c := &space{
+		tables:   map[uint8]map[string]row{},
+		locks:    maps.Clone(s.locks),
+		notes:    maps.Clone(s.notes),
+		receipts: maps.Clone(s.receipts),
+		token:    s.token,
+	}
+	for id, rows := range s.tables {
+		c.tables[id] = maps.Clone(rows)
+	}
+	return c
 }
 
 func (s *space) table(t *storage.Table) map[string]row {

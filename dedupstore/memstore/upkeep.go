@@ -35,6 +35,17 @@ func (d *driver) Walk(_ context.Context, namespace string, tables []*storage.Tab
 	return last, err
 }
 
+// Clone copies the store with its locks and sessions, so that the simulator can take it back in time.
+func (d *driver) Clone() storage.Driver {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := &driver{spaces: map[string]*space{}}
+	for namespace, s := range d.spaces {
+		c.spaces[namespace] = s.clone()
+	}
+	return c
+}
+
 func (d *driver) Inspect(ctx context.Context, namespace string) (storage.Inspection, error) {
 	lost := finding.Check("persistence").Found(finding.Problem, "the store is in memory, and is lost when the process ends", "use SQLite, Redis or PostgreSQL")
 	return storage.Inspection{Clock: time.Now(), Findings: []finding.Finding{lost}}, d.Check(ctx, namespace)

@@ -26,11 +26,11 @@ func (s source) Send(ctx context.Context, e bus.Envelope) error {
 
 func (s source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.Subscription, error) {
 	inner, err := s.world.broker.Source(updatesSubject).Subscribe(ctx, subscriber)
-	return subscription{s.process, inner}, err
+	return subscription{witness{s.process, queueName}, inner}, err
 }
 
 type subscription struct {
-	*process
+	witness
 	inner bus.Subscription
 }
 
@@ -52,13 +52,15 @@ type receiver struct {
 
 func (r receiver) Deliver(inner bus.Delivery) {
 	header := inner.Envelope().Header
-	d := &delivery{process: r.process, Delivery: inner, id: header[bus.HeaderID][0]}
+	d := &delivery{process: r.process, Delivery: inner, id: header[bus.HeaderID][0], delivered: time.Now()}
 	if key := header[bus.HeaderKey]; key != nil {
 		d.key = key[0]
 	}
 	w := r.world
 	w.locked(func() {
 		d.deadline = time.AfterFunc(r.dice("deadlines").between(ackWait, 2*ackWait), func() { w.locked(d.expire) })
+		d.position = w.stream.positionOf(inner.Envelope())
+		w.stream.delivered = max(w.stream.delivered, d.position)
 		r.unsettled++
 		w.log(r.name, "is delivered %s", d.id)
 		if w.swept[d.id] {
@@ -74,8 +76,10 @@ func (r receiver) Deliver(inner bus.Delivery) {
 type delivery struct {
 	*process
 	bus.Delivery
-	id, key  string
-	deadline *time.Timer // guarded by the world's mutex
+	id, key   string
+	position  uint64
+	delivered time.Time
+	deadline  *time.Timer // guarded by the world's mutex
 }
 
 // expire gives the message to another replica, unless this one is in a state to say
@@ -98,7 +102,7 @@ func (d *delivery) Ack() {
 	w.locked(func() {
 		if !d.isDead() {
 			w.log(d.name, "acknowledges %s", d.id)
-			w.checkAcknowledgement(d.id, d.key)
+			w.checkAcknowledgement(d)
 		}
 	})
 	if !d.pass(atAck.before()) {
@@ -107,7 +111,10 @@ func (d *delivery) Ack() {
 	if d.fate("of "+d.id, ackLost) != "" {
 		d.Retry(ackWait)
 	} else {
-		w.locked(d.settle)
+		w.locked(func() {
+			d.settle()
+			w.stream.acknowledged[d.position] = true
+		})
 		d.Delivery.Ack()
 	}
 	d.pass(atAck.after())

@@ -81,6 +81,7 @@ func (tx *transaction) begin() (*storage.Opened, error) {
 		}
 	}
 	tx.token, tx.open = reply.Token, true
+	w.transactions[tx] = true
 	tx.idle = time.AfterFunc(tx.opening.Idle, func() {
 		w.locked(func() {
 			if tx.open {
@@ -98,9 +99,14 @@ func (tx *transaction) finish(writes []storage.Write) {
 	if tx.open {
 		tx.open = false
 		tx.idle.Stop()
-		_, err := tx.exchange(storage.Batch{Commits: []storage.Commit{{Locks: tx.locks, Token: tx.token, Writes: writes}}})
-		tx.world.must(err)
+		delete(tx.world.transactions, tx)
+		tx.release(writes)
 	}
+}
+
+func (tx *transaction) release(writes []storage.Write) {
+	_, err := tx.exchange(storage.Batch{Commits: []storage.Commit{{Locks: tx.locks, Token: tx.token, Writes: writes}}})
+	tx.world.must(err)
 }
 
 // statement is a call within the transaction, whose connection a fault breaks.

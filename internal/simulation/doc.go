@@ -1,6 +1,7 @@
 // Package simulation holds no code but tests: a seeded simulator that runs the real
-// engine and ledger through crashes, pauses and lost replies, on the clock of a
-// testing/synctest bubble, and checks the promises of docs/guarantees.md.
+// engine and ledger through crashes, pauses, lost replies and a store that goes back in
+// time, on the clock of a testing/synctest bubble. It checks the promises of
+// docs/guarantees.md and docs/lost-data.md.
 //
 // A seed picks a scenario and a workload. Replicas and a reviewer are processes,
 // which reach the store, the broker and the handler's target only through steps, at

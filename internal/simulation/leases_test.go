@@ -2,8 +2,10 @@ package simulation
 
 import (
 	"fmt"
+	"maps"
 	"time"
 
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -14,6 +16,9 @@ type leases struct {
 	lastBatch map[string]uint64 // by session
 	granted   map[grantID]*grant
 	latest    map[string]*grant // by first lock
+
+	// newest is the token of the last grant of each first lock, even if the store has lost it.
+	newest map[string]storage.Token
 }
 
 type grantID struct {
@@ -22,17 +27,55 @@ type grantID struct {
 }
 
 type grant struct {
-	token          storage.Token
-	entry          *ledger.Entry // the message or decision in hand, if there is one
-	previous, next *grant        // of its first lock
-
-	expires  time.Time
-	released bool
+	grantID
+	entry    *ledger.Entry // the message or decision in hand, if there is one
+	previous *grant        // of its first lock
+	granted  time.Time
+	salt     uint32 // of idempotency keys, at that time
+	unaware  bool   // its holder could not yet know that the store had lost data
 	run      *run
+
+	grantState
+	rewound bool // a loss has changed its state, unknown to its holder
 }
 
+// grantState is zero for a grant that the store has lost.
+type grantState struct {
+	expires  time.Time
+	released bool
+}
+
+// leasesCopy is the account at one moment.
+type leasesCopy struct {
+	lastBatch map[string]uint64
+	latest    map[string]*grant
+	states    map[*grant]grantState
+}
+
+func (l *leases) copy() leasesCopy {
+	c := leasesCopy{maps.Clone(l.lastBatch), maps.Clone(l.latest), map[*grant]grantState{}}
+	for _, g := range l.granted {
+		c.states[g] = g.grantState
+	}
+	return c
+}
+
+func (l *leases) returnTo(earlier leasesCopy) {
+	clear(l.lastBatch)
+	clear(l.latest)
+	maps.Copy(l.lastBatch, earlier.lastBatch)
+	maps.Copy(l.latest, earlier.latest)
+	for _, g := range l.granted {
+		if state := earlier.states[g]; state != g.grantState {
+			g.grantState, g.rewound = state, true
+		}
+	}
+}
+
+func (l *leases) wasTakenOver(g *grant) bool { return l.newest[g.lock] != g.token }
+
 func newLeases() leases {
-	return leases{lastBatch: map[string]uint64{}, granted: map[grantID]*grant{}, latest: map[string]*grant{}}
+	return leases{lastBatch: map[string]uint64{}, granted: map[grantID]*grant{}, latest: map[string]*grant{}, newest: map[string]storage.Token{}}
 }
 
 func (g *grant) holds() bool { return !g.released && time.Now().Before(g.expires) }
@@ -70,8 +113,8 @@ func (l *leases) anyMessageInHand() bool {
 	return false
 }
 
-// witness notes a batch that the store has answered.
-func (w *world) witness(p *process, batch *storage.Batch, reply *storage.Reply) {
+// witness notes a batch that the store has answered. known is the checkpoint that its sender knew of.
+func (w *world) witness(p *process, known checkpoint.Checkpoint, batch *storage.Batch, reply *storage.Reply) {
 	l := &w.leases
 	if batch.Number <= l.lastBatch[batch.Session] {
 		w.seen[answeredFromReceipt] = true
@@ -85,7 +128,9 @@ func (w *world) witness(p *process, batch *storage.Batch, reply *storage.Reply) 
 	}
 	for i, c := range batch.Claims {
 		if status := reply.Grants[i].Status; status == storage.Granted || status == storage.Inherited {
-			w.witnessGrant(p, c, &grant{token: reply.Token, expires: time.Now().Add(batch.Lease)})
+			g := &grant{grantID: grantID{reply.Token, c.Locks[0]}, granted: time.Now(), unaware: w.hasLossUnknownTo(known)}
+			g.expires = g.granted.Add(batch.Lease)
+			w.witnessGrant(p, c, g)
 		}
 	}
 }
@@ -112,21 +157,22 @@ func (w *world) witnessCommit(p *process, g *grant, c storage.Commit, held bool,
 }
 
 func (w *world) witnessGrant(p *process, c storage.Claim, g *grant) {
-	l, lock := &w.leases, c.Locks[0]
-	if g.previous = l.latest[lock]; g.previous != nil {
-		g.previous.next = g
-	}
-	l.latest[lock], l.granted[grantID{g.token, lock}] = g, g
+	l := &w.leases
+	g.previous = l.latest[g.lock]
+	l.latest[g.lock], l.granted[g.grantID], l.newest[g.lock] = g, g, g.token
 	if c.Note == nil {
 		return
 	}
 	w.must(w.openLedger())
 	entry, err := w.ledger.DecodeNote(c.Note)
 	w.must(err)
-	g.entry = &entry
+	g.entry, g.salt = &entry, w.storedCheckpoints().Loss.Salt
 	verb := "leases"
 	if c.Inherit != 0 && g.previous != nil && !g.previous.released {
 		verb, w.seen[inheritedMessage] = "inherits", true
+		if w.storedCheckpoints().Latest.Reread.Blocking {
+			w.seen[inheritedDuringReread] = true
+		}
 	}
 	w.log(p.name, "%s %s for %s", verb, entry.Key, g.trigger())
 }

@@ -2,10 +2,12 @@ package simulation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -14,15 +16,17 @@ import (
 type process struct {
 	world      *world
 	role, name string
+	started    time.Time
 	stop       context.CancelFunc // asks it to shut down
 	dead       chan struct{}
 
 	// These are guarded by the world's mutex.
 	streams                  map[string]dice
 	frozenUntil, cutOffUntil time.Time
-	troubledUntil            time.Time // the end of its latest fault that could cost it a lease
-	unsettled                int       // deliveries
-	returnedAt               time.Time // from its work, at the end of the simulation
+	troubledUntil            time.Time             // the end of its latest fault that could cost it a lease
+	checkpoint               checkpoint.Checkpoint // the latest that it knows the broker to have
+	unsettled                int                   // deliveries
+	returnedAt               time.Time             // from its work, at the end of the simulation
 }
 
 // supervise starts a process, and another whenever that has died.
@@ -31,7 +35,7 @@ func (w *world) supervise(role string, work func(*process, context.Context) erro
 	for life, ending := 1, false; !ending; life++ {
 		time.Sleep(d.between(0, lease/2))
 		ctx, stop := context.WithCancel(context.Background())
-		p := &process{world: w, role: role, name: fmt.Sprint(role, life), stop: stop, dead: make(chan struct{}), streams: map[string]dice{}}
+		p := &process{world: w, role: role, name: fmt.Sprint(role, life), started: time.Now(), stop: stop, dead: make(chan struct{}), streams: map[string]dice{}}
 		w.locked(func() {
 			if ending = w.ending; ending {
 				stop()
@@ -57,6 +61,9 @@ func (p *process) exit(ctx context.Context, err error) {
 	w := p.world
 	switch {
 	case p.isDead():
+	case errors.Is(err, storage.ErrBehind) || errors.Is(err, storage.ErrEmptied):
+		w.checkRefusal(p, err)
+		p.die()
 	case ctx.Err() == nil || storage.Lasting(err):
 		w.violate(unexpectedError, "%s has stopped with: %v", p.name, err)
 		p.die()
@@ -104,6 +111,7 @@ func (p *process) pass(at step) bool {
 			w.violate(leftRunning, "%s is at the step %s long after it has returned", p.name, at)
 			p.die()
 		}
+		w.strikeLosses(at)
 		latency = p.dice(string(at)).between(1, w.scenario.latency)
 		if f := p.draw(string(at), w.scenario.weight(at), crash, pause, shutdown, partition, outage); f == crash || f == pause {
 			w.seen[faultAt(f, at)] = true
@@ -152,7 +160,7 @@ func (p *process) suffer(f fault, where string) {
 	w.seen[sight(f)] = true
 	w.log(p.name, "FAULT %s, %s", f, where)
 	until := time.Now().Add(p.dice("durations").between(5*lease/4, longestTrouble))
-	if f == pause || f == partition || f == outage || f == callLate {
+	if f == pause || f == partition || f == outage || f == callLate || f == requestLate {
 		w.faultsOverAt = time.Now().Add(longestTrouble)
 	}
 	switch f {

@@ -26,6 +26,8 @@ const (
 	stuck           promise = "progress"
 	leftRunning     promise = "clean shutdown"
 	unexpectedError promise = "no error"
+	falseAlarm      promise = "no false alarm"
+	refusalIgnored  promise = "a refusal holds"
 )
 
 func (w *world) promiseOfEffects() promise {
@@ -35,20 +37,41 @@ func (w *world) promiseOfEffects() promise {
 	return promiseLeased
 }
 
-func (w *world) checkAcknowledgement(id, key string) {
+func (w *world) checkAcknowledgement(d *delivery) {
 	w.must(w.openLedger())
+	if w.mark(d.id).Verdict == rule.Applied {
+		w.acknowledged[d.id] = true
+	}
+	switch {
+	case w.isSettled(d.id, d.key):
+	case w.losses.settledAt[settlement{d.id, d.key}].After(d.delivered): // checkSettled sees that it comes back
+		w.seen[acknowledgedAfterLoss] = true
+	default:
+		w.violate(promiseStored, "%s is acknowledged, and has neither a mark nor a case", d.id)
+	}
+}
+
+// checkSettled is for when every message has been acknowledged.
+func (w *world) checkSettled() {
+	for _, m := range w.workload.messages {
+		if !w.isSettled(m.ID, m.Key) {
+			w.violate(promiseStored, "%s was acknowledged, and ends with neither a mark nor a case", m.ID)
+		}
+	}
+}
+
+func (w *world) isSettled(id, key string) bool {
 	isVerdict := func(c conflicts.Case) bool {
 		return c.Kind != conflicts.Tie && c.Kind != conflicts.Uncertain && c.Key == key
 	}
-	if w.mark(id).Verdict == "" && !w.swept[id] && !slices.ContainsFunc(w.cases(conflicts.Filter{Search: id}), isVerdict) {
-		w.violate(promiseStored, "%s is acknowledged, and has neither a mark nor a case", id)
-	}
+	return w.mark(id).Verdict != "" || w.swept[id] || slices.ContainsFunc(w.cases(conflicts.Filter{Search: id}), isVerdict)
 }
 
 // checkOutcome is for when all is at rest.
 func (w *world) checkOutcome() {
 	cases := w.cases(conflicts.Filter{})
 	w.noteCases(cases)
+	w.checkSettled()
 	w.checkUncertainCases(cases)
 	w.checkAnnouncements(cases)
 	w.checkEmissions()
@@ -60,7 +83,7 @@ func (w *world) checkOutcome() {
 	for _, key := range w.workload.keys() {
 		if !w.leftToAPerson(key) {
 			w.checkTarget(key, func(writer *run) bool {
-				return writer.late && writer.process.isDead() && !w.hasUncertainCase(writer, cases)
+				return w.mayBeLate(writer) && writer.process.isDead() && !w.hasUncertainCase(writer, cases) || w.isBeyondRepair(writer)
 			})
 		}
 	}
@@ -72,8 +95,7 @@ func (w *world) checkOutcome() {
 	}
 }
 
-// checkTarget compares a record with the target's. What a late effect has written may
-// be excused, except on a target that honours fencing tokens.
+// checkTarget compares a record with the target's. What some runs have written may be excused.
 func (w *world) checkTarget(key string, excused func(writer *run) bool) {
 	var record fields
 	if heads := w.heads(key); len(heads) > 0 {
@@ -81,10 +103,20 @@ func (w *world) checkTarget(key string, excused func(writer *run) bool) {
 	}
 	for _, field := range allFields {
 		cell := w.target.cells[cellName{key, field}]
-		if cell.value != record[field] && (cell.writer == nil || w.target.kind == fencedTarget || !excused(cell.writer)) {
+		if cell.value != record[field] && (cell.writer == nil || !excused(cell.writer)) {
 			w.violate(w.promiseOfEffects(), "the target has %s for %s, and the head has %s", w.target.record(key), key, record)
 		}
 	}
+}
+
+// isBeyondRepair reports whether the store has lost a run that no message will bring back:
+// it was for a decision, or the reviewer has since dismissed its message.
+func (w *world) isBeyondRepair(r *run) bool {
+	forDecision := r.grant != nil && r.grant.entry.Order != nil
+	if r.tx != nil { // a transaction does not show what it is for
+		forDecision = w.decidedKeys[r.message.Key]
+	}
+	return r.isForgotten() && (forDecision || w.mark(r.id()).Verdict == rule.Dismissed)
 }
 
 // leftToAPerson reports whether the reviewer has dismissed a message that may
@@ -169,11 +201,12 @@ func (w *world) checkUncertainCases(cases []conflicts.Case) {
 	}
 }
 
+type opening struct {
+	caseID   string
+	revision int
+}
+
 func (w *world) checkAnnouncements(cases []conflicts.Case) {
-	type opening struct {
-		caseID   string
-		revision int
-	}
 	announced := map[opening]bool{}
 	for _, e := range w.broker.Sent(bus.AnomaliesSubjectPrefix + ".>") {
 		var a bus.Announcement
@@ -194,7 +227,9 @@ func (w *world) checkAnnouncements(cases []conflicts.Case) {
 		}
 	}
 	for o := range announced {
-		w.violate(promisePublished, "case %.8s was announced at revision %d, which the store does not have", o.caseID, o.revision)
+		if !w.losses.openings[o] {
+			w.violate(promisePublished, "case %.8s was announced at revision %d, which the store does not have", o.caseID, o.revision)
+		}
 	}
 }
 
@@ -206,7 +241,7 @@ func (w *world) checkEmissions() {
 		w.must(err)
 		if r := w.runs[number]; slices.Contains(published, r) {
 			w.seen[publishedTwice] = true
-		} else if published = append(published, r); !r.committed {
+		} else if published = append(published, r); !r.wasCommitted {
 			w.violate(promisePublished, "what %s emitted was published, though it was not committed", r)
 		}
 	}

@@ -112,7 +112,9 @@ func (w *world) checkLastEmission(key string) {
 	for _, e := range w.broker.Sent(receiptsSubject) {
 		parsed, err := reader.Envelope(e)
 		w.must(err)
-		if parsed.Key == key {
+		number, err := strconv.Atoi(string(e.Body))
+		w.must(err)
+		if parsed.Key == key && !w.isBeyondRepair(w.runs[number]) {
 			emitted[string(e.Body)] = parsed.Message
 		}
 	}

@@ -70,6 +70,9 @@ func (p *process) handle(ctx context.Context, tx *transaction, m *handler.Messag
 	defer w.locked(func() { w.endRun(ctx, r, err) })
 
 	f := p.fate("in run "+strconv.Itoa(r.number), slowRun, errorBefore, errorAfter, permanentError, postponement, panicAfterEffect)
+	if r.grant != nil && r.grant.entry.Order.FollowsLateRun() && p.fate("in a reapply", reapplyFails) != "" {
+		f = permanentError
+	}
 	switch f {
 	case errorBefore:
 		return errHandler

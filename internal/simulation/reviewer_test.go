@@ -21,6 +21,7 @@ func (p *process) review(ctx context.Context) error {
 				continue
 			}
 			decision.Revision, decision.By = c.Revision, "reviewer"
+			w.locked(func() { w.decidedKeys[c.Key] = true })
 			_, err = queue.Decide(ctx, c.ID, decision)
 			w.locked(func() {
 				w.log(p.name, "decides %s case %.8s/%d on %s %s: %s %s; error: %v", c.Kind, c.ID, c.Revision, c.Key, c.FieldGroup, decision.Action, decision.ID, err)
@@ -63,6 +64,8 @@ func (w *world) decisionOn(d dice, c conflicts.Case) conflicts.Decision {
 	case c.Kind == conflicts.Skew:
 		return conflicts.Decision{Action: conflicts.Apply}
 	case m == nil || m.unwanted:
+		return dismiss
+	case c.Kind == conflicts.Expired && m.sharesID && c.Failure != "": // the other message has since taken the ID
 		return dismiss
 	case c.Kind == conflicts.Invalid:
 		return conflicts.Decision{Action: conflicts.Retry, Data: m.Data, Time: fresh}

@@ -27,8 +27,10 @@ type run struct {
 	landed bool // its effect was made
 	late   bool // and by then someone else had taken its key
 
-	ended, succeeded, committed bool
-	verdict                     rule.Verdict // that a leased run was committed with
+	ended, succeeded bool
+	committed        bool         // and the store has not lost that
+	wasCommitted     bool         // whether or not it has
+	verdict          rule.Verdict // that a leased run was committed with
 }
 
 func (r *run) String() string { return fmt.Sprintf("run %d", r.number) }
@@ -57,9 +59,11 @@ func (w *world) beginRun(ctx context.Context, p *process, tx *transaction, m *ha
 			return nil
 		}
 		w.checkRepeat(r)
+		w.checkAcknowledgedCommand(r)
 		w.checkContext(ctx, r)
 		r.grant.run = r
 	}
+	w.checkMayRun(r)
 	for _, other := range w.runs {
 		if other.ended || other.id() != r.id() && (m.Key == "" || other.message.Key != m.Key) {
 			continue
@@ -87,7 +91,10 @@ func (w *world) takeEffect(r *run) error {
 		w.log(r.process.name, "has the effect of %s skipped", r)
 		return nil
 	}
-	if r.late = r.grant.next != nil; r.late {
+	if w.losses.count > 0 && w.acknowledged[r.id()] && w.target.kind == keyedTarget {
+		w.seen[lostEffectRepeated] = true
+	}
+	if r.late = w.leases.wasTakenOver(r.grant); r.late {
 		w.seen[lateEffect] = true
 	}
 	w.log(r.process.name, "makes the effect of %s; late: %v", r, r.late)
@@ -111,7 +118,7 @@ func (w *world) endRun(ctx context.Context, r *run, err error) {
 }
 
 func (w *world) checkContext(ctx context.Context, r *run) {
-	if ctx.Err() == nil && !r.grant.holds() {
+	if ctx.Err() == nil && !r.grant.holds() && !r.grant.rewound {
 		w.violate(promiseLeased, "the context of %s has outlived its lease", r)
 	}
 }
@@ -136,26 +143,48 @@ func (w *world) checkRepeat(r *run) {
 			w.violate(promiseLeased, "%s repeats %s, which was committed", r, first)
 		case first.committed:
 			undisturbed = false
-		case first.succeeded && !p.isDead() && p.troubledUntil.Before(first.began):
+		case first.succeeded && !earlier.rewound && !p.isDead() && p.troubledUntil.Before(first.began):
 			w.violate(promiseLeased, "%s repeats %s, which succeeded and met no fault", r, first)
 		case first.landed:
 			w.seen[repeatedEffect] = true
 		}
-		if undisturbed && first.message.IdempotencyKey != r.message.IdempotencyKey {
+		if undisturbed && (earlier.salt == g.salt || w.scenario.once()) && first.message.IdempotencyKey != r.message.IdempotencyKey {
 			w.violate(promiseLeased, "%s repeats %s with another idempotency key, though nothing came between", r, first)
 		}
 	}
 }
 
+// checkAcknowledgedCommand holds that in mode Once only a reviewer can have an acknowledged message run again.
+func (w *world) checkAcknowledgedCommand(r *run) {
+	switch {
+	case !w.scenario.once() || !w.acknowledged[r.id()] || w.workload.isShared(r.id()):
+	case r.grant.entry.Order != nil:
+		if w.losses.count > 0 && !w.swept[r.id()] {
+			w.seen[lostCommandDecided] = true
+		}
+	case r.grant.unaware:
+	case r.holdsLocks(): // otherwise it is late, and was claimed before the other ran
+		w.violate(promiseLeased, "%s repeats %s, which was acknowledged", r, r.id())
+	}
+}
+
+// mayBeLate reports whether a run's effect may have overwritten a newer one.
+func (w *world) mayBeLate(r *run) bool { return r.late && w.target.kind != fencedTarget }
+
+// isForgotten reports whether the store has lost a run's lock or commit.
+func (r *run) isForgotten() bool {
+	return !r.committed && (r.wasCommitted || r.grant != nil && r.grant.rewound)
+}
+
 // noteCommit follows the commit of a run, after which the target must be as the record is.
 func (w *world) noteCommit(r *run) {
-	r.committed, w.commits = true, append(w.commits, r)
+	r.committed, r.wasCommitted, w.commits = true, true, append(w.commits, r)
 	w.log(r.process.name, "commits %s", r)
 	if !r.succeeded {
 		w.violate(promiseExactlyOnce, "the writes of %s were committed, though it failed", r)
 	}
 	if !w.scenario.once() {
-		w.checkTarget(r.message.Key, func(writer *run) bool { return writer.late })
+		w.checkTarget(r.message.Key, func(writer *run) bool { return w.mayBeLate(writer) || writer.isForgotten() })
 	} else if w.mark(r.id()).Verdict != rule.Applied {
 		w.violate(w.promiseOfEffects(), "%s was committed without its mark", r)
 	}

@@ -37,13 +37,14 @@ const (
 	atDelivery boundary = "a delivery"
 	atAck      boundary = "an acknowledgement"
 	atSend     boundary = "a send"
+	atBroker   boundary = "a request to the broker"
 )
 
 func (b boundary) before() step { return step("before " + b) }
 func (b boundary) after() step  { return step("after " + b) }
 
 func allSteps() (steps []step) {
-	for _, b := range []boundary{atRead, atClaim, atRenewal, atCommit, atEffect, atDelivery, atAck, atSend} {
+	for _, b := range []boundary{atRead, atClaim, atRenewal, atCommit, atEffect, atDelivery, atAck, atSend, atBroker} {
 		steps = append(steps, b.before(), b.after())
 	}
 	return steps
@@ -68,12 +69,17 @@ const (
 	sendDropped   fault = "send dropped"
 	sendReplyLost fault = "reply to a send lost"
 
+	requestDropped   fault = "request to the broker dropped"
+	requestReplyLost fault = "reply of the broker lost"
+	requestLate      fault = "request to the broker late"
+
 	slowRun          fault = "handler slow"
 	errorBefore      fault = "handler error before its effect"
 	errorAfter       fault = "handler error after its effect"
 	permanentError   fault = "handler error that is permanent"
 	postponement     fault = "handler asks for a retry"
 	panicAfterEffect fault = "handler panic"
+	reapplyFails     fault = "handler error when a late run is put right"
 )
 
 // usualRates are the chances that a fault strikes where it can.
@@ -81,7 +87,9 @@ var usualRates = map[fault]float64{
 	crash: 0.004, pause: 0.004, shutdown: 0.001, partition: 0.001, outage: 0.0005,
 	callDropped: 0.03, replyLost: 0.05, callRepeated: 0.05, callLate: 0.02, contention: 0.05,
 	ackLost: 0.15, sendDropped: 0.1, sendReplyLost: 0.1,
+	requestDropped: 0.02, requestReplyLost: 0.02, requestLate: 0.01,
 	slowRun: 0.06, errorBefore: 0.15, errorAfter: 0.15, permanentError: 0.05, postponement: 0.05, panicAfterEffect: 0.03,
+	reapplyFails: 0.4,
 }
 
 // scenario is all that a seed settles before anything runs.
@@ -97,6 +105,12 @@ type scenario struct {
 	rates map[fault]float64
 
 	weakStep step // at which crashes and pauses are far likelier
+
+	losses []plannedLoss
+
+	// streamHasGaps says that messages have been deleted from the stream. None was for this
+	// handler, but it cannot know that, and so must refuse to repair a loss by itself.
+	streamHasGaps bool
 }
 
 func newScenario(seed uint64) scenario {
@@ -124,12 +138,16 @@ func newScenario(seed uint64) scenario {
 		s.config.Batch, s.target = oneOf(d, 1, 8, 8), plainTarget
 	}
 	for _, f := range slices.Sorted(maps.Keys(usualRates)) {
-		if d.chance(0.5) || (f == crash || f == pause || f == errorAfter) && d.chance(0.5) {
+		if d.chance(0.5) || (f == crash || f == pause || f == errorAfter || f == reapplyFails) && d.chance(0.5) {
 			s.rates[f] = usualRates[f] * oneOf(d, 0.5, 1, 2)
 		}
 	}
 	if s.weakStep = oneOf(d, allSteps()...); !s.transactional && d.chance(0.35) { // late effects take much luck otherwise
 		s.weakStep, s.rates[pause] = atEffect.before(), usualRates[pause]
+	}
+	// What Process has answered is in no stream, so after a loss there would be no end state to expect.
+	if d := newDice(seed, "losses"); !s.ownConsumer && (d.chance(0.55) || s.once() && d.chance(0.6)) {
+		s.losses, s.streamHasGaps = planLosses(d, s.latency), d.chance(0.3)
 	}
 	return s
 }
@@ -141,6 +159,7 @@ func (s scenario) perField() bool { return s.config.Groups != nil }
 var stepWeights = map[step]float64{
 	atRead.before(): 0.2, atRead.after(): 0.2, atRenewal.before(): 10, atRenewal.after(): 10,
 	atEffect.before(): 12, atEffect.after(): 8, atAck.before(): 2, atAck.after(): 2, atSend.before(): 2, atSend.after(): 2,
+	atBroker.before(): 0.3, atBroker.after(): 0.3,
 }
 
 // weight multiplies the rates of crashes and pauses.
@@ -162,6 +181,7 @@ func (s scenario) String() string {
 		{"Once", s.once()}, {"Converge", c.Ties == handler.Converge}, {"field groups", s.perField()}, {"Prefer B", c.Prefer != nil},
 		{"SeqPerRecord", c.SeqScope == handler.SeqPerRecord}, {"History", c.History}, {"AskSources", c.AskSources}, {"short Retention", c.Retention > 0},
 		{fmt.Sprint("transactional with Batch ", c.Batch), s.transactional}, {"through Process", s.ownConsumer},
+		{fmt.Sprintf("%d losses", len(s.losses)), s.losses != nil}, {"gaps in the stream", s.streamHasGaps},
 	} {
 		if setting.isSet {
 			parts = append(parts, setting.name)

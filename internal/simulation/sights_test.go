@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/handler"
 )
 
 // sight is a fault that has struck or a path that has been taken. A simulation that
@@ -31,6 +32,22 @@ const (
 	openTieCompared     sight = "an open tie compared with the reference"
 	outdatedDecision    sight = "a decision refused because its case has changed"
 	decidedGroup        sight = "a tie in a group of fields resolved"
+
+	overtakenCheckpoint   sight = "a checkpoint that another replica's has overtaken"
+	checkpointOfProcess   sight = "a checkpoint that follows calls of Process"
+	storeWentBack         sight = "a store that goes back in time"
+	storeEmptied          sight = "a store that is emptied"
+	inheritedDuringReread sight = "a message inherited while the stream is read again"
+	lossDuringReread      sight = "a loss before an earlier one has been repaired"
+	acknowledgedAfterLoss sight = "an acknowledgement of a message that has just been lost"
+	lostEffectRepeated    sight = "an acknowledged message that takes effect again in a keyed target"
+	lostCommandDecided    sight = "an acknowledged command that a reviewer has run again"
+	refusedEmpty          sight = "a refusal of an empty store"
+	refusedOnce           sight = "a refusal in mode Once"
+	refusedDecisions      sight = "a refusal because decisions were lost"
+	refusedGaps           sight = "a refusal because the stream lacks messages"
+	refusedAfterRestart   sight = "a refusal that holds through a restart"
+	recovered             sight = "a loss that the operator accepts"
 )
 
 func faultAt(f fault, at step) sight { return sight(fmt.Sprint(f, " ", at)) }
@@ -38,6 +55,10 @@ func faultAt(f fault, at step) sight { return sight(fmt.Sprint(f, " ", at)) }
 // lateEffectOn is counted, but is too rare to be required of a short run.
 func lateEffectOn(kind targetKind) sight {
 	return sight(fmt.Sprintf("a late effect on top of a committed one, in a %s target", kind))
+}
+
+func rereadBy(s scenario) sight {
+	return sight(fmt.Sprintf("the stream read again, with Once %v and transactional %v", s.once(), s.transactional))
 }
 
 func caseEnded(kind conflicts.Kind, state conflicts.State) sight {
@@ -59,6 +80,13 @@ func requiredSights() []sight {
 		idleTransaction, openTieCompared, outdatedDecision, decidedGroup,
 		caseEnded(conflicts.Tie, conflicts.Superseded), caseEnded(conflicts.Failed, conflicts.Superseded),
 		caseEnded(conflicts.Skew, conflicts.Resolved),
+		overtakenCheckpoint, checkpointOfProcess, storeWentBack, storeEmptied, lossDuringReread, inheritedDuringReread, acknowledgedAfterLoss,
+		lostEffectRepeated, lostCommandDecided, refusedEmpty, refusedOnce, refusedDecisions, refusedGaps, refusedAfterRestart, recovered,
+	}
+	for _, mode := range []handler.Mode{handler.Latest, handler.Once} {
+		leased := scenario{config: handler.Config{Mode: mode}}
+		transactional := scenario{config: leased.config, transactional: true}
+		sights = append(sights, rereadBy(leased), rereadBy(transactional))
 	}
 	for _, f := range slices.Sorted(maps.Keys(usualRates)) {
 		sights = append(sights, sight(f))

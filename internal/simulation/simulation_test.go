@@ -18,7 +18,9 @@ import (
 	"github.com/lastword/lastword/internal/engine"
 )
 
-const seedsInCI = 90
+// CI goes on past its usual seeds until each required sight has been seen. Any change to the
+// engine changes every history, and so decides afresh which seeds take the rarer paths.
+const seedsInCI, mostSeedsInCI = 90, 400
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "run this seed alone, or with -seeds start from it")
@@ -36,7 +38,11 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	}
 
 	seedsThatSaw, finished := map[sight]int{}, 0
-	for seed := first; seed < first+count; seed++ {
+	isUnseen := func(s sight) bool { return seedsThatSaw[s] == 0 }
+	needsMore := func() bool {
+		return *seedCount == 0 && finished >= seedsInCI && !t.Failed() && slices.ContainsFunc(requiredSights(), isUnseen)
+	}
+	for seed := first; seed < first+count || seed <= mostSeedsInCI && needsMore(); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			w := simulate(t, seed)
 			for s := range w.seen {
@@ -56,7 +62,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		t.Logf("%6d seeds: %s", seedsThatSaw[s], s)
 	}
 	for _, s := range requiredSights() {
-		if seedsThatSaw[s] == 0 {
+		if isUnseen(s) {
 			t.Errorf("no seed has led to this, so the checks say nothing about it: %s", s)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -30,6 +31,7 @@ func call[T any](ctx context.Context, l link, at boundary, faults []fault, serve
 	}
 
 	w.locked(func() {
+		w.beginLosses(at)
 		f := callDropped
 		if now := time.Now(); !now.Before(w.downUntil) && !now.Before(l.cutOffUntil) {
 			f = l.draw("at "+string(at), 1, faults...)
@@ -70,10 +72,13 @@ func (l link) Exchange(ctx context.Context, batch *storage.Batch) (*storage.Repl
 	} else if len(batch.Claims) > 0 {
 		at = atClaim
 	}
+	var known checkpoint.Checkpoint
+	l.world.locked(func() { known = l.checkpoint })
 	return call(ctx, l, at, writeFaults, func() (*storage.Reply, error) {
 		reply, err := l.world.store.Exchange(ctx, batch)
 		if err == nil {
-			l.world.witness(l.process, batch, reply)
+			l.world.witness(l.process, known, batch, reply)
+			l.world.watchRefusal(l.process)
 		} else if errors.Is(err, storage.ErrSuperseded) {
 			l.world.seen[supersededBatch] = true
 		}

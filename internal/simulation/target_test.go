@@ -1,6 +1,9 @@
 package simulation
 
-import "errors"
+import (
+	"errors"
+	"maps"
+)
 
 type targetKind string
 
@@ -35,6 +38,13 @@ func newTarget(s scenario) target {
 		kind: s.target, perField: s.perField(),
 		cells: map[cellName]cell{}, executed: map[string]int{}, seenKeys: map[string]bool{}, tokens: map[string]uint64{},
 	}
+}
+
+func (t *target) clone() target {
+	c := *t
+	c.cells, c.executed = maps.Clone(t.cells), maps.Clone(t.executed)
+	c.seenKeys, c.tokens = maps.Clone(t.seenKeys), maps.Clone(t.tokens)
+	return c
 }
 
 func (t *target) refuses(r *run) bool {

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -9,7 +10,7 @@ import (
 
 	"github.com/lastword/lastword/bus/membus"
 	"github.com/lastword/lastword/conflicts"
-	"github.com/lastword/lastword/dedupstore/memstore"
+	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -26,7 +27,7 @@ type world struct {
 	began    time.Time
 
 	broker *membus.Broker
-	store  storage.Driver   // as the server has it, with no faults
+	store  *server          // reached with no faults
 	queue  *conflicts.Queue // on that store, for the checks
 	tasks  sync.WaitGroup
 
@@ -40,6 +41,13 @@ type world struct {
 	commits  []*run          // the runs that succeeded and were committed, in that order
 	swept    map[string]bool // IDs whose marks have expired
 
+	transactions map[*transaction]bool // that are open
+	stream       stream
+	losses       losses
+	operator     operator
+	acknowledged map[string]bool // IDs that a replica has acknowledged while their marks said applied
+	decidedKeys  map[string]bool // on which the reviewer has made a decision
+
 	living         []*process
 	downUntil      time.Time // of the store
 	faultsOverAt   time.Time // when the last has run its course
@@ -51,11 +59,13 @@ type world struct {
 }
 
 func newWorld(seed uint64) *world {
-	store, s := memstore.New(), newScenario(seed)
+	store, s := &server{emptyStore()}, newScenario(seed)
 	return &world{
 		seed: seed, scenario: s, began: time.Now(),
-		broker: membus.New(), store: (*storage.Handle)(store).Driver(), queue: conflicts.New(store),
+		broker: membus.New(), store: store, queue: conflicts.New((*dedupstore.Store)(storage.NewHandle(store))),
 		leases: newLeases(), target: newTarget(s), swept: map[string]bool{}, seen: map[sight]bool{},
+		transactions: map[*transaction]bool{}, stream: newStream(), losses: newLosses(s),
+		acknowledged: map[string]bool{}, decidedKeys: map[string]bool{},
 	}
 }
 
@@ -111,6 +121,7 @@ func (w *world) produce() {
 			m := s.asSent()
 			w.log("producer", "sends %s for %s: source %s, time %s, seq %v, %s", m.ID, m.Key, m.Source, m.Time.Format(time.Stamp), m.Seq, contentOf(m))
 			w.must(w.broker.Send(context.Background(), m.Envelope(updatesSubject)))
+			w.stream.messages = w.broker.Sent(updatesSubject)
 		})
 	}
 	time.Sleep(time.Until(start.Add(faultsLast)))
@@ -142,7 +153,7 @@ func (w *world) await(otherwise string, ready func() bool) (ok bool) {
 
 // atRest reports whether nothing is left to deliver, recover, decide or publish.
 func (w *world) atRest() bool {
-	if time.Now().Before(w.faultsOverAt) || slices.ContainsFunc(w.living, func(p *process) bool { return p.unsettled > 0 }) {
+	if time.Now().Before(w.faultsOverAt) || !w.isRepaired() || slices.ContainsFunc(w.living, func(p *process) bool { return p.unsettled > 0 }) {
 		return false
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -193,6 +204,9 @@ func (w *world) must(err error) {
 func (w *world) cases(f conflicts.Filter) (cases []conflicts.Case) {
 	f.Handler = handlerName
 	for c, err := range w.queue.List(context.Background(), f) {
+		if w.losses.emptied && errors.Is(err, ledger.ErrNoHandler) {
+			return nil
+		}
 		if w.must(err); err == nil {
 			cases = append(cases, c)
 		}
