@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -74,6 +75,44 @@ func TestAbandonedMessageIsSettledDuringARepair(t *testing.T) {
 	isLost.Store(true)
 	s.backend = earlier
 	s.serve()
+}
+
+func TestRepairThatLosesItsLockLetsItsRunsFinish(t *testing.T) {
+	t.Parallel()
+	const drainTimeout = 10 * time.Millisecond
+	s := newLossStory(t, testenv.SQLite(t), handler.Config{Lease: 3 * time.Second, DrainTimeout: drainTimeout})
+	s.keys = 1
+	s.serve(s.version(1)...)
+	earlier := s.copyTo(testenv.SQLite(t))
+	s.serve(s.version(2)...)
+	s.backend = earlier
+
+	var running atomic.Bool
+	lockLost, result := make(chan struct{}), make(chan error, 1)
+	loseLock := sync.OnceFunc(func() { close(lockLost) })
+	store := testenv.Intercept(earlier.Open(), func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+		reply, err := send(ctx, b)
+		for i, c := range b.Commits {
+			if err == nil && c.Renew && running.Load() && strings.HasPrefix(c.Locks[0], ledger.RereadLock("")) {
+				reply.Held[i] = false
+				loseLock()
+			}
+		}
+		return reply, err
+	})
+	s.before = func(ctx context.Context, m *message) error {
+		if m.Value == "v2" && running.CompareAndSwap(false, true) {
+			<-lockLost
+			time.Sleep(30 * drainTimeout)
+			result <- ctx.Err()
+		}
+		return nil
+	}
+	stop := s.run(s.replicaOn(store), s.source())
+	if err := <-result; err != nil {
+		t.Errorf("the run was cancelled: %v", err)
+	}
+	_ = stop() // which may report that DrainTimeout was too short
 }
 
 // failingOver is a store whose reads and batches can be made to fail.

@@ -69,8 +69,8 @@ func (a *acknowledger) reread(ctx context.Context) error {
 	if !a.latest.Load().Reread.Pending() {
 		return nil
 	}
-	err := a.engine.exclusively(ctx, ledger.RereadLock(a.name), func(ctx context.Context, _ *ledger.Sheet) error {
-		return a.rereadUnderLock(ctx)
+	err := a.engine.exclusively(ctx, ledger.RereadLock(a.name), func(locked context.Context, _ *ledger.Sheet) error {
+		return a.rereadUnderLock(locked, ctx)
 	})
 	if errors.Is(err, errRereadReplaced) {
 		return nil
@@ -78,7 +78,8 @@ func (a *acknowledger) reread(ctx context.Context) error {
 	return ignoreBusy(err)
 }
 
-func (a *acknowledger) rereadUnderLock(ctx context.Context) error {
+// rereadUnderLock reads until ctx ends with the lock. Messages that are then in hand may go on for as long as serving lasts.
+func (a *acknowledger) rereadUnderLock(ctx, serving context.Context) error {
 	e := a.engine
 	state, err := e.ledger.CheckpointState(ctx, a.name)
 	latest := &state.Latest
@@ -101,6 +102,9 @@ func (a *acknowledger) rereadUnderLock(ctx context.Context) error {
 	defer a.watch(in)()
 	defer func() {
 		finished := e.drain(in)
+		if !finished { // if it were cancelled, a run that has outlived its lease could not have its record reapplied
+			finished = e.await(serving, in, func() bool { return in.jobs == 0 }) == nil
+		}
 		abort()
 		if !finished {
 			e.awaitEmpty(in, timeToReturn)
