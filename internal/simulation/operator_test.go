@@ -21,8 +21,8 @@ func (o *operator) noteLoss() { *o = operator{} }
 
 // The remaining methods need the world's mutex.
 
-// watchRefusal is called after each batch of a process that the store carries out.
-func (w *world) watchRefusal(p *process) {
+// watchRefusal is called after the store has changed, with the start of the process that changed it, if any.
+func (w *world) watchRefusal(writerStarted time.Time) {
 	o := &w.operator
 	refusal := w.storedCheckpoints().Loss.Refusal
 	wasRefusing := !o.refusingSince.IsZero()
@@ -34,7 +34,7 @@ func (w *world) watchRefusal(p *process) {
 		w.log("store", "holds the refusal: %s", refusal)
 		w.seen[refusalBecause(refusal)] = true
 		// A process that was frozen while the operator acted may find a loss of its own work only afterwards.
-		if w.losses.count == 0 || !o.recoveredAt.IsZero() && p.started.After(o.recoveredAt) {
+		if w.losses.count == 0 || !o.recoveredAt.IsZero() && writerStarted.After(o.recoveredAt) {
 			w.violate(falseAlarm, "the handler refuses, though nothing has been lost that the operator has not accepted: %s", refusal)
 		}
 		o.refusingSince = time.Now()

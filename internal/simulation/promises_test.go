@@ -110,13 +110,14 @@ func (w *world) checkTarget(key string, excused func(writer *run) bool) {
 }
 
 // isBeyondRepair reports whether the store has lost a run that no message will bring back:
-// it was for a decision, or the reviewer has since dismissed its message.
+// it was for a decision, the reviewer has since dismissed its message, or a lost state has come
+// back in which that message has its mark.
 func (w *world) isBeyondRepair(r *run) bool {
 	forDecision := r.grant != nil && r.grant.entry.Order != nil
 	if r.tx != nil { // a transaction does not show what it is for
 		forDecision = w.decidedKeys[r.message.Key]
 	}
-	return r.isForgotten() && (forDecision || w.mark(r.id()).Verdict == rule.Dismissed)
+	return r.isForgotten() && (forDecision || r.sidelined || w.mark(r.id()).Verdict == rule.Dismissed)
 }
 
 // leftToAPerson reports whether the reviewer has dismissed a message that may
@@ -195,7 +196,7 @@ func (w *world) checkUncertainCases(cases []conflicts.Case) {
 	}
 	for _, r := range w.runs {
 		// In mode Latest the record is reapplied instead, which checkTarget sees.
-		if w.scenario.once() && r.late && !r.process.isDead() && !w.hasUncertainCase(r, cases) {
+		if w.scenario.once() && r.late && !r.lateBeforeLoss && !r.process.isDead() && !w.hasUncertainCase(r, cases) {
 			w.violate(promiseLeased, "%s took effect after its key had been taken over, and has no uncertain case", r)
 		}
 	}

@@ -27,6 +27,9 @@ type run struct {
 	landed bool // its effect was made
 	late   bool // and by then someone else had taken its key
 
+	lateBeforeLoss bool // so the store may have lost its uncertain case, or the takeover
+	sidelined      bool // the store has since gone back to a state that it had lost before, and that lacks this run
+
 	ended, succeeded bool
 	committed        bool         // and the store has not lost that
 	wasCommitted     bool         // whether or not it has

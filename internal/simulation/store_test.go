@@ -78,7 +78,7 @@ func (l link) Exchange(ctx context.Context, batch *storage.Batch) (*storage.Repl
 		reply, err := l.world.store.Exchange(ctx, batch)
 		if err == nil {
 			l.world.witness(l.process, known, batch, reply)
-			l.world.watchRefusal(l.process)
+			l.world.watchRefusal(l.started)
 		} else if errors.Is(err, storage.ErrSuperseded) {
 			l.world.seen[supersededBatch] = true
 		}
