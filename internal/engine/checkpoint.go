@@ -24,6 +24,8 @@ type checkpointer struct {
 
 	// confirmed is the latest checkpoint that is known to be in the store and with the witness.
 	confirmed atomic.Pointer[checkpoint.Checkpoint]
+	// lastRead says when confirmed was last known to be up to date.
+	lastRead atomic.Pointer[witnessRead]
 	// latest is the store's, as last seen.
 	latest atomic.Pointer[checkpoint.Checkpoint]
 
@@ -47,6 +49,7 @@ func (e *Engine) newCheckpointer(queue checkpoint.Queue, witness checkpoint.Witn
 	c.ref, c.writer = ledger.CheckpointRef(c.name), e.ledger.CheckpointWriter(c.name)
 	c.confirmed.Store(new(checkpoint.Checkpoint))
 	c.latest.Store(new(checkpoint.Checkpoint))
+	c.lastRead.Store(&witnessRead{superseded: make(chan struct{})})
 	return c
 }
 
@@ -124,11 +127,13 @@ func (c *checkpointer) attempt(ctx context.Context, edit func(*checkpoint.Checkp
 	if err := c.checkUnrepeatable(ctx, work, written.Token); err != nil {
 		return err
 	}
+	read := e.beginWitnessRead()
 	if err := c.publish(ctx, &written, revision); err != nil {
 		return err
 	}
 	c.covered = work
 	c.note(&written, &written)
+	c.noteWitnessRead(read)
 
 	// A consumer that has been replaced meanwhile must not be sent the acknowledgements that follow.
 	progress, err := c.askProgress(ctx)
@@ -151,6 +156,7 @@ func (c *checkpointer) gather(ctx context.Context, freshProgress bool) (facts ch
 	} else if facts.Progress, err = c.askProgress(ctx); err != nil {
 		return facts, 0, err
 	}
+	read := c.engine.beginWitnessRead()
 	facts.Confirmed, revision, err = c.witness.LoadCheckpoint(ctx)
 	if remembered := c.confirmed.Load(); remembered.Number > facts.Confirmed.Number { // a broker can lose data too
 		facts.Confirmed = *remembered
@@ -158,6 +164,7 @@ func (c *checkpointer) gather(ctx context.Context, freshProgress bool) (facts ch
 	if err == nil {
 		// The fence must know of it even if the store is down, since that may come back without it.
 		c.confirmed.Store(new(facts.Confirmed))
+		c.noteWitnessRead(read)
 	}
 	return facts, revision, err
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,7 @@ type clearance struct {
 	salt   uint32
 	behind bool         // nothing may run
 	reread *rereadTerms // if there is one that all else must wait for
+	unsure *refusal     // no command from the bus may run
 	halted error        // nothing will run again
 }
 
@@ -89,6 +91,7 @@ type expectation struct {
 	refs          []storage.Ref // the loss, a checkpoint for each checkpointer, and then any receipt
 	checkpointers []*checkpointer
 	confirmed     []*checkpoint.Checkpoint
+	reads         []*witnessRead
 	work          *ledger.Receipt
 }
 
@@ -106,8 +109,9 @@ func (f *fence) expect() expectation {
 // refresh is called before each sending of the batch, whose reads are fresh even if it is a repeat.
 // A batch that has waited out a failover is then held to the checkpoints that were learnt of meanwhile.
 func (x *expectation) refresh() {
-	x.confirmed = x.confirmed[:0]
+	x.confirmed, x.reads = x.confirmed[:0], x.reads[:0]
 	for _, c := range x.checkpointers {
+		x.reads = append(x.reads, c.lastRead.Load()) // first, so that confirmed is at least as new
 		x.confirmed = append(x.confirmed, c.confirmed.Load())
 	}
 }
@@ -132,6 +136,7 @@ func (x *expectation) inspect(e *Engine, values [][]byte, now storage.Token) (cl
 			signal(c.wake)
 		}
 		found.behind = found.behind || behind
+		found.unsure = cmp.Or(found.unsure, c.waitUnlessCurrent(x.reads[i]))
 		if stored.Reread.Blocking {
 			found.reread = e.termsOf(&ledger.CheckpointState{Latest: stored, Loss: loss})
 		}
@@ -150,6 +155,9 @@ func (c clearance) admits(j *job) error {
 	}
 	if c.behind || c.reread != nil && j.rereadTerms() == nil {
 		return &RetryError{errRepairing, untilRepaired}
+	}
+	if c.unsure != nil && j.intake.origin == fromBus && j.entry.Order == nil {
+		return c.unsure
 	}
 	return nil
 }
