@@ -11,16 +11,20 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/testenv"
 )
+
+const inputStream = "UPDATES"
 
 type campaign struct {
 	plan
@@ -42,6 +46,11 @@ type campaign struct {
 	seats    []*seat
 	launched atomic.Int64
 	found    findings
+
+	probesSent atomic.Int64
+	mu         sync.Mutex // guards losses while the faults go on
+	losses     []loss
+	recoveries map[string]int // by service
 }
 
 // seat is where one replica after another runs.
@@ -68,27 +77,31 @@ func start(t *testenv.Host, p plan) *campaign {
 		func() {
 			c.nats = testenv.StartNATSCluster(t, 3)
 			c.nats.Stream(jetstream.StreamConfig{Name: "RECEIPTS", Subjects: []string{receiptsSubject}}, receiptsSubject)
-			c.stream = c.nats.Stream(jetstream.StreamConfig{Name: "UPDATES", Subjects: []string{"updates.>"}}, "")
+			c.stream = c.nats.Stream(jetstream.StreamConfig{Name: inputStream, Subjects: []string{"updates.>"}}, "")
 		})
 	testenv.Must(t, t.Context().Err())
 	c.broker = natsbus.New(c.stream.JS)
 	c.stores = []*dedupstore.Store{onCluster: c.cluster.Backend().Open(), onSentinel: c.sentinel.Backend().Open(), onPostgres: c.database.Backend().Open()}
 
 	testenv.Must(t, os.WriteFile(c.excusesPath(), nil, 0o600))
+	testenv.Must(t, os.WriteFile(c.commitsPath(), nil, 0o600))
 	for range replicas {
 		s := &seat{wire: newWire(t)}
 		t.Cleanup(func() { s.process.End(os.Kill) })
 		c.launch(s)
 		c.seats = append(c.seats, s)
 	}
-	testenv.Eventually(t, "the services have subscribed", func() bool {
-		return !slices.ContainsFunc(services, func(s service) bool { return c.stream.Consumer(s.name) == nil })
+	// A store that went back to before a service's first checkpoint would look empty.
+	testenv.Eventually(t, "the services have written checkpoints", func() bool {
+		return !slices.ContainsFunc(services, func(s service) bool { return c.storedCheckpoint(&s).Number == 0 })
 	})
 	c.began = time.Now()
 	return c
 }
 
 func (c *campaign) excusesPath() string { return filepath.Join(c.dir, "excuses") }
+
+func (c *campaign) commitsPath() string { return filepath.Join(c.dir, "commits") }
 
 func (c *campaign) logPath(replica int) string {
 	return filepath.Join(c.dir, fmt.Sprintf("replica-%d.log", replica))
@@ -102,10 +115,7 @@ func (c *campaign) launch(s *seat) {
 	s.number = int(c.launched.Add(1))
 	r := replica{
 		Number: s.number, Wire: s.wire.address, NATS: c.nats.URL(), Postgres: c.database.URL(), Target: c.target.Addr(),
-		Cluster: c.cluster.Options().Addrs, Sentinels: c.sentinel.Options().SentinelAddrs, WaitForReplicas: 1, Excuses: c.excusesPath(),
-	}
-	if c.careless {
-		r.WaitForReplicas = 0
+		Cluster: c.cluster.Options().Addrs, Sentinels: c.sentinel.Options().SentinelAddrs, Excuses: c.excusesPath(), Commits: c.commitsPath(),
 	}
 	settings, err := json.Marshal(r)
 	testenv.Must(c.t, err)
@@ -136,18 +146,16 @@ func (c *campaign) wage() int {
 	for i, front := range c.fronts() {
 		work = append(work, func() { faults.Add(int64(c.fight(front, rand.New(rand.NewPCG(c.seed, uint64(1+i)))))) })
 	}
+	stopRecovering := c.recoverRefusals()
 	testenv.Together(work...)
 	testenv.Must(c.t, c.t.Context().Err())
 
 	c.say("all is mended, with %d deliveries to go", c.backlog())
-	for left, since := c.backlog(), time.Now(); left > 0 && time.Since(since) < testenv.Patience; c.t.Sleep(200 * time.Millisecond) {
-		if now := c.backlog(); now < left {
-			left, since = now, time.Now()
-		}
-	}
-	if left := c.backlog(); left > 0 {
-		c.found.note(&c.found.otherwise, "the replicas have got stuck, with %d deliveries or outboxes to go", left)
-	}
+	c.awaitNone("deliveries, rereads or outboxes", c.backlog)
+	c.say("the replicas have caught up")
+	c.decideExpired()
+	c.awaitNone("decisions or outboxes", func() int { return c.pendingDecisions() + c.backlog() })
+	c.recoveries = stopRecovering()
 	for _, s := range c.seats {
 		c.end(s, syscall.SIGTERM)
 	}
@@ -155,30 +163,65 @@ func (c *campaign) wage() int {
 	return int(faults.Load())
 }
 
+// awaitNone waits for as long as some count of work keeps falling.
+func (c *campaign) awaitNone(what string, count func() int) {
+	for least, since := count(), time.Now(); least > 0; {
+		if time.Since(since) > testenv.Patience {
+			c.found.note(&c.found.otherwise, "the replicas have got stuck, with %d %s to go", least, what)
+			return
+		}
+		c.t.Sleep(200 * time.Millisecond)
+		if left := count(); left < least {
+			least, since = left, time.Now()
+		}
+	}
+}
+
 func (c *campaign) backlog() (left int) {
 	for _, s := range services {
-		var info *jetstream.ConsumerInfo
-		testenv.Eventually(c.t, "consumer "+s.name+" answers", func() bool { info = c.stream.Consumer(s.name); return info != nil })
-		if left += int(info.NumPending) + info.NumAckPending; !c.outboxIsEmpty(s) {
+		info := c.consumer(&s)
+		left += int(info.NumPending) + info.NumAckPending
+		// The floor is behind while a loss has yet to be noticed or repaired.
+		if stored := c.storedCheckpoint(&s); stored.Floor < info.AckFloor.Stream || stored.Reread.Pending() {
+			left++
+		}
+		if !c.outboxIsEmpty(s) {
 			left++
 		}
 	}
 	return left
 }
 
-// publish keeps an even pace, sends a tenth of the messages again a little later, and
-// tries each until the stream has confirmed it.
+func (c *campaign) consumer(s *service) (info *jetstream.ConsumerInfo) {
+	testenv.Eventually(c.t, "consumer "+s.name+" answers", func() bool {
+		info = c.stream.Consumer(s.name)
+		return info != nil
+	})
+	return info
+}
+
+// send tries a message until the stream has confirmed it, and returns its position.
+func (c *campaign) send(u *update) (position uint64) {
+	envelope := u.message().Envelope(u.service.subject())
+	testenv.Eventually(c.t, "a message is published", func() bool {
+		ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
+		defer cancel()
+		confirmed, err := c.stream.JS.PublishMsg(ctx, &nats.Msg{Subject: envelope.Subject, Header: nats.Header(envelope.Header), Data: envelope.Body})
+		if err == nil {
+			position = confirmed.Sequence
+		}
+		return err == nil
+	})
+	return position
+}
+
+// publish keeps an even pace, and sends a tenth of the messages again a little later.
 func (c *campaign) publish() {
 	const atOnce, furthestRepeat = 128, 3000
 	queue, random := make(chan *update), rand.New(rand.NewPCG(c.seed, 100))
 	send := func() {
 		for u := range queue {
-			envelope := u.message().Envelope(u.service.subject())
-			testenv.Eventually(c.t, "a message is published", func() bool {
-				ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
-				defer cancel()
-				return c.broker.Send(ctx, envelope) == nil
-			})
+			c.send(u)
 		}
 	}
 	offer := func(u *update) {

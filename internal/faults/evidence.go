@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
@@ -16,6 +18,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/testenv"
@@ -29,6 +32,10 @@ func (c *campaign) audit() *findings {
 		}
 	}
 	c.readExcuses(shared.excuses)
+	shared.committed = c.readCommits()
+	for _, l := range c.losses {
+		c.updates = append(c.updates, l.probes...)
+	}
 	c.readStream(bus.AnomaliesSubjectPrefix+".>", func(body []byte) error {
 		var a bus.Announcement
 		err := json.Unmarshal(body, &a)
@@ -47,6 +54,8 @@ func (c *campaign) audit() *findings {
 
 	for i := range services {
 		s, e := &services[i], shared
+		e.losses = slices.DeleteFunc(slices.Clone(c.losses), func(l loss) bool { return l.store != s.store })
+		e.recoveries = c.recoveries[s.name]
 		if e.verdicts, e.cases = c.readVerdicts(s), c.readCases(s); s.transactional {
 			e.table, e.effects = c.readDatabase(s)
 		} else {
@@ -69,11 +78,35 @@ func (c *campaign) readExcuses(excuses map[excuse]bool) {
 	}
 }
 
+func (c *campaign) readCommits() map[commit]time.Time {
+	text, err := os.ReadFile(c.commitsPath())
+	testenv.Must(c.t, err)
+	committed := map[commit]time.Time{}
+	for line := range strings.Lines(string(text)) {
+		var run commit
+		var at int64
+		_, err := fmt.Sscanf(line, commitFormat, &run.service, &run.key, &run.token, &at)
+		testenv.Must(c.t, err)
+		committed[run] = time.UnixMicro(at)
+	}
+	return committed
+}
+
 func (c *campaign) readStream(subject string, use func(body []byte) error) {
 	archive := c.broker.Archive(natsbus.Range{Subject: subject})
 	extent, err := archive.Extent(c.t.Context())
 	testenv.Must(c.t, err)
 	testenv.Must(c.t, archive.Read(c.t.Context(), 0, extent.Last, func(_ uint64, e bus.Envelope) error { return use(e.Body) }))
+}
+
+// storedCheckpoint returns the zero checkpoint if the store does not answer.
+func (c *campaign) storedCheckpoint(s *service) checkpoint.Checkpoint {
+	l, err := ledger.Find(c.t.Context(), testenv.Driver(c.stores[s.store]), s.name)
+	if err != nil {
+		return checkpoint.Checkpoint{}
+	}
+	state, _ := l.CheckpointState(c.t.Context(), inputStream+"."+s.name)
+	return state.Latest
 }
 
 func (c *campaign) outboxIsEmpty(s service) bool {

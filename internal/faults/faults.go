@@ -20,19 +20,24 @@ type fault struct {
 
 // front is the faults of one system, which come one after another. Those of different fronts overlap.
 type front struct {
-	rest   time.Duration // at most, between two
-	faults []fault
+	rest    time.Duration // at most, between two
+	faults  []fault
+	certain int           // how many of the first faults come in order, however short the campaign
+	delay   time.Duration // before the first
 }
 
 // fight has each fault once before any again.
 func (c *campaign) fight(f front, random *rand.Rand) (count int) {
 	f.rest = min(f.rest, c.duration/time.Duration(2*len(f.faults)))
-	for deck := []int(nil); ; count, deck = count+1, deck[1:] {
+	deck := random.Perm(len(f.faults))
+	slices.SortStableFunc(deck, func(a, b int) int { return min(a, f.certain) - min(b, f.certain) })
+	c.t.Sleep(f.delay)
+	for ; ; count, deck = count+1, deck[1:] {
 		if len(deck) == 0 {
 			deck = random.Perm(len(f.faults))
 		}
 		rest, lasting := time.Duration(random.Int64N(int64(f.rest))), lease/4+time.Duration(random.Int64N(int64(lease*3/2)))
-		if time.Since(c.began)+rest > c.duration {
+		if count >= f.certain && time.Since(c.began)+rest > c.duration {
 			return count
 		}
 		c.t.Sleep(rest)
@@ -41,13 +46,15 @@ func (c *campaign) fight(f front, random *rand.Rand) (count int) {
 	}
 }
 
+// fronts makes certain that each store goes back in time, and that each Redis then fails over.
 func (c *campaign) fronts() []front {
 	return []front{
-		{3 * time.Second, c.replicaFaults()},
-		{20 * time.Second, c.clusterFaults()},
-		{20 * time.Second, c.sentinelFaults()},
-		{30 * time.Second, c.postgresFaults()},
-		{40 * time.Second, c.natsFaults()},
+		{rest: 3 * time.Second, faults: c.replicaFaults()},
+		{rest: 20 * time.Second, faults: c.clusterFaults(), certain: 2},
+		{rest: 20 * time.Second, faults: c.sentinelFaults(), certain: 2},
+		{rest: 30 * time.Second, faults: c.postgresFaults(), certain: 1},
+		// The first losses wait for acknowledgements, which an election would hold up for most of a short campaign.
+		{rest: 40 * time.Second, faults: c.natsFaults(), certain: 1, delay: min(c.duration/2, 8*time.Second)},
 	}
 }
 
@@ -83,11 +90,16 @@ func (c *campaign) refuseWrites(server *testenv.Redis, lasting time.Duration) {
 	testenv.Must(c.t, server.Do("CONFIG", "SET", "maxmemory", "0").Err())
 }
 
+// cutOffReplica lasts until the primary restarts.
+func (c *campaign) cutOffReplica(primary *testenv.Redis) {
+	testenv.Must(c.t, primary.Do("ACL", "SETUSER", "default", "-psync", "-sync").Err())
+	testenv.Must(c.t, primary.Do("CLIENT", "KILL", "TYPE", "replica").Err())
+}
+
 // killAhead kills a primary that has got ahead of its replica, as it would over a real
 // network. On loopback a replica has every write before the client has its answer.
 func (c *campaign) killAhead(primary *testenv.Redis) {
-	testenv.Must(c.t, primary.Do("ACL", "SETUSER", "default", "-psync", "-sync").Err())
-	testenv.Must(c.t, primary.Do("CLIENT", "KILL", "TYPE", "replica").Err())
+	c.cutOffReplica(primary)
 	c.t.Sleep(300 * time.Millisecond)
 	primary.Kill()
 }
@@ -101,29 +113,29 @@ func (c *campaign) setNodeTimeout(timeout time.Duration) {
 }
 
 func (c *campaign) clusterFaults() []fault {
-	handler := services[slices.IndexFunc(services, func(s service) bool { return s.store == onCluster })].name
 	healing := func(name string, do func(primary *testenv.Redis, lasting time.Duration)) fault {
 		return fault{name, func(_ *rand.Rand, lasting time.Duration) {
 			c.cluster.AwaitHealthy()
-			do(c.cluster.PrimaryOf(handler), lasting)
+			do(c.cluster.PrimaryOf(clusterHandler), lasting)
 			c.cluster.AwaitHealthy()
 		}}
 	}
 	return []fault{
-		healing("a primary of Redis Cluster restarts", func(primary *testenv.Redis, _ time.Duration) {
-			primary.Kill()
-			primary.Start()
-		}),
+		c.rewind("a replica of Redis Cluster is cut off, to be promoted later", onCluster, c.failOverToStaleReplica),
 		healing("Redis Cluster fails over", func(primary *testenv.Redis, _ time.Duration) {
 			c.killAhead(primary)
-			c.cluster.PrimaryOf(handler)
+			c.cluster.PrimaryOf(clusterHandler)
+			primary.Start()
+		}),
+		healing("a primary of Redis Cluster restarts", func(primary *testenv.Redis, _ time.Duration) {
+			primary.Kill()
 			primary.Start()
 		}),
 		healing("a slot of Redis Cluster migrates", func(*testenv.Redis, time.Duration) {
 			// A node is deaf while it moves a large key, and a failover then would split the slot's keys.
 			c.setNodeTimeout(testenv.Patience)
 			c.cluster.AwaitHealthy()
-			c.cluster.Migrate(handler, func() { c.t.Sleep(20 * time.Millisecond) })
+			c.cluster.Migrate(clusterHandler, func() { c.t.Sleep(20 * time.Millisecond) })
 			c.setNodeTimeout(failOverAfter)
 		}),
 		healing("a primary of Redis Cluster refuses writes", c.refuseWrites),
@@ -132,6 +144,7 @@ func (c *campaign) clusterFaults() []fault {
 
 func (c *campaign) sentinelFaults() []fault {
 	return []fault{
+		c.rewind("the files of Sentinel's primary are copied, to be restored later", onSentinel, c.restoreSentinelFiles),
 		{"Sentinel fails over", func(*rand.Rand, time.Duration) {
 			old := c.sentinel.Primary()
 			c.killAhead(old)
@@ -150,6 +163,7 @@ func (c *campaign) postgresFaults() []fault {
 		c.database.Exec("SELECT pg_reload_conf()")
 	}
 	return []fault{
+		c.rewind("PostgreSQL's files are copied, to be restored later", onPostgres, c.restorePostgresFiles),
 		{"PostgreSQL crashes and restarts", func(*rand.Rand, time.Duration) {
 			c.postgres.Kill()
 			c.postgres.Start(c.t)

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/internal/rule"
@@ -18,10 +19,24 @@ type evidence struct {
 	verdicts map[int]rule.Verdict
 	cases    []conflicts.Summary
 
+	losses     []loss // of its store
+	recoveries int    // from its refusals to run
+
 	killed    map[int]bool
+	committed map[commit]time.Time
 	excuses   map[excuse]bool
 	announced map[string]bool
 	receipts  map[int]bool
+}
+
+// wasLost reports whether a leased run's commit may have gone with one of the store's losses.
+// A token is the time of its claim, by a clock that all the processes share.
+func (e *evidence) wasLost(s *service, run effect) bool {
+	claimed := time.UnixMicro(int64(run.token))
+	committed := e.committed[commit{s.name, run.key, run.token}]
+	return slices.ContainsFunc(e.losses, func(l loss) bool {
+		return claimed.Before(l.to) && (claimed.After(l.from) || committed.After(l.from))
+	})
 }
 
 type findings struct {
@@ -45,6 +60,7 @@ func (f *findings) judge(s *service, updates []update, e *evidence) {
 	f.judgeTable(s, table, e.table)
 	f.judgeCases(s, tied, e)
 	f.judgeRepeats(s, e)
+	f.judgeLosses(s, e)
 }
 
 func (f *findings) judgeMessages(s *service, updates []update, e *evidence) {
@@ -59,6 +75,7 @@ func (f *findings) judgeMessages(s *service, updates []update, e *evidence) {
 			f.note(&f.lost, "%s: message %d has no mark", s.name, u.number)
 		case (s.once || verdict == rule.Applied) && !ran[u.number]:
 			f.note(&f.lost, "%s: message %d is %s, and has had no effect", s.name, u.number, verdict)
+		case verdict == rule.Dismissed && s.holdsLostCommands() && len(e.losses) > 0: // its receipt went with its commit
 		case s.emits(u.number) && !e.receipts[u.number]:
 			f.note(&f.lost, "%s: the receipt of message %d has not been published", s.name, u.number)
 		}
@@ -88,6 +105,7 @@ func (f *findings) judgeCases(s *service, tied map[string]bool, e *evidence) {
 		case c.Kind == conflicts.Tie && c.State == conflicts.Open && tied[c.Key]:
 			delete(tied, c.Key)
 		case c.Kind == conflicts.Tie && c.State == conflicts.Superseded, c.Kind == conflicts.Uncertain && refused[c.Key]:
+		case c.Kind == conflicts.Expired && c.State.Closed() && s.holdsLostCommands() && len(e.losses) > 0:
 		default:
 			f.note(&f.wrong, "%s: %s has a case that is %s, of kind %s, for no good reason: %s", s.name, c.Key, c.State, c.Kind, c.Reason)
 		}
@@ -102,7 +120,8 @@ func (f *findings) judgeCases(s *service, tied map[string]bool, e *evidence) {
 
 // judgeRepeats lets a leased run be repeated only if it has an excuse, or was
 // the last on its key of a replica that was then killed. In mode Latest, each refused
-// commit may also have its record reapplied once.
+// commit may also have its record reapplied once, and a run that the store has lost
+// is repeated. In mode Once a loss excuses nothing.
 func (f *findings) judgeRepeats(s *service, e *evidence) {
 	type holding struct {
 		replica int
@@ -124,7 +143,7 @@ func (f *findings) judgeRepeats(s *service, e *evidence) {
 		case !ranLater[run.number]:
 		case s.transactional:
 			f.note(&f.repeatedInTx, "%s: message %d has taken effect again", s.name, run.number)
-		case inFlight || excused:
+		case inFlight || excused || !s.once && e.wasLost(s, run):
 			f.repeatedLeased++
 		case reapplies[run.key] > 0:
 			reapplies[run.key]--
@@ -135,4 +154,33 @@ func (f *findings) judgeRepeats(s *service, e *evidence) {
 		}
 		ranLater[run.number], heldLater[held] = true, true
 	}
+}
+
+// judgeLosses makes sure that each loss took acknowledged messages, which the service then read
+// again, and that the service refused to run for no other reason. A transactional service's
+// log goes back with its store, so only its marks show that.
+func (f *findings) judgeLosses(s *service, e *evidence) {
+	if e.recoveries > len(e.losses) {
+		f.note(&f.otherwise, "%s: has refused to run %d times, after %d losses", s.name, e.recoveries, len(e.losses))
+	}
+	for _, l := range e.losses {
+		for _, probe := range l.probes {
+			if probe.service == s && !s.transactional && !e.wasReread(&probe) {
+				f.note(&f.lost, "%s: message %d, which the store was to lose, has not been read again", s.name, probe.number)
+			}
+		}
+	}
+}
+
+func (e *evidence) wasReread(probe *update) bool {
+	if probe.service.once {
+		return e.verdicts[probe.number] == rule.Dismissed
+	}
+	runs := 0
+	for _, run := range e.effects {
+		if run.number == probe.number {
+			runs++
+		}
+	}
+	return runs > 1
 }

@@ -60,6 +60,60 @@ func TestJudgeFindsEachBrokenPromise(t *testing.T) {
 	}
 }
 
+func TestJudgeExcusesOnlyWhatALossExplains(t *testing.T) {
+	states, commands := &service{name: "s"}, &service{name: "s", once: true}
+	const before, from, during, to, after = 10, 20, 30, 40, 50 // in microseconds, as tokens are
+	repeatFirst := func(claimed uint64, committed int64) func(*evidence) {
+		return func(e *evidence) {
+			e.effects[0].token = claimed
+			e.committed[commit{"s", "key1", claimed}] = time.UnixMicro(committed)
+			e.effects = append(e.effects, effect{1, "key1", 2 * after, 1})
+		}
+	}
+	for name, test := range map[string]struct {
+		service *service
+		spoil   func(*evidence)
+		want    string
+	}{
+		"nothing":                              {states, func(*evidence) {}, ""},
+		"nothing, of commands":                 {commands, func(*evidence) {}, ""},
+		"a repeat of a lost run":               {states, repeatFirst(during, during+1), ""},
+		"a repeat of a lost commit":            {states, repeatFirst(before, during), ""},
+		"a repeat of an earlier run":           {states, repeatFirst(before, before+1), "ran again"},
+		"a repeat of a later run":              {states, repeatFirst(after, after+1), "ran again"},
+		"a repeat of a lost command":           {commands, repeatFirst(during, during+1), "ran again"},
+		"a repeat, with no loss":               {states, func(e *evidence) { e.losses, e.recoveries = nil, 0 }, "ran again"},
+		"a message that is not reread":         {states, func(e *evidence) { e.effects = e.effects[:2] }, "not been read again"},
+		"a command that is not reread":         {commands, func(e *evidence) { e.verdicts[2] = rule.Applied }, "not been read again"},
+		"a dismissal of what has not run":      {commands, func(e *evidence) { e.effects = e.effects[:1] }, "has had no effect"},
+		"an expired case, with no loss":        {commands, func(e *evidence) { e.losses, e.recoveries = nil, 0 }, "no good reason"},
+		"an expired case that is open":         {commands, func(e *evidence) { e.cases[0].State = conflicts.Open }, "no good reason"},
+		"more refusals than there were losses": {commands, func(e *evidence) { e.recoveries++ }, "refused to run 2 times"},
+	} {
+		s := test.service
+		updates := []update{{service: s, number: 1, key: 1}, {service: s, number: 2, key: 2}}
+		e := evidence{
+			table:     map[string]int{"key1": 1, "key2": 2},
+			effects:   []effect{{1, "key1", before, 1}, {2, "key2", during, 1}},
+			verdicts:  map[int]rule.Verdict{1: rule.Applied, 2: rule.Applied},
+			losses:    []loss{{from: time.UnixMicro(from), to: time.UnixMicro(to), probes: updates[1:]}},
+			committed: map[commit]time.Time{}, announced: map[string]bool{"c": true},
+		}
+		if s.once {
+			e.verdicts[2], e.recoveries = rule.Dismissed, 1
+			e.cases = []conflicts.Summary{{ID: "c", Kind: conflicts.Expired, State: conflicts.Dismissed, Key: "key2"}}
+		} else {
+			e.effects = append(e.effects, effect{2, "key2", after, 1})
+		}
+		test.spoil(&e)
+		var f findings
+		f.judge(s, updates, &e)
+		if got := strings.Join(f.examples, "\n"); len(f.examples) != min(len(test.want), 1) || !strings.Contains(got, test.want) {
+			t.Errorf("%s: found %q, want %q", name, got, test.want)
+		}
+	}
+}
+
 func TestWorkloadHasWhatIsHard(t *testing.T) {
 	updates := newWorkload(1, 20_000)
 	if !slices.Equal(updates, newWorkload(1, 20_000)) || slices.Equal(updates, newWorkload(2, 20_000)) {

@@ -26,7 +26,6 @@ type plan struct {
 	seed     uint64
 	duration time.Duration
 	messages int
-	careless bool
 }
 
 func main() {
@@ -37,7 +36,6 @@ func main() {
 	flag.Uint64Var(&p.seed, "seed", 1, "chooses the messages and the faults")
 	flag.DurationVar(&p.duration, "for", 2*time.Minute, "how long messages and faults go on")
 	flag.IntVar(&p.messages, "messages", 0, "how many different messages to send (default 1,000 a second)")
-	flag.BoolVar(&p.careless, "careless", false, "do not wait for Redis's replicas, which should break promises")
 	if flag.Parse(); flag.NArg() > 0 || p.duration < time.Second || p.messages < 0 {
 		flag.Usage()
 		os.Exit(exitUnfinished)
@@ -56,10 +54,11 @@ func run(ctx context.Context, p plan) int {
 		return exitUnfinished
 	}
 	var found *findings
-	var faults int
+	var faults, losses int
 	err = testenv.AsTest(ctx, dir, func(t *testenv.Host) {
 		c := start(t, p)
 		faults = c.wage()
+		losses = len(c.losses)
 		found = c.audit()
 	})
 	if err != nil {
@@ -77,7 +76,7 @@ func run(ctx context.Context, p plan) int {
 	} else if err := os.RemoveAll(dir); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 	}
-	fmt.Printf("seed %d: %d messages, %d faults, %d lost, %d wrong, %d repeated transactional effects, %d repeated leased effects (%d beyond the promise)\n",
-		p.seed, p.messages, faults, found.lost, found.wrong, found.repeatedInTx, found.repeatedLeased, found.unexcused)
+	fmt.Printf("seed %d: %d messages, %d faults (%d took a store back), %d lost, %d wrong, %d repeated transactional effects, %d repeated leased effects (%d beyond the promise)\n",
+		p.seed, p.messages, faults, losses, found.lost, found.wrong, found.repeatedInTx, found.repeatedLeased, found.unexcused)
 	return status
 }

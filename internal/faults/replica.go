@@ -40,14 +40,13 @@ type replica struct {
 	Wire                   wireAddress
 	NATS, Postgres, Target string
 	Cluster, Sentinels     []string
-	WaitForReplicas        int
-	Excuses                string // the path of a file that all replicas append to
+	Excuses, Commits       string // the paths of files that all replicas append to
 
-	excuses *os.File
+	excuses, commits *os.File
 }
 
 // An excuse is for a run that may have taken effect, and that its replica knows
-// was not committed. With a replica's death, these are all the causes of a repeat.
+// was not committed. With a replica's death and a store's loss, these are all the causes of a repeat.
 type excuse struct {
 	service, key string
 	token        uint64
@@ -63,6 +62,33 @@ func (r *replica) excuse(e excuse) {
 	}
 }
 
+// A commit is that of a leased run. Its line in the file also says when the store confirmed it.
+type commit struct {
+	service, key string
+	token        uint64
+}
+
+const commitFormat = "%s %s %d %d\n"
+
+// noteCommits records what the store has answered to a batch's runs.
+func (r *replica) noteCommits(s service, b *storage.Batch, reply *storage.Reply) {
+	var lines []byte
+	for i, c := range b.Commits {
+		if len(c.Locks) < 2 { // a run has the locks of its key and of its ID
+			continue
+		}
+		key, token := c.Locks[0][1:], uint64(c.Token)
+		if !reply.Held[i] {
+			r.excuse(excuse{s.name, key, token, true})
+		} else if !c.Renew {
+			lines = fmt.Appendf(lines, commitFormat, s.name, key, token, time.Now().UnixMicro())
+		}
+	}
+	if _, err := r.commits.Write(lines); err != nil {
+		panic(err)
+	}
+}
+
 func runReplica(settings string) int {
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	before := goleak.IgnoreCurrent()
@@ -71,6 +97,9 @@ func runReplica(settings string) int {
 	err := json.Unmarshal([]byte(settings), &r)
 	if err == nil {
 		r.excuses, err = os.OpenFile(r.Excuses, os.O_WRONLY|os.O_APPEND, 0)
+	}
+	if err == nil {
+		r.commits, err = os.OpenFile(r.Commits, os.O_WRONLY|os.O_APPEND, 0)
 	}
 	if err == nil {
 		err = r.consume(ctx)
@@ -112,11 +141,11 @@ func (r *replica) consume(ctx context.Context) (err error) {
 	target := redis.NewClient(&redis.Options{Addr: r.Target, Dialer: r.Wire.DialContext, MaxRetries: -1})
 	defer func() { err = errors.Join(err, cluster.Close(), sentinel.Close(), target.Close()) }()
 
-	waiting, database, broker := redisstore.WaitForReplicas(r.WaitForReplicas), pgstore.NewTx(pool), natsbus.New(js)
-	stores := []*dedupstore.Store{onCluster: redisstore.New(cluster, waiting), onSentinel: redisstore.New(sentinel, waiting), onPostgres: database.Store()}
+	database, broker := pgstore.NewTx(pool), natsbus.New(js)
+	stores := []*dedupstore.Store{onCluster: redisstore.New(cluster), onSentinel: redisstore.New(sentinel), onPostgres: database.Store()}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, s := range services {
-		group.Go(func() error {
+		run := func() error {
 			var h *handler.Handler
 			var err error
 			if s.transactional {
@@ -128,9 +157,27 @@ func (r *replica) consume(ctx context.Context) (err error) {
 				return err
 			}
 			return h.Run(ctx, broker.Source(natsbus.Consumer{Subjects: []string{s.subject()}, Start: natsbus.FromFirst(), AckWait: 2 * lease}))
-		})
+		}
+		group.Go(func() error { return s.supervise(ctx, run) })
 	}
 	return group.Wait()
+}
+
+// supervise starts a new handler, which remembers nothing, whenever one in mode Once
+// refuses to run. One in mode Latest must repair itself, so its refusal ends the replica.
+func (s service) supervise(ctx context.Context, run func() error) error {
+	for {
+		err := run()
+		if !s.once || !errors.Is(err, dedupstore.ErrBehind) {
+			return err
+		}
+		fmt.Println("restarting after:", err)
+		select {
+		case <-time.After(200 * time.Millisecond):
+		case <-ctx.Done():
+			return err
+		}
+	}
 }
 
 // config has short waits to suit frequent faults, and so more attempts.
@@ -156,10 +203,8 @@ func (s service) inTx(database *dedupstore.TxStore[pgx.Tx]) (*handler.Handler, e
 func (r *replica) leased(s service, store *dedupstore.Store, target *redis.Client) (*handler.Handler, error) {
 	watched := testenv.Intercept(store, func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
 		reply, err := send(ctx, b)
-		for i := 0; err == nil && i < len(b.Commits); i++ {
-			if commit := &b.Commits[i]; !reply.Held[i] && len(commit.Locks) > 1 {
-				r.excuse(excuse{s.name, commit.Locks[0][1:], uint64(commit.Token), true})
-			}
+		if err == nil {
+			r.noteCommits(s, b, reply)
 		}
 		return reply, err
 	})

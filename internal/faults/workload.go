@@ -19,6 +19,10 @@ const (
 	onPostgres
 )
 
+func (k storeKind) String() string {
+	return [...]string{onCluster: "Redis Cluster", onSentinel: "Sentinel's Redis", onPostgres: "PostgreSQL"}[k]
+}
+
 // service is a handler that every replica runs. Its table has a number for each key: in mode
 // Once the sum of its messages' numbers, and otherwise that of the last.
 type service struct {
@@ -28,8 +32,10 @@ type service struct {
 	percent             int // of the messages
 }
 
+const clusterHandler = "contacts"
+
 var services = []service{
-	{name: "contacts", store: onCluster, percent: 35},
+	{name: clusterHandler, store: onCluster, percent: 35},
 	{name: "points", store: onSentinel, once: true, percent: 25},
 	{name: "prices", store: onPostgres, percent: 15},
 	{name: "payments", store: onPostgres, once: true, transactional: true, percent: 15},
@@ -37,6 +43,9 @@ var services = []service{
 }
 
 func (s service) subject() string { return "updates." + s.name }
+
+// holdsLostCommands reports whether the messages that its store has lost open cases, instead of running again.
+func (s service) holdsLostCommands() bool { return s.once && !s.transactional }
 
 // emits reports whether a message's run sends a receipt.
 func (s service) emits(number int) bool { return s.once && number%20 == 0 }
