@@ -319,6 +319,50 @@ func TestRepairGoesOnPastAMessageThatMustWait(t *testing.T) {
 	s.wantTarget("v3")
 }
 
+func TestMessageThatTheStreamDropsDuringARepairIsRefused(t *testing.T) {
+	t.Parallel()
+	s := newLossStory(t, testenv.SQLite(t), handler.Config{})
+	s.keys = 1
+	s.serve(s.version(1)...)
+	earlier := s.copyTo(testenv.SQLite(t))
+	s.serve(s.version(3)...)
+
+	s.backend, s.before = earlier, func(context.Context, *message) error { return handler.RetryAfter(50 * time.Millisecond) }
+	result := make(chan error, 1)
+	h, source := s.replica(), s.source()
+	go func() { result <- h.Run(t.Context(), source) }()
+	testenv.Eventually(t, "the repair has retried the message", func() bool { return s.runsOf("v3") > 2 })
+	stream, err := s.stream.JS.Stream(t.Context(), "UPDATES")
+	testenv.Must(t, err)
+	testenv.Must(t, stream.Purge(t.Context()))
+	wantBehind(t, <-result, "no longer holds")
+}
+
+// Someone runs recover on the wrong store, and sees the mistake after old messages have run there.
+func TestGoingBackToTheRightStorePutsTheTargetRight(t *testing.T) {
+	t.Parallel()
+	right := testenv.SQLite(t)
+	s := newLossStory(t, right, handler.Config{})
+	s.serve(append(s.version(1), s.version(3)...)...)
+
+	write := s.before
+	s.backend, s.before = testenv.SQLite(t), func(ctx context.Context, m *message) error {
+		if m.Value == "v3" {
+			return handler.RetryAfter(time.Hour)
+		}
+		return write(ctx, m)
+	}
+	s.wantRefusal("has been emptied")
+	s.recover("has been emptied")
+	s.serve()
+	s.wantTarget("v1")
+
+	s.backend, s.before = right, write
+	s.start()
+	s.awaitLog("records have been reapplied")
+	s.wantTarget("v3")
+}
+
 func TestHealthShowsARepair(t *testing.T) {
 	t.Parallel()
 	s := newLossStory(t, testenv.SQLite(t), handler.Config{})

@@ -116,12 +116,11 @@ type probes struct {
 }
 
 func (d *driver) probes(space keyspace) *probes {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.probed[space] == nil {
-		d.probed[space] = new(probes)
+	found, known := d.probed.Load(space)
+	if !known {
+		found, _ = d.probed.LoadOrStore(space, new(probes))
 	}
-	return d.probed[space]
+	return found.(*probes)
 }
 
 // primary returns a client whose commands all go to the primary that has a keyspace.

@@ -27,7 +27,7 @@ func KeyPrefix(prefix string) Option { return func(d *driver) { d.prefix = prefi
 // New returns a store that uses client, which stays the caller's to close.
 // It does no I/O: Redis is checked when a handler starts.
 func New(client redis.UniversalClient, options ...Option) *dedupstore.Store {
-	d := &driver{client: client, prefix: "lastword:", replicas: allConnected, probed: map[keyspace]*probes{}}
+	d := &driver{client: client, prefix: "lastword:", replicas: allConnected}
 	for _, option := range options {
 		option(d)
 	}
@@ -44,8 +44,7 @@ type driver struct {
 	waitsForFile       bool
 	closed             atomic.Bool
 
-	mu     sync.Mutex
-	probed map[keyspace]*probes
+	probed sync.Map // from keyspace to *probes
 }
 
 // keyspace begins the keys of one namespace. The braces make it one hash slot.

@@ -30,6 +30,13 @@ type Checkpoint struct {
 	// no stream holds, such as a call of Process or a reviewer's decision.
 	Unrepeatable uint64 `json:"unrepeatable"`
 
+	// RepairBegan is the number of the checkpoint that noticed the last loss.
+	RepairBegan uint64 `json:"repair_began"`
+
+	// ReapplyDue says that the store has lost a repair too, as when a failover is undone. That may have
+	// run old messages whose marks this store has, so every record is to be handed over again.
+	ReapplyDue bool `json:"reapply_due"`
+
 	Position
 	Reread Reread `json:"reread,omitzero"`
 }

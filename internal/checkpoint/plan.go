@@ -124,6 +124,9 @@ func (f *Facts) repair(latest Checkpoint, lostAt storage.Token) (Plan, error) {
 		return Plan{}, &Refusal{Reason: reason, At: lostAt}
 	}
 
+	lostRepair := f.Stored.Number > 0 && latest.RepairBegan > f.Stored.sharedWith(&latest)
+	next.ReapplyDue = next.ReapplyDue || f.Stored.ReapplyDue || lostRepair
+	next.RepairBegan = next.Number + 1
 	next.Reread = Reread{}
 	if through > next.Floor {
 		next.Reread = Reread{Through: through, Token: lostAt, AfterLoss: true, Blocking: true}

@@ -96,7 +96,7 @@ func (e *Engine) repairBatch(ctx context.Context, in *intake, sheet *ledger.Shee
 
 // failureOfRun tells a failure of the handler from an error of the engine.
 func failureOfRun(j *job) (failure string, _ error) {
-	if retry, ok := errors.AsType[*RetryError](j.err); ok {
+	if retry, ok := errors.AsType[*RetryError](j.err); ok && !errors.Is(retry, errRepairing) {
 		return retry.Error(), nil
 	}
 	if j.err == nil && j.outcome.Verdict == rule.Failed {

@@ -56,6 +56,9 @@ type rereader struct {
 	task     checkpoint.Reread
 	floor    uint64 // as stored
 
+	// ifDropped is the error if the stream has dropped a message. It is nil if an operator has accepted that.
+	ifDropped error
+
 	mu         sync.Mutex
 	inHand     int
 	retries    map[uint64]time.Time // when each position that was given back is due
@@ -66,7 +69,11 @@ var errRereadReplaced = errors.New("another reread has taken this one's place")
 
 // reread is a chore. One replica at a time does it.
 func (a *acknowledger) reread(ctx context.Context) error {
-	if !a.latest.Load().Reread.Pending() {
+	latest := a.latest.Load()
+	if latest.ReapplyDue && !latest.Reread.Blocking {
+		return a.reapplyAll(ctx)
+	}
+	if !latest.Reread.Pending() {
 		return nil
 	}
 	err := a.engine.exclusively(ctx, ledger.RereadLock(a.name), func(locked context.Context, _ *ledger.Sheet) error {
@@ -78,6 +85,22 @@ func (a *acknowledger) reread(ctx context.Context) error {
 	return ignoreBusy(err)
 }
 
+// reapplyAll asks for what Checkpoint.ReapplyDue calls for. A transactional handler's target has gone back with its records.
+func (a *acknowledger) reapplyAll(ctx context.Context) error {
+	e, noticed := a.engine, a.latest.Load().RepairBegan
+	if e.cfg.Bind != nil && e.cfg.Transactor == nil && !e.cfg.Policy.Once {
+		request := &ledger.Repair{By: "Lastword"}
+		if err := e.ledger.Withdraw(ctx, request); err != nil { // or one that is under way would not start over
+			return err
+		}
+		if _, err := e.ledger.Request(ctx, request); err != nil {
+			return err
+		}
+		e.cfg.Log.Warn("the store has also lost an earlier repair, so every record will be reapplied")
+	}
+	return a.write(ctx, func(next *checkpoint.Checkpoint) { next.ReapplyDue = next.ReapplyDue && next.RepairBegan != noticed })
+}
+
 // rereadUnderLock reads until ctx ends with the lock. Messages that are then in hand may go on for as long as serving lasts.
 func (a *acknowledger) rereadUnderLock(ctx, serving context.Context) error {
 	e := a.engine
@@ -86,14 +109,12 @@ func (a *acknowledger) rereadUnderLock(ctx, serving context.Context) error {
 	if err != nil || !latest.Reread.Pending() {
 		return err
 	}
+	r := &rereader{acks: a, task: latest.Reread, floor: latest.Floor, retries: map[uint64]time.Time{}, noneInHand: make(chan struct{}, 1)}
 	if !state.Loss.Accepts(latest.Reread.Token) {
-		holds, err := a.queue.Holds(ctx, latest.Floor, latest.Reread.Through)
-		if err != nil {
-			return err
-		}
-		if !holds {
-			return latest.Unreadable()
-		}
+		r.ifDropped = latest.Unreadable()
+	}
+	if err := r.checkHeld(ctx, r.floor, r.task.Through); err != nil {
+		return err
 	}
 
 	working, abort := context.WithCancel(context.WithoutCancel(ctx))
@@ -110,10 +131,7 @@ func (a *acknowledger) rereadUnderLock(ctx, serving context.Context) error {
 			e.awaitEmpty(in, timeToReturn)
 		}
 	}()
-	r := &rereader{
-		acks: a, receiver: newReceiver(e, in, a), task: latest.Reread, floor: latest.Floor,
-		retries: map[uint64]time.Time{}, noneInHand: make(chan struct{}, 1),
-	}
+	r.receiver = newReceiver(e, in, a)
 	e.cfg.Log.Warn("reading the stream again", "after", r.floor, "through", r.task.Through)
 	if err := r.run(ctx); err != nil {
 		return err
@@ -141,6 +159,9 @@ func (r *rereader) run(ctx context.Context) error {
 		if err := r.offer(ctx, after, read, func(uint64) bool { return true }); err != nil {
 			return err
 		}
+		if err := r.checkHeld(ctx, after, read); err != nil { // a full stream drops messages all the time
+			return err
+		}
 		if err := r.record(ctx, read); err != nil {
 			return err
 		}
@@ -165,7 +186,7 @@ func (r *rereader) retryDue(ctx context.Context) error {
 	for position, at := range r.retries {
 		if !at.After(now) {
 			due[position] = true
-			delete(r.retries, position) // if the stream has dropped it meanwhile, there is nothing to retry
+			delete(r.retries, position)
 		}
 	}
 	r.mu.Unlock()
@@ -173,10 +194,29 @@ func (r *rereader) retryDue(ctx context.Context) error {
 		return nil
 	}
 	positions := slices.Sorted(maps.Keys(due))
-	if err := r.offer(ctx, positions[0]-1, positions[len(positions)-1], func(position uint64) bool { return due[position] }); err != nil {
+	err := r.offer(ctx, positions[0]-1, positions[len(positions)-1], func(position uint64) bool {
+		isDue := due[position]
+		delete(due, position)
+		return isDue
+	})
+	if err == nil && len(due) > 0 {
+		err = r.ifDropped
+	}
+	if err != nil {
 		return err
 	}
 	return r.record(ctx, r.task.Through)
+}
+
+func (r *rereader) checkHeld(ctx context.Context, after, through uint64) error {
+	if r.ifDropped == nil {
+		return nil
+	}
+	holds, err := r.acks.queue.Holds(ctx, after, through)
+	if err == nil && !holds {
+		return r.ifDropped
+	}
+	return err
 }
 
 // offer hands the chosen messages of a range to the engine, and waits until each is acknowledged or given back.

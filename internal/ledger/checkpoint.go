@@ -69,8 +69,8 @@ func (w *CheckpointWriter) Write(ctx context.Context, next func(CheckpointState,
 
 func encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	e := newEncoder(64 + 4*len(c.Nonces))
-	e.flags(c.Reread.AfterLoss, c.Reread.StateOnly, c.Reread.Blocking)
-	for _, n := range []uint64{c.Number, uint64(c.Token), c.Unrepeatable, c.Origin, c.Floor, c.Reread.Through, uint64(c.Reread.Token)} {
+	e.flags(c.Reread.AfterLoss, c.Reread.StateOnly, c.Reread.Blocking, c.ReapplyDue)
+	for _, n := range []uint64{c.Number, uint64(c.Token), c.Unrepeatable, c.RepairBegan, c.Origin, c.Floor, c.Reread.Through, uint64(c.Reread.Token)} {
 		e.uint(n)
 	}
 	e.int(c.StreamCreated)
@@ -88,9 +88,9 @@ func DecodeCheckpoint(value []byte) (c checkpoint.Checkpoint, err error) {
 		return c, nil
 	}
 	d := newDecoder("a checkpoint", value)
-	d.flags(&c.Reread.AfterLoss, &c.Reread.StateOnly, &c.Reread.Blocking)
+	d.flags(&c.Reread.AfterLoss, &c.Reread.StateOnly, &c.Reread.Blocking, &c.ReapplyDue)
 	c.Number, c.Token, c.Unrepeatable = d.uint(), storage.Token(d.uint()), d.uint()
-	c.Origin, c.Floor = d.uint(), d.uint()
+	c.RepairBegan, c.Origin, c.Floor = d.uint(), d.uint(), d.uint()
 	c.Reread.Through, c.Reread.Token = d.uint(), storage.Token(d.uint())
 	c.StreamCreated, c.ConsumerCreated = d.int(), d.int()
 	c.Nonces = make([]uint32, d.count())
