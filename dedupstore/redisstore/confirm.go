@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -115,12 +116,18 @@ type probes struct {
 	file     fileProbe
 }
 
+type probeCache struct {
+	mu      sync.Mutex
+	bySpace map[keyspace]*probes
+}
+
 func (d *driver) probes(space keyspace) *probes {
-	found, known := d.probed.Load(space)
-	if !known {
-		found, _ = d.probed.LoadOrStore(space, new(probes))
+	d.probed.mu.Lock()
+	defer d.probed.mu.Unlock()
+	if d.probed.bySpace[space] == nil {
+		d.probed.bySpace[space] = new(probes)
 	}
-	return found.(*probes)
+	return d.probed.bySpace[space]
 }
 
 // primary returns a client whose commands all go to the primary that has a keyspace.

@@ -9,7 +9,6 @@ package redisstore
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -27,7 +26,7 @@ func KeyPrefix(prefix string) Option { return func(d *driver) { d.prefix = prefi
 // New returns a store that uses client, which stays the caller's to close.
 // It does no I/O: Redis is checked when a handler starts.
 func New(client redis.UniversalClient, options ...Option) *dedupstore.Store {
-	d := &driver{client: client, prefix: "lastword:", replicas: allConnected}
+	d := &driver{client: client, prefix: "lastword:", replicas: allConnected, probed: &probeCache{bySpace: map[keyspace]*probes{}}}
 	for _, option := range options {
 		option(d)
 	}
@@ -43,8 +42,7 @@ type driver struct {
 	replicas           int // to wait for, or allConnected
 	waitsForFile       bool
 	closed             atomic.Bool
-
-	probed sync.Map // from keyspace to *probes
+	probed             *probeCache
 }
 
 // keyspace begins the keys of one namespace. The braces make it one hash slot.
