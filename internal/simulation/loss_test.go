@@ -36,14 +36,18 @@ type plannedLoss struct {
 // planLosses may have the spans overlap. The store then returns to a state that it had lost before.
 func planLosses(d dice, latency time.Duration) (plans []plannedLoss) {
 	for range oneOf(d, 1, 2, 3, 4) {
-		plans = append(plans, plannedLoss{
+		plan := plannedLoss{
 			notBefore: d.between(0, 2*faultsLast/3),
 			copyAt:    oneOf(d, atClaim, atClaim, atCommit),
-			span:      d.between(0, oneOf(d, 5*latency, 10*latency, lease/2, 2*lease, 4*lease)),
+			span:      d.between(0, oneOf(d, 10*latency, lease/2, 2*lease, 4*lease, 6*lease)),
 			strikesAt: oneOf(d, "", atEffect.before(), atEffect.before(), atCommit.after(), atAck.before()),
 			downFor:   oneOf(d, 0, 0, d.between(0, longestTrouble)),
 			toEmpty:   d.chance(0.08),
-		})
+		}
+		if d.chance(0.3) { // it is of one run, between its commit and the checkpoint that would have covered it
+			plan.copyAt, plan.span, plan.strikesAt, plan.toEmpty = atClaim, 0, atCommit.after(), false
+		}
+		plans = append(plans, plan)
 	}
 	return plans
 }
@@ -64,7 +68,7 @@ type losses struct {
 	emptied bool
 
 	// These are what the store held just before a loss.
-	settledAt map[settlement]time.Time // of the latest such loss
+	settledAt map[settlement]time.Time // of the latest such loss that took a checkpoint too
 	openings  map[opening]bool
 }
 
@@ -128,7 +132,8 @@ func (w *world) beginLoss(plan plannedLoss) {
 // strikeLosses is called when a process reaches a step.
 func (w *world) strikeLosses(at step) {
 	for _, loss := range slices.Clone(w.losses.pending) {
-		if loss.strikesAt == at && !time.Now().Before(loss.due) {
+		losesRun := len(w.commits) > len(loss.earlier.commits)
+		if loss.strikesAt == at && (losesRun || at != atCommit.after()) && !time.Now().Before(loss.due) {
 			w.strike(loss)
 		}
 	}
@@ -143,7 +148,13 @@ func (w *world) strike(loss *pendingLoss) {
 	w.losses.pending = slices.Delete(w.losses.pending, index, index+1)
 	w.log("store", "FAULT returns to %s", loss.name)
 	w.noteLoss(loss.plannedLoss)
+	settled := slices.DeleteFunc(slices.Clone(w.workload.messages), func(m *message) bool { return !w.isSettled(m.ID, m.Key) })
 	w.returnTo(loss.earlier)
+	if w.lacksCheckpoint() {
+		for _, m := range settled {
+			w.losses.settledAt[settlement{m.ID, m.Key}] = time.Now()
+		}
+	}
 	if back := time.Now().Add(loss.downFor); back.After(w.downUntil) {
 		w.downUntil, w.faultsOverAt = back, time.Now().Add(longestTrouble)
 	}
@@ -152,11 +163,6 @@ func (w *world) strike(loss *pendingLoss) {
 // noteLoss records what the store holds just before it goes back.
 func (w *world) noteLoss(plan plannedLoss) {
 	l := &w.losses
-	for _, m := range w.workload.messages {
-		if w.isSettled(m.ID, m.Key) {
-			l.settledAt[settlement{m.ID, m.Key}] = time.Now()
-		}
-	}
 	for _, c := range w.cases(conflicts.Filter{}) {
 		for _, e := range c.Trail {
 			l.openings[opening{c.ID, e.Revision}] = true
@@ -200,8 +206,13 @@ func (w *world) hasLossUnknownTo(known checkpoint.Checkpoint) bool {
 	if w.losses.count == 0 {
 		return false
 	}
+	stored := w.storedCheckpoints().Latest
+	return w.lacksCheckpoint() && !stored.Lacks(&known)
+}
+
+func (w *world) lacksCheckpoint() bool {
 	stored, confirmed := w.storedCheckpoints().Latest, w.stream.checkpoints[queueName].Checkpoint
-	return stored.Lacks(&confirmed) && !stored.Lacks(&known)
+	return stored.Lacks(&confirmed)
 }
 
 // isRepaired reports whether the store has caught up with the broker's checkpoint.
@@ -209,9 +220,9 @@ func (w *world) isRepaired() bool {
 	if w.losses.count == 0 {
 		return len(w.losses.pending) == 0
 	}
-	state, confirmed := w.storedCheckpoints(), w.stream.checkpoints[queueName].Checkpoint
+	state := w.storedCheckpoints()
 	return len(w.losses.pending) == 0 && state.Loss.Err() == nil && state.Latest.Number > 0 &&
-		!state.Latest.Lacks(&confirmed) && !state.Latest.Reread.Pending()
+		!w.lacksCheckpoint() && !state.Latest.Reread.Pending()
 }
 
 // storedCheckpoints also works on an empty store.

@@ -42,6 +42,9 @@ func (w *world) checkAcknowledgement(d *delivery) {
 	if w.mark(d.id).Verdict == rule.Applied {
 		w.acknowledged[d.id] = true
 	}
+	for _, r := range w.commits {
+		r.acknowledged = r.acknowledged || r.id() == d.id && r.message.Key == d.key && r.grant != nil && r.grant.entry.Order == nil
+	}
 	switch {
 	case w.isSettled(d.id, d.key):
 	case w.losses.settledAt[settlement{d.id, d.key}].After(d.delivered): // checkSettled sees that it comes back

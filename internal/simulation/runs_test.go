@@ -27,6 +27,7 @@ type run struct {
 	landed bool // its effect was made
 	late   bool // and by then someone else had taken its key
 
+	acknowledged   bool // its message was, while it was committed
 	lateBeforeLoss bool // so the store may have lost its uncertain case, or the takeover
 	sidelined      bool // the store has since gone back to a state that it had lost before, and that lacks this run
 
@@ -63,6 +64,7 @@ func (w *world) beginRun(ctx context.Context, p *process, tx *transaction, m *ha
 		}
 		w.checkRepeat(r)
 		w.checkAcknowledgedCommand(r)
+		w.checkKeyAfterLoss(r)
 		w.checkContext(ctx, r)
 		r.grant.run = r
 	}
@@ -168,6 +170,18 @@ func (w *world) checkAcknowledgedCommand(r *run) {
 	case r.grant.unaware:
 	case r.holdsLocks(): // otherwise it is late, and was claimed before the other ran
 		w.violate(promiseLeased, "%s repeats %s, which was acknowledged", r, r.id())
+	}
+}
+
+// checkKeyAfterLoss holds that in mode Latest no target can skip a run that repairs a loss.
+func (w *world) checkKeyAfterLoss(r *run) {
+	if w.scenario.once() || r.grant.unaware || !r.holdsLocks() {
+		return
+	}
+	for _, first := range w.runs {
+		if first.acknowledged && first.isForgotten() && first.message.IdempotencyKey == r.message.IdempotencyKey {
+			w.violate(promiseLeased, "%s has the idempotency key of %s, which was acknowledged and then lost", r, first)
+		}
 	}
 }
 
