@@ -112,6 +112,9 @@ func Open(ctx context.Context, driver storage.Driver, name string, shape Shape) 
 			if err := l.Shape.mustEqual(shape); err != nil {
 				return l, err
 			}
+			if err := keepListed(ctx, driver, name); err != nil {
+				return l, err
+			}
 			return l, l.stopFormat1Replicas(ctx)
 		}
 		if !errors.Is(err, ErrNoHandler) {
@@ -151,6 +154,16 @@ func create(ctx context.Context, driver storage.Driver, name string, identity []
 	}
 	reply, err = driver.Exchange(ctx, &storage.Batch{Namespace: name, Session: claim.Session, Number: 2, Commits: []storage.Commit{commit}})
 	return err == nil && absent && reply.Held[0], err
+}
+
+// keepListed puts a handler back in the directory, which a store can lose apart from the handler's
+// own state. Its cases could not be found by their IDs otherwise.
+func keepListed(ctx context.Context, driver storage.Driver, name string) error {
+	row, err := Directory(driver).get(ctx, storage.Ref{Table: handlersTable, Key: name})
+	if err != nil || row.Value != nil {
+		return err
+	}
+	return list(ctx, driver, name, true)
 }
 
 // list adds a handler to the directory, or takes it out.
