@@ -24,10 +24,12 @@ func (e *Engine) Run(ctx context.Context, source bus.Source) error {
 		if !errors.Is(err, checkpoint.ErrReplaced) || e.halted.Err() != nil {
 			return err
 		}
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // a replaced consumer is no fault of a Run that has been told to stop
+		select {
+		case <-ctx.Done():
+			return nil
+		default:
+			e.cfg.Log.Warn("the consumer has been deleted and made again; subscribing to the new one")
 		}
-		e.cfg.Log.Warn("the consumer has been deleted and made again; subscribing to the new one")
 	}
 }
 
