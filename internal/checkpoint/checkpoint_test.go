@@ -100,8 +100,8 @@ func TestPlan(t *testing.T) {
 
 		// Once the plan is stored, the same loss must not be noticed again.
 		facts.Stored = next
-		if facts.Unusual() {
-			t.Errorf("%s: the facts are still unusual", what)
+		if facts.LostOrReplaced() {
+			t.Errorf("%s: the same loss would be noticed again", what)
 		}
 	}
 }

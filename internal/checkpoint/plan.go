@@ -16,7 +16,7 @@ type Facts struct {
 	Now               storage.Token
 
 	// Progress is zero if there is no stream to reread. Its Floor must have been read
-	// before Confirmed. If the facts are Unusual, its Delivered must have been read after.
+	// before Confirmed. If LostOrReplaced, its Delivered must have been read after.
 	Progress Progress
 
 	Once     bool // the handler's mode
@@ -31,15 +31,15 @@ type Plan struct {
 	Lost bool
 }
 
-// Unusual reports whether the store has lost data or the consumer has been replaced.
-func (f *Facts) Unusual() bool {
+// LostOrReplaced reports whether the store has lost data or the consumer has been replaced.
+func (f *Facts) LostOrReplaced() bool {
 	replaced := f.Stored.Number > 0 && !SameConsumer(f.Stored.ConsumerCreated, f.Progress.ConsumerCreated)
 	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables()
 }
 
 // NeedsCheckpoint reports whether there is anything to record, although no work has been done.
 func (f *Facts) NeedsCheckpoint() bool {
-	if f.Unusual() {
+	if f.LostOrReplaced() {
 		return true
 	}
 	if f.Progress == (Progress{}) {

@@ -61,7 +61,7 @@ func queueHasEnded(err error) bool {
 // stop acknowledges what is left, if that can be done soon, and returns why the queue ended.
 func (a *acknowledger) start(in *intake, ended func()) (stop func() error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(in.ctx))
-	leaveFence, unwatch := a.engine.fence.add(a.checkpointer), a.watch(in)
+	leaveGuard, unwatch := a.engine.lossGuard.add(a.checkpointer), a.watch(in)
 	finish, result := make(chan struct{}), make(chan error, 1)
 	go func() {
 		err := a.run(ctx, finish)
@@ -72,7 +72,7 @@ func (a *acknowledger) start(in *intake, ended func()) (stop func() error) {
 	}()
 	return func() error {
 		defer cancel()
-		defer leaveFence()
+		defer leaveGuard()
 		defer unwatch()
 		patience := 5 * time.Second // Redis may sync only once a second, and there may be three checkpoints to come
 		if a.bytes.Load() == 0 {

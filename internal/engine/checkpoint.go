@@ -94,7 +94,7 @@ func (c *checkpointer) write(ctx context.Context, edit func(*checkpoint.Checkpoi
 
 func (c *checkpointer) attempt(ctx context.Context, edit func(*checkpoint.Checkpoint)) error {
 	e := c.engine
-	work := e.fence.lastUnrepeatable.Load()
+	work := e.lossGuard.lastUnrepeatable.Load()
 	facts, revision, err := c.gather(ctx, edit == nil)
 	if err != nil {
 		return err
@@ -162,7 +162,7 @@ func (c *checkpointer) gather(ctx context.Context, freshProgress bool) (facts ch
 		facts.Confirmed = *remembered
 	}
 	if err == nil {
-		// The fence must know of it even if the store is down, since that may come back without it.
+		// The lossGuard must know of it even if the store is down, since that may come back without it.
 		c.confirmed.Store(new(facts.Confirmed))
 		c.noteWitnessRead(read)
 	}
@@ -195,7 +195,7 @@ func (c *checkpointer) isNeeded(ctx context.Context, facts checkpoint.Facts) (bo
 
 // plan is called under the checkpoint's lock.
 func (c *checkpointer) plan(ctx context.Context, facts checkpoint.Facts) (checkpoint.Checkpoint, error) {
-	if facts.Unusual() {
+	if facts.LostOrReplaced() {
 		progress, err := c.askProgress(ctx)
 		if err != nil {
 			return checkpoint.Checkpoint{}, err

@@ -99,13 +99,13 @@ type Outcome struct {
 type Engine struct {
 	cfg Config
 
-	opening chan struct{} // held while opening the ledger
-	keeping sync.Once
-	opened  atomic.Bool
-	ledger  *ledger.Ledger // set before opened
-	pipe    *pipe
-	refusal atomic.Pointer[error] // of the last try at opening, if that was because the store has lost data
-	fence   fence
+	opening   chan struct{} // held while opening the ledger
+	keeping   sync.Once
+	opened    atomic.Bool
+	ledger    *ledger.Ledger // set before opened
+	pipe      *pipe
+	refusal   atomic.Pointer[error] // of the last try at opening, if that was because the store has lost data
+	lossGuard lossGuard
 
 	firstCheck atomic.Pointer[<-chan struct{}] // see expectCheck
 
@@ -146,7 +146,7 @@ func New(cfg Config) *Engine {
 		emitted:   make(chan struct{}, 1),
 	}
 	e.halted, e.halt = context.WithCancelCause(context.Background())
-	e.fence.halting = make(chan struct{}, 1)
+	e.lossGuard.halting = make(chan struct{}, 1)
 	e.lanes.byLock = map[string]*lane{}
 	e.keeper.engine, e.runners.crew = e, &e.crew
 	e.breaker.cfg = &e.cfg

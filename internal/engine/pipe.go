@@ -149,7 +149,7 @@ func (p *pipe) exchange(requests []*request) {
 
 	var expected expectation
 	if len(batch.Claims) > 0 && !p.engine.visiting {
-		expected = p.engine.fence.expect()
+		expected = p.engine.lossGuard.expect()
 		batch.Reads = append(batch.Reads, expected.refs...)
 	}
 

@@ -6,7 +6,7 @@ import (
 )
 
 // A replica learns what the others have acknowledged from the broker's checkpoint. If it has been
-// out of touch, the store may have lost work that it never heard of, and the fence would not see that.
+// out of touch, the store may have lost work that it never heard of, and the lossGuard would not see that.
 // In mode Latest the reread puts that right. A command cannot be taken back, so in mode Once it waits.
 
 // witnessRead is a moment at which checkpointer.confirmed was no older than the witness's checkpoint.

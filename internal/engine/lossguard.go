@@ -16,10 +16,10 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// fence keeps a leased handler from running on a store that has lost data. Every batch of
+// lossGuard keeps a leased handler from running on a store that has lost data. Every batch of
 // claims also reads the rows that would show a loss, so no run starts between a failover
 // and the next checkpoint. A transactional handler needs none: its effects are lost with its marks.
-type fence struct {
+type lossGuard struct {
 	mu            sync.Mutex
 	checkpointers []*checkpointer // replaced, never modified
 
@@ -42,21 +42,21 @@ type clearance struct {
 
 var errRepairing = errors.New("the store has lost data, and the handler is first reading its stream again")
 
-func (f *fence) add(c *checkpointer) (remove func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.checkpointers = append(slices.Clip(f.checkpointers), c)
+func (g *lossGuard) add(c *checkpointer) (remove func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.checkpointers = append(slices.Clip(g.checkpointers), c)
 	return func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.checkpointers = slices.DeleteFunc(slices.Clone(f.checkpointers), func(other *checkpointer) bool { return other == c })
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.checkpointers = slices.DeleteFunc(slices.Clone(g.checkpointers), func(other *checkpointer) bool { return other == c })
 	}
 }
 
-func (f *fence) all() []*checkpointer {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.checkpointers
+func (g *lossGuard) all() []*checkpointer {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.checkpointers
 }
 
 // isUnrepeatable reports whether a job has stored a verdict that no reread could bring back.
@@ -74,11 +74,11 @@ func (j *job) isUnrepeatable() bool {
 func (e *Engine) noteUnrepeatable(receipt ledger.Receipt) {
 	if !receipt.IsMark() { // a case may be deleted at any time
 		receipt = ledger.Receipt{}
-		if earlier := e.fence.lastUnrepeatable.Load(); earlier != nil {
+		if earlier := e.lossGuard.lastUnrepeatable.Load(); earlier != nil {
 			receipt = *earlier
 		}
 	}
-	e.fence.lastUnrepeatable.Store(&receipt)
+	e.lossGuard.lastUnrepeatable.Store(&receipt)
 }
 
 func refuseUnrepeatable(at storage.Token) *checkpoint.Refusal {
@@ -95,12 +95,12 @@ type expectation struct {
 	work          *ledger.Receipt
 }
 
-func (f *fence) expect() expectation {
-	x := expectation{refs: []storage.Ref{ledger.LossRef}, checkpointers: f.all()}
+func (g *lossGuard) expect() expectation {
+	x := expectation{refs: []storage.Ref{ledger.LossRef}, checkpointers: g.all()}
 	for _, c := range x.checkpointers {
 		x.refs = append(x.refs, c.ref)
 	}
-	if work := f.lastUnrepeatable.Load(); work != nil && work.IsMark() {
+	if work := g.lastUnrepeatable.Load(); work != nil && work.IsMark() {
 		x.refs, x.work = append(x.refs, work.Ref), work
 	}
 	return x
@@ -164,8 +164,8 @@ func (c clearance) admits(j *job) error {
 
 // haltOnLoss stops the engine. It first stores why, so that a restart does not get past the loss.
 func (e *Engine) haltOnLoss(cause error) {
-	e.fence.halting <- struct{}{}
-	defer func() { <-e.fence.halting }()
+	e.lossGuard.halting <- struct{}{}
+	defer func() { <-e.lossGuard.halting }()
 	defer e.halt(e.named(e.withRemedy(cause)))
 
 	refusal, refuses := errors.AsType[*checkpoint.Refusal](cause)
