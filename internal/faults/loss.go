@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/lastword/lastword/internal/ledger"
 	"github.com/lastword/lastword/internal/testenv"
 )
 
@@ -34,6 +35,7 @@ const longestUnnoticed = 3 * time.Second
 // rewind makes sure that what the store loses includes acknowledged messages of each of its services.
 func (c *campaign) rewind(name string, store storeKind, begin rewinder) fault {
 	return fault{name, func(*rand.Rand, time.Duration) {
+		c.awaitCheckpoints(store)
 		l := loss{store: store, from: time.Now()}
 		kill, revive := begin()
 		l.probes = c.probe(store)
@@ -46,6 +48,32 @@ func (c *campaign) rewind(name string, store storeKind, begin rewinder) fault {
 		c.mu.Unlock()
 		revive()
 	}}
+}
+
+// awaitCheckpoints waits until a store's handlers have noticed its last loss. If it went back to
+// before that, they would reapply every record, and the audit could not tell those repeats from wrong ones.
+func (c *campaign) awaitCheckpoints(store storeKind) {
+	var lastLoss time.Time
+	c.mu.Lock()
+	for _, l := range c.losses {
+		if l.store == store {
+			lastLoss = l.to
+		}
+	}
+	c.mu.Unlock()
+	for _, s := range services {
+		if s.store != store || lastLoss.IsZero() {
+			continue
+		}
+		testenv.Eventually(c.t, s.name+" has noticed its store's last loss", func() bool {
+			l, err := ledger.Find(c.t.Context(), testenv.Driver(c.stores[store]), s.name)
+			if err != nil {
+				return false
+			}
+			state, err := l.CheckpointState(c.t.Context(), inputStream+"."+s.name)
+			return err == nil && int64(state.Latest.Token) > lastLoss.UnixMicro()
+		})
+	}
 }
 
 // probe sends each of a store's services a message with a number and a key that the
