@@ -113,14 +113,14 @@ func (w *world) checkTarget(key string, excused func(writer *run) bool) {
 }
 
 // isBeyondRepair reports whether the store has lost a run that no message will bring back:
-// it was for a decision, the reviewer has since dismissed its message, or a lost state has come
-// back in which that message has its mark.
+// it was for a decision, the reviewer has since dismissed its message, or a transactional
+// handler's lost state has come back, in which that message has its mark.
 func (w *world) isBeyondRepair(r *run) bool {
 	forDecision := r.grant != nil && r.grant.entry.Order != nil
 	if r.tx != nil { // a transaction does not show what it is for
 		forDecision = w.decidedKeys[r.message.Key]
 	}
-	return r.isForgotten() && (forDecision || r.sidelined || w.mark(r.id()).Verdict == rule.Dismissed)
+	return r.isForgotten() && (forDecision || r.tx != nil && r.sidelined || w.mark(r.id()).Verdict == rule.Dismissed)
 }
 
 // leftToAPerson reports whether the reviewer has dismissed a message that may
@@ -188,9 +188,21 @@ func (w *world) runInDoubt(caseID string) *run {
 	return nil
 }
 
+// hasFailedRepair reports whether reapplying every record, as follows a lost repair, failed on a key.
+// That opens an uncertain case too.
+func (w *world) hasFailedRepair(key string) bool {
+	for _, g := range w.leases.granted {
+		isRepair := g.entry != nil && g.entry.Order.OfRecord() && !g.entry.Order.HasCase()
+		if isRepair && g.entry.Key == key && (g.run == nil || !g.run.wasCommitted) {
+			return true
+		}
+	}
+	return false
+}
+
 func (w *world) checkUncertainCases(cases []conflicts.Case) {
 	for _, c := range cases {
-		if c.Kind != conflicts.Uncertain {
+		if c.Kind != conflicts.Uncertain || w.hasFailedRepair(c.Key) {
 			continue
 		}
 		if r := w.runInDoubt(c.ID); r == nil || r.grant.released {

@@ -130,18 +130,16 @@ func (s subscription) Holds(ctx context.Context, _, _ uint64) (bool, error) {
 func (s subscription) Reread(ctx context.Context, after, through uint64, use func(uint64, bus.Envelope) error) error {
 	w := s.world
 	for position := after + 1; position <= through; position++ {
+		if (position-after-1)%rereadBatch == 0 {
+			if _, err := askBroker(ctx, s.process, func() (struct{}, error) { return struct{}{}, nil }); err != nil {
+				return err
+			}
+		}
 		var e bus.Envelope
-		var err error
-		fetch := func() (bus.Envelope, error) { return w.stream.messages[position-1], nil }
-		if position%rereadBatch == 0 || position == after+1 {
-			e, err = askBroker(ctx, s.process, fetch)
-		} else {
-			w.locked(func() { e, err = fetch() })
-		}
-		if err != nil {
-			return err
-		}
-		w.locked(func() { w.noteReread(s.process, position, e) })
+		w.locked(func() {
+			e = w.stream.messages[position-1]
+			w.noteReread(s.process, position, e)
+		})
 		if err := use(position, e); err != nil {
 			return err
 		}
