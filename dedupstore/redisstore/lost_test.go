@@ -132,13 +132,14 @@ func TestTablesThatLastwordEmptiesAreNotLost(t *testing.T) {
 	driver, h := testenv.Driver(store), newHandler(t, store)
 	wantVerdict(t, h, "m1", handler.Applied)
 
+	l, err := ledger.Find(t.Context(), driver, "h")
+	testenv.Must(t, err)
 	for more := true; more; {
-		var err error
-		more, err = driver.Sweep(t.Context(), "h", ledgerTable("marks"), time.Now().Add(time.Hour), 100)
+		more, err = l.SweepMarks(t.Context(), time.Now().Add(time.Hour))
 		testenv.Must(t, err)
 	}
 	deletion := storage.Write{Row: storage.Row{Ref: storage.Ref{Table: ledgerTable("records"), Key: "}m1"}}}
-	_, err := driver.Exchange(t.Context(), &storage.Batch{Namespace: "h", Session: "s", Number: 1, Commits: []storage.Commit{{Writes: []storage.Write{deletion}}}})
+	_, err = driver.Exchange(t.Context(), &storage.Batch{Namespace: "h", Session: "s", Number: 1, Commits: []storage.Commit{{Writes: []storage.Write{deletion}}}})
 	testenv.Must(t, errors.Join(err, check(t, store)))
 	wantVerdict(t, h, "m1", handler.Applied)
 }
@@ -162,10 +163,11 @@ func TestReplicaOfFormat1RaisesNoFalseAlarm(t *testing.T) {
 	do(t, server, "DEL "+space+"records "+space+"records:order")
 	wantVerdict(t, h, "m2", handler.Applied)
 
-	// Its sweep, which is no batch, deletes the last mark.
+	// Its sweep, which is no batch, deletes the last mark. No real sweep takes one that
+	// a running process has only just written, so another process comes next.
 	do(t, server, "DEL "+space+"marks")
 	testenv.Must(t, check(t, store))
-	wantVerdict(t, h, "m3", handler.Applied)
+	wantVerdict(t, newHandler(t, store), "m3", handler.Applied)
 
 	// Its reset leaves only the last token.
 	do(t, server, "DEL "+space+"meta "+space+"marks "+space+"records "+space+"records:order")
