@@ -121,7 +121,8 @@ func (s *Slate) fieldChange(ruling *rule.Ruling) fieldChange {
 		return nil
 	}
 	var change fieldChange
-	if change.removed = fieldsOf(s.record.heads()); len(change.removed) > 0 {
+	change.removed = fieldsOf(s.record.heads())
+	if len(change.removed) > 0 {
 		change.kept = fieldsOf(ruling.Record())
 		maps.DeleteFunc(change.removed, func(field string, _ bool) bool { return change.kept[field] })
 	}
