@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,11 +21,12 @@ type acknowledger struct {
 	failure atomic.Pointer[error] // of the last checkpoint, if it failed
 	bytes   atomic.Int64          // of the deliveries that are held
 
+	intakes registry[*intake] // to be told when there is room again
+
 	mu         sync.Mutex // guards the rest
 	deliveries []bus.Delivery
 	receipts   []ledger.Receipt
-	newBytes   int64     // of those deliveries, which no checkpoint has yet been begun for
-	intakes    []*intake // to be told when there is room again
+	newBytes   int64 // of those deliveries, which no checkpoint has yet been begun for
 	closed     bool
 }
 
@@ -61,7 +61,7 @@ func queueHasEnded(err error) bool {
 // stop acknowledges what is left, if that can be done soon, and returns why the queue ended.
 func (a *acknowledger) start(in *intake, ended func()) (stop func() error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(in.ctx))
-	leaveGuard, unwatch := a.engine.lossGuard.add(a.checkpointer), a.watch(in)
+	leaveGuard, unwatch := a.engine.lossGuard.checkpointers.add(a.checkpointer), a.intakes.add(in)
 	finish, result := make(chan struct{}), make(chan error, 1)
 	go func() {
 		err := a.run(ctx, finish)
@@ -218,22 +218,9 @@ func (a *acknowledger) close(g *group) {
 	}
 }
 
-// watch has an intake told after each checkpoint, which may have made room or ended a reread.
-func (a *acknowledger) watch(in *intake) (unwatch func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.intakes = append(a.intakes, in)
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.intakes = slices.DeleteFunc(a.intakes, func(other *intake) bool { return other == in })
-	}
-}
-
+// tellIntakes follows each checkpoint, which may have made room or ended a reread.
 func (a *acknowledger) tellIntakes() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, in := range a.intakes {
+	for _, in := range a.intakes.all() {
 		signal(in.changed)
 	}
 }

@@ -125,7 +125,7 @@ type Engine struct {
 
 	direct *intake // of Process
 	tally  tally
-	duties duties
+	duties registry[*duty]
 	meter  telemetry.Meter // nil without telemetry
 
 	// visiting says that the engine is a reviewer's, and lacks the handler's code.

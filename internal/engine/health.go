@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/lastword/lastword/bus"
@@ -43,28 +42,6 @@ type duty struct {
 func newDuty(s bus.Subscription) *duty {
 	queue, _ := s.(brokerQueue)
 	return &duty{consumes: true, queue: queue}
-}
-
-type duties struct {
-	mu   sync.Mutex
-	list []*duty
-}
-
-func (d *duties) add(one *duty) (remove func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.list = append(d.list, one)
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.list = slices.DeleteFunc(slices.Clone(d.list), func(other *duty) bool { return other == one })
-	}
-}
-
-func (d *duties) all() []*duty {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.list
 }
 
 // Health returns an error that wraps an *Ailment, unless a message that came now would be handled.

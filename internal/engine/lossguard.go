@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,8 +18,7 @@ import (
 // claims also reads the rows that would show a loss, so no run starts between a failover
 // and the next checkpoint. A transactional handler needs none: its effects are lost with its marks.
 type lossGuard struct {
-	mu            sync.Mutex
-	checkpointers []*checkpointer // replaced, never modified
+	checkpointers registry[*checkpointer]
 
 	// lastUnrepeatable is a new pointer after each verdict that cannot be reread from a stream.
 	// It is the receipt of the latest of them that has a mark, or else zero.
@@ -41,23 +38,6 @@ type clearance struct {
 }
 
 var errRepairing = errors.New("the store has lost data, and the handler is first reading its stream again")
-
-func (g *lossGuard) add(c *checkpointer) (remove func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.checkpointers = append(slices.Clip(g.checkpointers), c)
-	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.checkpointers = slices.DeleteFunc(slices.Clone(g.checkpointers), func(other *checkpointer) bool { return other == c })
-	}
-}
-
-func (g *lossGuard) all() []*checkpointer {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.checkpointers
-}
 
 // isUnrepeatable reports whether a job has stored a verdict that no reread could bring back.
 func (j *job) isUnrepeatable() bool {
@@ -96,7 +76,7 @@ type expectation struct {
 }
 
 func (g *lossGuard) expect() expectation {
-	x := expectation{refs: []storage.Ref{ledger.LossRef}, checkpointers: g.all()}
+	x := expectation{refs: []storage.Ref{ledger.LossRef}, checkpointers: g.checkpointers.all()}
 	for _, c := range x.checkpointers {
 		x.refs = append(x.refs, c.ref)
 	}

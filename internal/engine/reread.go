@@ -120,7 +120,7 @@ func (a *acknowledger) rereadUnderLock(ctx, serving context.Context) error {
 	working, abort := context.WithCancel(context.WithoutCancel(ctx))
 	in := newIntake(working, fromBus)
 	in.reread = e.termsOf(&state)
-	defer a.watch(in)()
+	defer a.intakes.add(in)()
 	defer func() {
 		finished := e.drain(in)
 		if !finished { // if it were cancelled, a run that has outlived its lease could not have its record reapplied

@@ -30,7 +30,7 @@ func decodeCheckpointState(values [][]byte) (CheckpointState, error) {
 	return CheckpointState{latest, loss}, cmp.Or(checkpointErr, lossErr)
 }
 
-// CheckpointState reads a queue's state without a lock. It returns storage.ErrEmptied as Verify does.
+// CheckpointState reads a queue's state without a lock. It returns storage.ErrEmptied as MayRun does.
 func (l *Ledger) CheckpointState(ctx context.Context, queue string) (CheckpointState, error) {
 	values, err := l.getVerified(ctx, CheckpointRef(queue), LossRef)
 	if err != nil {

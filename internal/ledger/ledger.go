@@ -211,13 +211,7 @@ func Reset(ctx context.Context, driver storage.Driver, name string) error {
 	return err
 }
 
-// Verify returns storage.ErrEmptied if the state that l opened is gone.
-func (l *Ledger) Verify(ctx context.Context) error {
-	_, err := l.getVerified(ctx)
-	return err
-}
-
-// getVerified reads rows, and verifies in the same call.
+// getVerified reads rows. It returns storage.ErrEmptied if the state that l opened is gone.
 func (l *Ledger) getVerified(ctx context.Context, refs ...storage.Ref) ([][]byte, error) {
 	values, err := l.Driver.Get(ctx, l.Name, append([]storage.Ref{identityRef}, refs...))
 	if err != nil {

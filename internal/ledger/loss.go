@@ -16,7 +16,7 @@ import (
 // after a reset or when the rest of the state has vanished.
 var LossRef = storage.Ref{Table: metaTable, Key: "loss"}
 
-// MayRun is Verify, and also returns a *checkpoint.Refusal if the handler must not run.
+// MayRun returns storage.ErrEmptied if the state that l opened is gone, and a *checkpoint.Refusal if the handler must not run.
 func (l *Ledger) MayRun(ctx context.Context) error {
 	values, err := l.getVerified(ctx, LossRef)
 	if err != nil {
@@ -116,7 +116,7 @@ func Recover(ctx context.Context, driver storage.Driver, name string) (lost stri
 		return true
 	})
 	if err == nil && lost == "" {
-		_, err = find(ctx, driver, name) // so that a misspelt name is not reported as well
+		_, err = find(ctx, driver, name) // so that a misspelt name is an error
 	}
 	return lost, err
 }
