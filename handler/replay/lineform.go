@@ -91,7 +91,7 @@ func (f *exportFinder) verdicts(ctx context.Context, rows []*item) (map[*item]ru
 			refs = append(refs, format.RecordRef(it.Key), format.MarkRef(rule.CanonicalID(it.ID)), format.MarkRef(it.ID))
 		}
 	}
-	values, err := f.namespace.Driver.Get(ctx, f.namespace.Name, refs)
+	values, err := f.namespace.Driver.Get(ctx, f.namespace.Location, refs)
 	if err != nil {
 		return nil, err
 	}

@@ -97,7 +97,7 @@ func (c *Client) markDownAfterLease() (stop func()) {
 func (c *Client) assemble(requests []*Request) *storage.Batch {
 	c.number++
 	batch := &storage.Batch{
-		Namespace: c.cfg.Namespace.Name,
+		Namespace: c.cfg.Namespace.Location,
 		Guard:     c.cfg.Namespace.Guard,
 		Session:   c.session,
 		Number:    c.number,

@@ -81,7 +81,7 @@ func (c *Check) Inspect(values [][]byte, now storage.Token, fromBroker bool) Fin
 	if err == nil && brokerIsAhead {
 		// Most likely a checkpoint has been written since the batch. The store must then have it by now.
 		ns := c.guard.cfg.Namespace
-		values, err = ns.Driver.Get(ctx, ns.Name, c.Rows)
+		values, err = ns.Driver.Get(ctx, ns.Location, c.Rows)
 		if err == nil {
 			return c.compare(values, now)
 		}

@@ -25,7 +25,7 @@ func (r *lockReaper) runOnce(ctx context.Context) error {
 	h := r.handler
 	expiredEarlier := r.expired
 	r.expired = nil
-	expired, err := h.Namespace.Driver.Expired(ctx, h.Namespace.Name, maxLocks)
+	expired, err := h.Namespace.Driver.Expired(ctx, h.Namespace.Location, maxLocks)
 	if err != nil || len(expired) == 0 {
 		return err
 	}

@@ -47,7 +47,7 @@ func (x *Executor) beginTransaction(
 	ctx context.Context, r *state.Request,
 ) (tx storage.Tx, begun *storage.BeginResult, err error) {
 	ns := x.cfg.Namespace
-	request := &storage.BeginRequest{Namespace: ns.Name, Guard: ns.Guard, ForUser: true, Idle: x.cfg.Timeout + x.cfg.Lease}
+	request := &storage.BeginRequest{Namespace: ns.Location, Guard: ns.Guard, ForUser: true, Idle: x.cfg.Timeout + x.cfg.Lease}
 	if r != nil {
 		request.Claims = [][]string{{r.Lock}}
 		request.Reads = r.Rows()

@@ -25,7 +25,7 @@ func (s *WriteSet) AddActivity(more format.Counts) {
 // SweepActivity deletes a batch of the counts that are more than a month old.
 func (ns *Namespace) SweepActivity(ctx context.Context, now time.Time) error {
 	const keptFor = 31 * 24 * time.Hour
-	_, err := ns.Driver.Sweep(ctx, ns.Name, format.ActivityTable, now.Add(-keptFor), sweepBatch)
+	_, err := ns.Driver.Sweep(ctx, ns.Location, format.ActivityTable, now.Add(-keptFor), sweepBatch)
 	return err
 }
 

@@ -22,7 +22,7 @@ func (ns *Namespace) UnlistedCaseKeys(ctx context.Context, prefix string) (found
 	for _, digit := range digits {
 		refs = append(refs, format.KeysListedRef(digit))
 	}
-	values, err := ns.Driver.Get(ctx, ns.Name, refs)
+	values, err := ns.Driver.Get(ctx, ns.Location, refs)
 	if err != nil {
 		return nil, err
 	}

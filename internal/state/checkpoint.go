@@ -38,7 +38,7 @@ type CheckpointWriter struct {
 
 // CheckpointWriter returns a writer for a queue.
 func (ns *Namespace) CheckpointWriter(queue string) *CheckpointWriter {
-	return &CheckpointWriter{rows: storage.NewClient(ns.Driver, ns.Name, ns.Guard), queue: queue}
+	return &CheckpointWriter{rows: storage.NewClient(ns.Driver, ns.Location, ns.Guard), queue: queue}
 }
 
 // Write stores the checkpoint that next returns. When Write returns nil, that

@@ -37,7 +37,7 @@ func (s *WriteSet) openDamageCase(report damageReport) {
 	occasion := cmp.Or(report.occasion, format.InstantText(s.clock()))
 	contender := rule.Contender{ID: format.Clip(report.id, bus.MaxStampBytes), Data: report.data}
 	s.OpenCase(&format.Case{
-		ID:         format.CaseID(s.ns.Name, format.KindInvalid, report.what, string(report.data), occasion),
+		ID:         format.CaseID(s.ns.Origin, format.KindInvalid, report.what, string(report.data), occasion),
 		Kind:       format.KindInvalid,
 		Reason:     fmt.Sprintf("%s is damaged, and has been set aside. %s", report.what, report.consequence),
 		Key:        format.Clip(report.key, bus.MaxStampBytes),
@@ -138,7 +138,7 @@ func (ns *Namespace) SetAsideIfDamaged(ctx context.Context, row storage.Row, rea
 
 // writeIfUnchanged commits writes without a lock. It does nothing if someone has changed a given row meanwhile.
 func (ns *Namespace) writeIfUnchanged(ctx context.Context, row storage.Row, writes []storage.Write) error {
-	err := storage.NewClient(ns.Driver, ns.Name, row).Write(ctx, writes...)
+	err := storage.NewClient(ns.Driver, ns.Location, row).Write(ctx, writes...)
 	if errors.Is(err, storage.ErrEmptied) {
 		return nil
 	}

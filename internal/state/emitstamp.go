@@ -52,7 +52,7 @@ func (s *MessageState) emittedID(runID string, messages []Emitted, i int) string
 	if s.mode() == rule.Every {
 		position = positionInKind(messages, i)
 	}
-	return digest.UUID(digest.Of(s.writeSet.ns.Name, runID, "emitted", position))
+	return digest.UUID(digest.Of(s.writeSet.ns.Origin, runID, "emitted", position))
 }
 
 // Reemits reports whether the entry reapplies a record after a loss, and is to emit

@@ -26,7 +26,7 @@ func (s *MessageState) IsNewID() bool {
 func (s *MessageState) EventKey() string {
 	e := s.entry
 	edit := e.Decision.EditName()
-	return digest.UUID(digest.Of(s.writeSet.ns.Name, "event", rule.CanonicalID(e.ID), e.Key, string(e.Content[:]), edit))
+	return digest.UUID(digest.Of(s.writeSet.ns.Origin, "event", rule.CanonicalID(e.ID), e.Key, string(e.Content[:]), edit))
 }
 
 // StatusNeedsOwnKey reports whether a target might skip the status if it came under the EventKey, although

@@ -31,7 +31,7 @@ func (ns *Namespace) FindFormat1Crashes(ctx context.Context, entries []*Entry) e
 		return nil
 	}
 	const maxLocks = 1 << 16
-	expired, err := ns.Driver.Expired(ctx, ns.Name, maxLocks)
+	expired, err := ns.Driver.Expired(ctx, ns.Location, maxLocks)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (s *MessageState) IdempotencyKey(contenderID string) string {
 	if salt := s.writeSet.Salt; salt != 0 && s.mode().KeepsRecords() {
 		generation = append(generation, " after loss "+strconv.FormatUint(uint64(salt), 10)...)
 	}
-	return digest.UUID(digest.Of(ns.Name, s.StoredID(s.entry.ID), fingerprint, contenderID, string(generation)))
+	return digest.UUID(digest.Of(ns.Origin, s.StoredID(s.entry.ID), fingerprint, contenderID, string(generation)))
 }
 
 // generation depends on the runs that came before, as well as on this entry's attempts.

@@ -27,7 +27,7 @@ func (s *MessageState) reportLaterSnapshot() {
 	if reason := presets.LaterSnapshot(&later); reason != "" {
 		s.writeSet.OpenCase(&format.Case{
 			// The ID has the key, so that the key's lock keeps two replicas from opening the case at once.
-			ID:         format.CaseID(s.writeSet.ns.Name, format.KindInvalid, "snapshot", later.Key, later.Version.String()),
+			ID:         format.CaseID(s.writeSet.ns.Origin, format.KindInvalid, "snapshot", later.Key, later.Version.String()),
 			Kind:       format.KindInvalid,
 			Reason:     reason,
 			Key:        later.Key,

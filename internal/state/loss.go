@@ -34,7 +34,7 @@ func (ns *Namespace) Loss(ctx context.Context) (checkpoint.Loss, error) {
 // Refusal says why the handler refuses to run until Recover is called, or returns "".
 func (ns *Namespace) Refusal(ctx context.Context) (reason string, err error) {
 	if _, losesTables := ns.Driver.(storage.TableGuard); losesTables {
-		if err := ns.Driver.Check(ctx, ns.Name); errors.Is(err, storage.ErrBehind) {
+		if err := ns.Driver.Check(ctx, ns.Location); errors.Is(err, storage.ErrBehind) {
 			return err.Error(), nil
 		}
 	}
@@ -71,7 +71,7 @@ func newSalt() uint32 { return rand.Uint32() | 1 }
 // Refuse stores a refusal, unless an operator has accepted that loss meanwhile.
 // It does so even if the state that was opened has vanished.
 func (ns *Namespace) Refuse(ctx context.Context, refusal *checkpoint.Refusal) error {
-	return changeLoss(ctx, unguardedRows(ns.Driver, ns.Name), func(loss *checkpoint.Loss, _ storage.Token) bool {
+	return changeLoss(ctx, unguardedRows(ns.Driver, ns.Location), func(loss *checkpoint.Loss, _ storage.Token) bool {
 		if loss.Accepts(refusal.At) {
 			return false
 		}

@@ -45,7 +45,10 @@ func OptionsFor(policy *rule.Policy, ties TieSettings) Options {
 // Namespace is the stored state of one handler. It is safe for concurrent use,
 // and its fields must not be modified.
 type Namespace struct {
-	Name    string
+	Name     string // the handler's, as people know it
+	Origin   string // the name that the state was created under, from which IDs and idempotency keys are derived
+	Location string // the store's namespace that has the rows
+
 	Schema  format.Schema
 	Options Options
 
@@ -69,6 +72,8 @@ type Namespace struct {
 func newNamespace(driver storage.Driver, name string, guard storage.Row) *Namespace {
 	return &Namespace{
 		Name:        name,
+		Origin:      name,
+		Location:    name,
 		Driver:      driver,
 		Rows:        storage.NewClient(driver, name, guard),
 		Guard:       guard,
@@ -81,7 +86,7 @@ func newNamespace(driver storage.Driver, name string, guard storage.Row) *Namesp
 func (ns *Namespace) WithDriver(driver storage.Driver) *Namespace {
 	other := *ns
 	other.Driver = driver
-	other.Rows = storage.NewClient(driver, ns.Name, ns.Guard)
+	other.Rows = storage.NewClient(driver, ns.Location, ns.Guard)
 	return &other
 }
 
@@ -234,7 +239,7 @@ func Reset(ctx context.Context, driver storage.Driver, name string) error {
 
 // getVerified reads rows. It returns storage.ErrEmptied if the state that was opened is gone.
 func (ns *Namespace) getVerified(ctx context.Context, refs ...storage.Ref) ([][]byte, error) {
-	values, err := ns.Driver.Get(ctx, ns.Name, append([]storage.Ref{format.IdentityRef}, refs...))
+	values, err := ns.Driver.Get(ctx, ns.Location, append([]storage.Ref{format.IdentityRef}, refs...))
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func (ns *Namespace) tieID(key, group string, at rule.Position) string {
-	return format.CaseID(ns.Name, format.KindTie, key, group, format.PositionText(at))
+	return format.CaseID(ns.Origin, format.KindTie, key, group, format.PositionText(at))
 }
 
 // entryCase returns a case about an entry's message. The message gets another case for each occasion.
@@ -22,7 +22,7 @@ func (ns *Namespace) entryCase(kind format.Kind, e *Entry, occasion, reason stri
 	contender.ID = cmp.Or(e.formerID, e.ID) // so that a decision finds the same row
 	messageID := cmp.Or(e.revisionID, e.formerID, rule.CanonicalID(e.ID))
 	return &format.Case{
-		ID:           format.CaseID(ns.Name, kind, messageID, string(e.Fingerprint[:]), occasion),
+		ID:           format.CaseID(ns.Origin, kind, messageID, string(e.Fingerprint[:]), occasion),
 		Kind:         kind,
 		Reason:       reason,
 		Key:          e.Key,
@@ -46,7 +46,7 @@ func (ns *Namespace) InvalidCase(raw bus.Envelope, parsed *wire.Parsed, spec *wi
 	// the next, and a weak password could be guessed from its hash.
 	var formerID string
 	if header, found := wire.WithoutCredentials(raw.Header); found {
-		formerID = format.InvalidCaseID(ns.Name, raw)
+		formerID = format.InvalidCaseID(ns.Origin, raw)
 		raw.Header = header
 	}
 
@@ -57,7 +57,7 @@ func (ns *Namespace) InvalidCase(raw bus.Envelope, parsed *wire.Parsed, spec *wi
 	m := withinLimits(parsed.Message)
 	m.Data = raw.Body
 	return &format.Case{
-		ID:          format.InvalidCaseID(ns.Name, raw),
+		ID:          format.InvalidCaseID(ns.Origin, raw),
 		FormerID:    formerID,
 		Kind:        format.KindInvalid,
 		Reason:      reason,

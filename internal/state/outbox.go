@@ -114,7 +114,7 @@ func (s *WriteSet) Sent(u *format.Unsent) {
 // which takes over its data row. It returns the case's ID.
 func (s *WriteSet) Undeliverable(u *format.Unsent, reason string) string {
 	c := &format.Case{
-		ID:         format.CaseID(s.ns.Name, format.KindUndeliverable, u.Row.Key),
+		ID:         format.CaseID(s.ns.Origin, format.KindUndeliverable, u.Row.Key),
 		Kind:       format.KindUndeliverable,
 		Reason:     reason,
 		Key:        u.Key,

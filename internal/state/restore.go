@@ -44,7 +44,7 @@ func (ns *Namespace) replaceUnfinishedRestore(ctx context.Context, identity []by
 		return err
 	}
 	// The namespace is never without an identity, or a consumer would start it empty.
-	return ns.Driver.Drop(ctx, ns.Name, format.Tables(), storage.Set(format.IdentityRef, identity))
+	return ns.Driver.Drop(ctx, ns.Location, format.Tables(), storage.Set(format.IdentityRef, identity))
 }
 
 // FinishRestore opens a namespace from BeginRestore to its consumers, under a new epoch.

@@ -68,10 +68,10 @@ func (ns *Namespace) SweepMarks(ctx context.Context, before time.Time) (more boo
 	if err := ns.announceSweep(ctx, before); err != nil {
 		return false, err
 	}
-	if more, err := ns.Driver.Sweep(ctx, ns.Name, format.MarksTable, before, sweepBatch); more || err != nil {
+	if more, err := ns.Driver.Sweep(ctx, ns.Location, format.MarksTable, before, sweepBatch); more || err != nil {
 		return more, err
 	}
-	return ns.Driver.Sweep(ctx, ns.Name, format.ResultsTable, before, sweepBatch)
+	return ns.Driver.Sweep(ctx, ns.Location, format.ResultsTable, before, sweepBatch)
 }
 
 // announceSweep must come before marks are swept, or a replica could take a missing mark for lost data.

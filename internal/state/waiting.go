@@ -51,7 +51,7 @@ func (ns *Namespace) LoadWaiting(ctx context.Context, listed []format.WaitingDue
 	for i := range listed {
 		refs = append(refs, format.WaitingRef(listed[i].Name), listed[i].Ref)
 	}
-	values, err := ns.Driver.Get(ctx, ns.Name, refs)
+	values, err := ns.Driver.Get(ctx, ns.Location, refs)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 // last token of that moment. It returns storage.ErrEmptied if that is not the state that was opened.
 func (ns *Namespace) Walk(ctx context.Context, visitor storage.Visitor) (storage.Token, error) {
 	watcher := &identityWatcher{Visitor: visitor, want: ns.Guard.Value}
-	last, err := ns.Driver.Walk(ctx, ns.Name, format.Tables(), watcher)
+	last, err := ns.Driver.Walk(ctx, ns.Location, format.Tables(), watcher)
 	if err == nil && !watcher.found {
 		err = storage.ErrEmptied
 	}

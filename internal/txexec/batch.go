@@ -107,7 +107,7 @@ func (b *batch) begin() error {
 func (b *batch) beginRequest() *storage.BeginRequest {
 	x := b.executor
 	request := &storage.BeginRequest{
-		Namespace:  x.cfg.Namespace.Name,
+		Namespace:  x.cfg.Namespace.Location,
 		Guard:      x.cfg.Namespace.Guard,
 		Claims:     make([][]string, 0, len(b.attempts)),
 		Reads:      make([]storage.Ref, 0, len(b.attempts)*locksPerTask),
