@@ -31,7 +31,7 @@ type contestant struct {
 	broker       brokerKind
 	store        storeKind
 	consume      consumeFunc
-	releasedName string // in place of consume, the contestant that the released benchmark is to run
+	commit       string // in place of consume, the earlier commit whose contestant "lastword" is run
 	keepsRepeats bool
 }
 
@@ -47,12 +47,14 @@ var contestants = map[string]contestant{
 	"scripts_batched": {title: "Two scripts a batch", consume: twoScripts},
 	"lastword":        {title: "Lastword", consume: lastwordOnRedis},
 
+	"unsplit": {title: "Lastword at " + unsplitCommit[:7], commit: unsplitCommit},
+
 	"kafka_watermill":    {title: "Watermill's Deduplicator", broker: onKafka, consume: watermillOnKafka},
 	"kafka_lastword":     {title: "Lastword", broker: onKafka, consume: lastwordOnRedis},
 	"rabbitmq_watermill": {title: "Watermill's Deduplicator", broker: onRabbitMQ, consume: watermillOnRabbitMQ},
 	"rabbitmq_lastword":  {title: "Lastword", broker: onRabbitMQ, consume: lastwordOnRedis},
 
-	"hot_released": {title: "Lastword at " + releasedCommit[:7], releasedName: "lastword"},
+	"hot_released": {title: "Lastword at " + releasedCommit[:7], commit: releasedCommit},
 	"hot":          {title: "Lastword", consume: lastwordOnRedis},
 	"hot_coalesce": {title: "Lastword with Coalesce", consume: lastwordCoalescing},
 

@@ -29,6 +29,12 @@ var (
 			{"redis_vs_raw", "lastword", "raw"},
 		},
 	}
+	unsplitContest = contest{
+		title:       "Redis, against one key for each table",
+		workload:    usual,
+		contestants: []string{"unsplit", "lastword"},
+		ratios:      []ratio{{"redis_vs_unsplit", "lastword", "unsplit"}},
+	}
 	kafkaContest = contest{
 		title:       "Kafka (kfake) and Redis",
 		workload:    usual,
@@ -125,15 +131,16 @@ func (c contest) run(h *harness) {
 }
 
 func (h *harness) leavesOut(name string) bool {
+	commit := contestants[name].commit
 	switch {
 	case len(h.contestants) > 0:
 		return !slices.Contains(h.contestants, name)
-	case contestants[name].releasedName == "":
+	case commit == "":
 		return false
 	case h.divide > 1:
 		return true // a check of today's contestants need not wait for another build
-	case !hasReleasedCommit():
-		fmt.Fprintf(os.Stderr, "leaving out %s: this checkout lacks commit %.7s\n", name, releasedCommit)
+	case !hasCommit(commit):
+		fmt.Fprintf(os.Stderr, "leaving out %s: this checkout lacks commit %.7s\n", name, commit)
 		return true
 	}
 	return false

@@ -29,8 +29,8 @@ type harness struct {
 	postgres *testenv.Postgres
 	database testenv.Database
 
-	releasedProgram string // built when first needed
-	trials          int    // so far
+	earlierPrograms map[string]string // by commit, built when first needed
+	trials          int               // so far
 }
 
 func newHarness(t *testenv.Host, o options, r *report) *harness {
@@ -42,6 +42,8 @@ func newHarness(t *testenv.Host, o options, r *report) *harness {
 		nats:    testenv.StartNATSCluster(t, 1),
 		streams: map[workload]*testenv.Stream{},
 		redis:   testenv.StartRedis(t, "--appendfsync", "everysec"),
+
+		earlierPrograms: map[string]string{},
 	}
 }
 

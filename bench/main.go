@@ -38,6 +38,7 @@ type section struct {
 
 var sections = []section{
 	{"redis", redisContest.run},
+	{"unsplit", unsplitContest.run},
 	{"kafka", kafkaContest.run},
 	{"rabbitmq", rabbitContest.run},
 	{"hot", hotKeyContest.run},

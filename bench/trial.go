@@ -130,9 +130,9 @@ func (h *harness) launch(tr trial) consumerProcess {
 	t := h.t
 	program, err := os.Executable()
 	testenv.Must(t, err)
-	if name := contestants[tr.Contestant].releasedName; name != "" {
-		program = h.buildReleased()
-		tr.Contestant = name
+	if commit := contestants[tr.Contestant].commit; commit != "" {
+		program = h.buildEarlier(commit)
+		tr.Contestant = "lastword"
 	}
 	settings, err := json.Marshal(tr)
 	testenv.Must(t, err)
