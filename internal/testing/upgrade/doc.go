@@ -1,0 +1,2 @@
+// Package upgrade has only tests. They upgrade a running service from the last release, as CHANGELOG.md says to.
+package upgrade
