@@ -159,6 +159,13 @@ type Config struct {
 
 	// # Throughput and memory
 
+	// Shards spreads the handler's state by key over that many parts, which a Redis Cluster keeps on different
+	// nodes. A shard that is down holds up only its own keys. A repeated ID is then recognised among the messages
+	// of its key's shard. The default is 1 and the maximum is 16. A transactional handler refuses it.
+	//
+	// It is stored when the handler first starts. To change it later, run "lastword migrate --shards".
+	Shards int
+
 	// Concurrency is the maximum number of runs at once. The default is 64. A transactional
 	// handler is also limited by its pool, and on SQLite to one.
 	Concurrency int

@@ -124,6 +124,8 @@ func build(name string, store backing, config Config, code code) (*Handler, erro
 	case err != nil:
 	case store.driver == nil:
 		err = errors.New("the store is nil")
+	case store.transactor != nil && config.Shards > 1:
+		err = badSetting("Shards", "is not for transactional handlers, whose state is in the database of their effects")
 	case store.transactor == nil && !code.bulk && config.Batch != 0:
 		err = badSetting("Batch",
 			"is only for transactional handlers and bulk ones; others batch their calls to the store by themselves")

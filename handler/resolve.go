@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/process"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/state"
@@ -33,6 +34,7 @@ func (c Config) resolve(code code) (cfg engine.Config, err error) {
 		Ties:         state.TieSettings{AnnounceAfter: c.AnnounceAfter, AskSources: c.AskSources},
 		Lease:        c.Lease,
 		DrainTimeout: c.DrainTimeout,
+		Shards:       c.Shards,
 		Concurrency:  c.Concurrency,
 		Batch:        c.Batch,
 		Coalesce:     c.Coalesce,
@@ -144,6 +146,7 @@ func (c Config) withDefaults() Config {
 	c.Timeout = cmp.Or(c.Timeout, 5*time.Minute)
 	c.Lease = cmp.Or(c.Lease, 30*time.Second)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 25*time.Second)
+	c.Shards = cmp.Or(c.Shards, 1)
 	c.Concurrency = cmp.Or(c.Concurrency, 64)
 	c.Batch = cmp.Or(c.Batch, 1)
 	c.MaxInFlight = cmp.Or(c.MaxInFlight, max(defaultMaxInFlight, 2*c.Concurrency))
@@ -180,6 +183,7 @@ func (c Config) check() error {
 		within("Timeout", c.Timeout, time.Millisecond, century),
 		within("Lease", c.Lease, 100*time.Millisecond, day),
 		within("DrainTimeout", c.DrainTimeout, time.Millisecond, century),
+		within("Shards", c.Shards, 1, format.MaxShards),
 		within("Concurrency", c.Concurrency, 1, maxCount/2),
 		within("Batch", c.Batch, 1, 1000),
 		within("MaxInFlight", c.MaxInFlight, 1, maxCount),

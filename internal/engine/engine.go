@@ -40,6 +40,7 @@ type Config struct {
 
 	Lease        time.Duration
 	DrainTimeout time.Duration
+	Shards       int // zero is the same as one
 	Concurrency  int
 	Batch        int // the most messages in a bulk call or a transaction
 	Coalesce     bool
@@ -109,6 +110,15 @@ func (e *Engine) Namespace(ctx context.Context) (*state.Namespace, error) {
 	return p.namespace, nil
 }
 
+// Shards opens all of the handler's state.
+func (e *Engine) Shards(ctx context.Context) (state.Shards, error) {
+	first, err := e.Namespace(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return first.Shards(ctx)
+}
+
 // open returns the handler's parts. The first call that succeeds opens its state, and makes them.
 func (e *Engine) open(ctx context.Context) (*parts, error) {
 	if p := e.parts.Load(); p != nil {
@@ -140,7 +150,7 @@ func (e *Engine) openNamespace(ctx context.Context, through storage.Driver) (*st
 	policy := &e.cfg.Policy
 	schema := format.Schema{
 		Mode: policy.Mode, ByVersion: policy.ByVersion, NoCode: e.cfg.Code == nil, Granularity: policy.Granularity,
-		ForRequests: e.cfg.ForRequests,
+		ForRequests: e.cfg.ForRequests, Shards: e.cfg.Shards,
 	}
 	ns, err := state.Open(ctx, through, e.cfg.Name, schema, state.OptionsFor(policy, e.cfg.Ties))
 	if err == nil {

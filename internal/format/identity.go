@@ -26,6 +26,9 @@ type Schema struct {
 
 	Granularity rule.Granularity
 
+	// Shards is how many namespaces the handler's keys are spread over. Zero and one are the same: see ShardCount.
+	Shards int
+
 	// FromFormat1 is set if the state was created in format 1, which stored each ID and
 	// key as it was written. It is no setting, and is kept through a backup and restore.
 	FromFormat1 bool
@@ -101,9 +104,13 @@ type Identity struct {
 // Encode returns the value of the row at IdentityRef.
 func (id *Identity) Encode() []byte {
 	e := newEncoder(40)
-	e.flags(id.Restoring, id.Schema.ForRequests) // the schema's own byte of flags is full
+	hasShards := id.Schema.Shards > 1
+	e.flags(id.Restoring, id.Schema.ForRequests, hasShards) // the schema's own byte of flags is full
 	e.schema(&id.Schema)
 	e.string(id.Epoch)
+	if hasShards {
+		e.byte(byte(id.Schema.Shards))
+	}
 	return e.out
 }
 
@@ -117,11 +124,14 @@ var ErrDamagedIdentity = errors.New("the handler's identity " + damaged)
 func DecodeIdentity(value []byte) (Identity, error) {
 	var id Identity
 	d := newDecoder("the handler's identity", value)
-	var forRequests bool
-	d.flags(&id.Restoring, &forRequests)
+	var forRequests, hasShards bool
+	d.flags(&id.Restoring, &forRequests, &hasShards)
 	id.Schema = d.schema()
 	id.Schema.ForRequests = forRequests
 	id.Epoch = d.string()
+	if hasShards {
+		id.Schema.Shards = int(d.byte())
+	}
 	err := d.finish()
 	if IsDamage(err) { // all else depends on this row, so the error must be fatal
 		err = fmt.Errorf("%w: %w", storage.ErrVersion, ErrDamagedIdentity)

@@ -48,6 +48,7 @@ type Namespace struct {
 	Name     string // the handler's, as people know it
 	Origin   string // the name that the state was created under, from which IDs and idempotency keys are derived
 	Location string // the store's namespace that has the rows
+	Shard    int    // which of the handler's shards this is, from zero
 
 	Schema  format.Schema
 	Options Options
@@ -110,7 +111,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Find opens a handler's state if it exists. It writes nothing.
+// Find opens a handler's state if it exists, or shard 0 of it: see FindShards. It writes nothing.
 func Find(ctx context.Context, driver storage.Driver, name string) (*Namespace, error) {
 	ns, err := find(ctx, driver, name)
 	if err == nil && ns.restoring {
@@ -125,7 +126,12 @@ func find(ctx context.Context, driver storage.Driver, name string) (*Namespace, 
 	if err := CheckName(name); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoHandler, err)
 	}
-	row, err := unguardedRows(driver, name).Get(ctx, format.IdentityRef)
+	return findAt(ctx, driver, name, name)
+}
+
+// findAt is find for the state at a given location.
+func findAt(ctx context.Context, driver storage.Driver, name, location string) (*Namespace, error) {
+	row, err := unguardedRows(driver, location).Get(ctx, format.IdentityRef)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +139,10 @@ func find(ctx context.Context, driver storage.Driver, name string) (*Namespace, 
 		return nil, fmt.Errorf("%w: %q", ErrNoHandler, name)
 	}
 
-	ns := newNamespace(driver, name, row)
+	ns := newNamespace(driver, location, row)
+	ns.Name = name
+	ns.Origin = name
+	_, ns.Shard, _ = storage.SplitShardNamespace(location)
 	identity, err := format.DecodeIdentity(row.Value)
 	if errors.Is(err, format.ErrDamagedIdentity) {
 		err = fmt.Errorf(`%w; "lastword recover --handler %s" mends it from its copy, and loses nothing`, err, name)
@@ -181,13 +190,21 @@ func Open(
 	if err := keepListed(ctx, driver, name); err != nil {
 		return nil, err
 	}
-	if err := ns.keepIdentityCopy(ctx); err != nil {
-		return nil, err
-	}
-	if err := ns.rewriteSweptRow(ctx); err != nil {
+	if err := ns.prepare(ctx); err != nil {
 		return nil, err
 	}
 	return ns, nil
+}
+
+// prepare writes what must be stored before a consumer uses the namespace.
+func (ns *Namespace) prepare(ctx context.Context) error {
+	if err := ns.createOtherShards(ctx); err != nil {
+		return err
+	}
+	if err := ns.keepIdentityCopy(ctx); err != nil {
+		return err
+	}
+	return ns.rewriteSweptRow(ctx)
 }
 
 // newIdentity returns an encoded identity with a new epoch.
@@ -201,6 +218,11 @@ func create(ctx context.Context, driver storage.Driver, name string, identity []
 	if err := setListed(ctx, driver, name, true); err != nil {
 		return false, err
 	}
+	return createAt(ctx, driver, name, identity)
+}
+
+// createAt is create for a location, which it does not list as a handler.
+func createAt(ctx context.Context, driver storage.Driver, location string, identity []byte) (bool, error) {
 	var absent bool
 	writeIfAbsent := func(values [][]byte, _ storage.Token) ([]storage.Write, error) {
 		absent = values[0] == nil
@@ -211,7 +233,7 @@ func create(ctx context.Context, driver storage.Driver, name string, identity []
 	}
 	// The first checkpoint syncs the identity, before any message is acknowledged.
 	refs := []storage.Ref{format.IdentityRef}
-	err := unguardedRows(driver, name).UpdateUnsynced(ctx, format.IdentityLock, refs, writeIfAbsent)
+	err := unguardedRows(driver, location).UpdateUnsynced(ctx, format.IdentityLock, refs, writeIfAbsent)
 	return absent && err == nil, err
 }
 

@@ -57,6 +57,9 @@ func checkSchema(stored, wanted format.Schema) error {
 		orders := map[bool]string{false: "ByTime", true: "ByVersion"}
 		return fmt.Errorf("%w: Order is stored as %s, and is now %s; change it back, or use another name "+
 			"(Fields.OrderBy and --order-by imply ByVersion)", ErrMismatch, orders[stored.ByVersion], orders[wanted.ByVersion])
+	case stored.ShardCount() != wanted.ShardCount():
+		return fmt.Errorf(`%w: Shards is stored as %d, and is now %d; change it back, or run "lastword migrate --shards %[3]d"`,
+			ErrMismatch, stored.ShardCount(), wanted.ShardCount())
 	case differOnlyInParents(&stored.Granularity, &wanted.Granularity):
 		return fmt.Errorf("%w: its groups were stored with dots as part of their fields' names, as in a column of CSV, "+
 			"and a dot now leads into a nested object; to go on as before, write a backslash before each dot, as in %s; "+
