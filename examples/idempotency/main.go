@@ -10,14 +10,9 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
-	"flag"
-	"fmt"
 	"log"
 	"net"
 	"net/http"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -102,19 +97,4 @@ curl -i http://%s/payments -u ada: -H 'Idempotency-Key: 1' -d '{"cents":500}'
 
 `
 
-func main() {
-	address := flag.String("listen", "127.0.0.1:8080", "the address to listen on; port 0 takes a free one")
-	path := flag.String("db", "lastword.db", "the SQLite file")
-	flag.Parse()
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	listener, err := net.Listen("tcp", *address)
-	if err == nil {
-		fmt.Printf(usage, listener.Addr())
-		err = run(ctx, listener, *path)
-	}
-	stop()
-	if err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { demo.Main(usage, run) }

@@ -11,14 +11,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"flag"
-	"fmt"
-	"log"
 	"net"
 	"net/http"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -47,22 +41,7 @@ func save(ctx context.Context, tx *sql.Tx, m *handler.Message[Address]) (err err
 	return err
 }
 
-func main() {
-	address := flag.String("listen", "127.0.0.1:8080", "the address to listen on; port 0 takes a free one")
-	path := flag.String("db", "lastword.db", "the SQLite file")
-	flag.Parse()
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	listener, err := net.Listen("tcp", *address)
-	if err == nil {
-		fmt.Printf(usage, listener.Addr())
-		err = run(ctx, listener, *path)
-	}
-	stop()
-	if err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { demo.Main(usage, run) }
 
 const usage = `Send this twice, and then with another ID and an earlier time:
 
