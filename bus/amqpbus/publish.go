@@ -58,13 +58,17 @@ func newConnection(conn *amqp.Connection) *connection {
 // blockage returns a context that ends, with errBlocked in its cause, once RabbitMQ has blocked the connection.
 func (c *connection) blockage() context.Context { return *c.unblocked.Load() }
 
+func withPublishDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, hasDeadline := ctx.Deadline(); hasDeadline {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, publishTimeout)
+}
+
 // publish returns nil once a queue has stored the message. If ctx ends first, it goes on reading the message.
 func (b *Broker) publish(ctx context.Context, exchange, key string, message amqp.Publishing) error {
-	if _, hasDeadline := ctx.Deadline(); !hasDeadline {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, publishTimeout)
-		defer cancel()
-	}
+	ctx, cancel := withPublishDeadline(ctx)
+	defer cancel()
 	conn, err := b.sending.get(ctx)
 	if err != nil {
 		return err
