@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
 // contest compares some contestants on one workload.
@@ -139,7 +141,7 @@ func (h *harness) leavesOut(name string) bool {
 		return false
 	case h.divide > 1:
 		return true // a check of today's contestants need not wait for another build
-	case !hasCommit(commit):
+	case !testenv.HasCommit(commit):
 		fmt.Fprintf(os.Stderr, "leaving out %s: this checkout lacks commit %.7s\n", name, commit)
 		return true
 	}
