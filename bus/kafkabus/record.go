@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 // The headers in which an envelope has what Kafka keeps beside a record's value. A tombstone also has
@@ -18,9 +19,9 @@ import (
 // An old update that is sent again must not look new. So a record that has [bus.HeaderTime] gets only
 // the key, and the copy that a replay makes of a record has the time, partition and offset of the original.
 const (
-	HeaderKey       = "Kafka-Record-Key"
-	HeaderTimestamp = "Kafka-Timestamp" // RFC 3339
-	HeaderPartition = "Kafka-Partition" // the topic and the number, as in "contacts-3"
+	HeaderKey       = wire.HeaderKafkaKey // "Kafka-Record-Key"
+	HeaderTimestamp = "Kafka-Timestamp"   // RFC 3339
+	HeaderPartition = "Kafka-Partition"   // the topic and the number, as in "contacts-3"
 	HeaderOffset    = "Kafka-Offset"
 )
 

@@ -103,12 +103,9 @@ func (s *brokerSink) add(it *item, settled func(*task.Outcome)) error {
 	return context.Cause(s.ctx)
 }
 
-// kafkaKeyHeader is kafkabus.HeaderKey, whose package would bring its client with it.
-const kafkaKeyHeader = "Kafka-Record-Key"
-
 // orderedBy returns what an item shares with those that must be sent in order with it.
 func orderedBy(it *item) string {
-	switch recordKey := it.Raw.Header[kafkaKeyHeader]; {
+	switch recordKey := it.Raw.Header[wire.HeaderKafkaKey]; {
 	case it.verbatim && len(recordKey) > 0: // compaction keeps the last of these
 		return recordKey[0]
 	case it.Key == "" && !it.verbatim: // a verbatim one may have a key that only its consumer can find

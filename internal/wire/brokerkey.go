@@ -7,8 +7,8 @@ import (
 	"github.com/lastword/lastword/bus"
 )
 
-// headerBrokerKey is kafkabus.HeaderKey.
-const headerBrokerKey = "Kafka-Record-Key"
+// HeaderKafkaKey holds the key of a Kafka record.
+const HeaderKafkaKey = "Kafka-Record-Key"
 
 // takeBrokerKey gives a command that has no key that of its Kafka record, whose producer expects it
 // to be handled in order. It is only for mode Once, where a key does no more than that. Elsewhere a key
@@ -17,7 +17,7 @@ func (m *reading) takeBrokerKey() {
 	if m.parsed.Key != "" || m.required.Key || m.required.Forwards {
 		return
 	}
-	if key := firstValue(m.envelope.Header, "", headerBrokerKey); len(key) <= bus.MaxStampBytes {
+	if key := firstValue(m.envelope.Header, "", HeaderKafkaKey); len(key) <= bus.MaxStampBytes {
 		m.parsed.Key = key
 	}
 }
@@ -27,7 +27,7 @@ func (m *reading) takeBrokerKey() {
 func (m *reading) explainTombstone(err error) error {
 	header := m.envelope.Header
 	isTombstone := len(m.envelope.Body) == 0 && firstValue(header, "", bus.HeaderDeleted) == "true"
-	if !isTombstone || firstValue(header, "", headerBrokerKey) == "" || !m.namesFieldInBody() {
+	if !isTombstone || firstValue(header, "", HeaderKafkaKey) == "" || !m.namesFieldInBody() {
 		return err
 	}
 	return fmt.Errorf("this is a Kafka tombstone, which has no value to take stamps from; either give Fields alternatives, "+

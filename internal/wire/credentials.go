@@ -84,5 +84,5 @@ func isStampHeader(name string) bool {
 		}
 	}
 	return isBrokerIDHeader(name) || sameName(name, bus.HeaderEncoding) || sameName(name, bus.HeaderMeta) ||
-		sameName(name, headerBrokerKey)
+		sameName(name, HeaderKafkaKey)
 }
