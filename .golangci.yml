@@ -91,10 +91,11 @@ linters:
         readers:
           files: [$all, "!$test", *test-tooling, *programs, *extensions, *public, *engine, *loops, *executors,
             *queues, *processing, *tasks,
-            &readers "!${config-path}/internal/{backup,erase,query,telemetry}/**"]
+            &readers "!${config-path}/internal/{backup,erase,migrate,query,telemetry}/**"]
           deny:
             - pkg: github.com/lastword/lastword/internal/backup$
             - pkg: github.com/lastword/lastword/internal/erase$
+            - pkg: github.com/lastword/lastword/internal/migrate$
             - pkg: github.com/lastword/lastword/internal/query$
             - pkg: github.com/lastword/lastword/internal/telemetry$
         state:

@@ -26,18 +26,22 @@ type settingFlags struct {
 }
 
 func (f *settingFlags) register(flags *pflag.FlagSet) {
-	f.flags = flags
 	flags.StringVar(&f.ties, "ties", "hold", "which value is current during a tie: `hold|converge`")
 	flags.StringSliceVar(&f.prefer, "prefer", nil, "sources that win ties, best first, as `S,S`")
 	flags.StringVar(&f.seqScope, "seq-scope", "source", "whose numbers compare: `source|record`")
+	f.registerGranularity(flags)
+	flags.BoolVar(&f.finalDeletes, "final-deletes", false,
+		"keep a deleted record deleted, and make a case of each later update")
+	flags.BoolVar(&f.history, "history", true, "keep every version; --history=false keeps only the latest")
+}
+
+func (f *settingFlags) registerGranularity(flags *pflag.FlagSet) {
+	f.flags = flags
 	flags.StringVar(&f.granularity, "granularity", "record", "what the last writer wins: `record|field`")
 	flags.StringArrayVar(&f.groups, "group", nil,
 		"fields or paths that are won together, as `NAME=FIELD,FIELD`; each of the others is won alone")
 	flags.BoolVar(&f.nullIsAbsent, "null-is-absent", false,
 		"per field, let a null or an empty cell leave the record untouched")
-	flags.BoolVar(&f.finalDeletes, "final-deletes", false,
-		"keep a deleted record deleted, and make a case of each later update")
-	flags.BoolVar(&f.history, "history", true, "keep every version; --history=false keeps only the latest")
 }
 
 func (f *settingFlags) given() string {
@@ -50,6 +54,18 @@ func (f *settingFlags) check() error {
 	if err != nil {
 		return err
 	}
+	return checkSettings(config)
+}
+
+// checkedGranularity returns a Config with only the flags of registerGranularity.
+func (f *settingFlags) checkedGranularity() (c handler.Config, err error) {
+	if err := f.parseGranularity(&c); err != nil {
+		return c, err
+	}
+	return c, checkSettings(c)
+}
+
+func checkSettings(config handler.Config) error {
 	if _, err := handler.NewRecordKeeper("flags", memstore.New(), config); err != nil {
 		_, problem, _ := strings.Cut(err.Error(), "Config.")
 		asFlags := strings.NewReplacer(
@@ -114,14 +130,25 @@ var (
 func (f *settingFlags) parse(c *handler.Config) error {
 	c.History = f.history
 	c.FinalDeletes = f.finalDeletes
-	c.NullIsAbsent = f.nullIsAbsent
-	c.Groups = map[string][]string{}
 	for _, source := range f.prefer {
 		if source = strings.TrimSpace(source); source == "" || slices.Contains(c.Prefer, source) {
 			return usagef("--prefer has an empty or repeated source: %q", f.prefer)
 		}
 		c.Prefer = append(c.Prefer, source)
 	}
+	var ok bool
+	if c.Ties, ok = tiePolicies[f.ties]; !ok {
+		return usagef("--ties must be hold or converge, not %q", f.ties)
+	}
+	if c.SeqScope, ok = seqScopes[f.seqScope]; !ok {
+		return usagef("--seq-scope must be source or record, not %q", f.seqScope)
+	}
+	return f.parseGranularity(c)
+}
+
+func (f *settingFlags) parseGranularity(c *handler.Config) error {
+	c.NullIsAbsent = f.nullIsAbsent
+	c.Groups = map[string][]string{}
 	for _, group := range f.groups {
 		name, fields, _ := strings.Cut(group, "=")
 		for field := range strings.SplitSeq(fields, ",") {
@@ -131,16 +158,10 @@ func (f *settingFlags) parse(c *handler.Config) error {
 			c.Groups[name] = append(c.Groups[name], field)
 		}
 	}
-	var ok bool
-	if c.Ties, ok = tiePolicies[f.ties]; !ok {
-		return usagef("--ties must be hold or converge, not %q", f.ties)
-	}
-	if c.SeqScope, ok = seqScopes[f.seqScope]; !ok {
-		return usagef("--seq-scope must be source or record, not %q", f.seqScope)
-	}
 	if !f.flags.Changed("granularity") {
 		return nil
 	}
+	var ok bool
 	if c.Granularity, ok = granularities[f.granularity]; !ok {
 		return usagef("--granularity must be record or field, not %q", f.granularity)
 	}

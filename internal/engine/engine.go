@@ -201,6 +201,9 @@ func (e *Engine) openPatiently(ctx context.Context) (*parts, error) {
 
 func (e *Engine) beforeHalt(cause error) error {
 	if p := e.parts.Load(); p != nil {
+		if changed := p.lossGuard.ChangeOnPurpose(cause); changed != nil {
+			return changed
+		}
 		p.lossGuard.StoreRefusal(cause)
 	}
 	return lossguard.WithRemedy(e.cfg.Name, cause)

@@ -70,6 +70,8 @@ func checkMeta(row storage.Row) (err error) {
 		_, err = decodeLoss(row.Value)
 	case IdentityRef, IdentityCopyRef:
 		_, err = DecodeIdentity(row.Value)
+	case MigrationRef:
+		_, err = DecodeMigrationProgress(row.Value)
 	case PolicyRef:
 		_, err = DecodePolicy(row.Value, &Schema{})
 	case SweptRef:

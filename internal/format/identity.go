@@ -99,17 +99,30 @@ type Identity struct {
 
 	// Restoring is set until a restore has stored all the other rows.
 	Restoring bool
+
+	// Revision rises each time that an operator changes the identity of a state that goes on.
+	Revision uint64
+
+	// MigratingTo is set while the rows are being converted from Schema.
+	MigratingTo *Schema
 }
 
 // Encode returns the value of the row at IdentityRef.
 func (id *Identity) Encode() []byte {
 	e := newEncoder(40)
 	hasShards := id.Schema.Shards > 1
-	e.flags(id.Restoring, id.Schema.ForRequests, hasShards) // the schema's own byte of flags is full
+	// The schema's own byte of flags is full.
+	e.flags(id.Restoring, id.Schema.ForRequests, hasShards, id.Revision > 0, id.MigratingTo != nil)
 	e.schema(&id.Schema)
 	e.string(id.Epoch)
 	if hasShards {
 		e.byte(byte(id.Schema.Shards))
+	}
+	if id.Revision > 0 {
+		e.uint(id.Revision)
+	}
+	if id.MigratingTo != nil {
+		e.bytes(new(Identity{Schema: *id.MigratingTo}).Encode())
 	}
 	return e.out
 }
@@ -124,13 +137,23 @@ var ErrDamagedIdentity = errors.New("the handler's identity " + damaged)
 func DecodeIdentity(value []byte) (Identity, error) {
 	var id Identity
 	d := newDecoder("the handler's identity", value)
-	var forRequests, hasShards bool
-	d.flags(&id.Restoring, &forRequests, &hasShards)
+	var forRequests, hasShards, isRevised, isMigrating bool
+	d.flags(&id.Restoring, &forRequests, &hasShards, &isRevised, &isMigrating)
 	id.Schema = d.schema()
 	id.Schema.ForRequests = forRequests
 	id.Epoch = d.string()
 	if hasShards {
 		id.Schema.Shards = int(d.byte())
+	}
+	if isRevised {
+		id.Revision = d.uint()
+	}
+	if isMigrating {
+		target, err := DecodeIdentity(d.bytes())
+		if err != nil {
+			d.fail(damaged)
+		}
+		id.MigratingTo = &target.Schema
 	}
 	err := d.finish()
 	if IsDamage(err) { // all else depends on this row, so the error must be fatal

@@ -60,6 +60,16 @@ func (g *Guard) MayHaveRun(stateOnly bool) bool {
 	return schema.Mode.RunsEveryID() && effectsMayRemain
 }
 
+// ChangeOnPurpose returns the error to halt with if an operator has changed the state, and otherwise nil.
+func (g *Guard) ChangeOnPurpose(cause error) error {
+	if !errors.Is(cause, storage.ErrEmptied) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), storecall.Timeout)
+	defer cancel()
+	return g.cfg.Namespace.WhyChanged(ctx)
+}
+
 // StoreRefusal is called before the handler halts. If the cause is a loss
 // of data, it stores that, so that a restart does not get past it.
 func (g *Guard) StoreRefusal(cause error) {

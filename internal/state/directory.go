@@ -42,7 +42,7 @@ func FindAll(ctx context.Context, driver storage.Driver, handler string) ([]*Nam
 	var found []*Namespace
 	for _, name := range names {
 		ns, err := Find(ctx, driver, name)
-		if errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring) {
+		if errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring) || errors.Is(err, ErrMigrating) {
 			continue // a handler is listed before it is created or restored
 		}
 		if err != nil {

@@ -60,6 +60,9 @@ type Namespace struct {
 	// nothing is written to a state that was lost and then created again.
 	Guard storage.Row
 
+	// MigratingTo is as in format.Identity. Only FindToMigrate opens a state that has it.
+	MigratingTo *format.Schema
+
 	// Created is set if Open found no state.
 	Created bool
 
@@ -113,9 +116,9 @@ func CheckName(name string) error {
 
 // Find opens a handler's state if it exists, or shard 0 of it: see FindShards. It writes nothing.
 func Find(ctx context.Context, driver storage.Driver, name string) (*Namespace, error) {
-	ns, err := find(ctx, driver, name)
-	if err == nil && ns.restoring {
-		return nil, fmt.Errorf("handler %s cannot be opened: %w", name, ErrRestoring)
+	ns, err := FindToMigrate(ctx, driver, name)
+	if err == nil && ns.MigratingTo != nil {
+		return nil, fmt.Errorf("handler %s cannot be opened: %w", name, ErrMigrating)
 	}
 	return ns, err
 }
@@ -153,6 +156,7 @@ func findAt(ctx context.Context, driver storage.Driver, name, location string) (
 	ns.Schema = identity.Schema
 	ns.epoch = identity.Epoch
 	ns.restoring = identity.Restoring
+	ns.MigratingTo = identity.MigratingTo
 	return ns, nil
 }
 

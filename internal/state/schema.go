@@ -25,6 +25,15 @@ func describeGranularity(g *rule.Granularity) string {
 	return text
 }
 
+// SameGranularity reports whether two granularities divide every message alike.
+func SameGranularity(a, b *rule.Granularity) bool { return describeGranularity(a) == describeGranularity(b) }
+
+// SameSchema reports whether a handler with one schema can open a state that has the other.
+func SameSchema(a, b *format.Schema) bool { return checkSchema(*a, *b) == nil }
+
+// DescribeSettings describes what a migration can change of a schema.
+func DescribeSettings(s *format.Schema) string { return describeGranularity(&s.Granularity) }
+
 // differOnlyInParents is true of a state from before groups had paths, if a field of theirs has a dot.
 func differOnlyInParents(stored, wanted *rule.Granularity) bool {
 	return len(stored.Parents) == 0 && len(wanted.Parents) > 0 && maps.Equal(stored.GroupOf, wanted.GroupOf)

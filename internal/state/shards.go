@@ -43,6 +43,14 @@ func (ns *Namespace) Shards(ctx context.Context) (Shards, error) {
 // FindShard opens one shard of the handler that ns is a shard of, with its options. It writes nothing.
 // Its error names the shard.
 func (ns *Namespace) FindShard(ctx context.Context, shard int) (*Namespace, error) {
+	other, err := ns.findShardToMigrate(ctx, shard)
+	if err == nil && other.MigratingTo != nil {
+		return nil, InShard(shard, ns.Schema.ShardCount(), ErrMigrating)
+	}
+	return other, err
+}
+
+func (ns *Namespace) findShardToMigrate(ctx context.Context, shard int) (*Namespace, error) {
 	if shard == ns.Shard {
 		return ns, nil
 	}
@@ -98,6 +106,8 @@ func OpenShard(
 		return nil, err
 	case ns.restoring:
 		return nil, fmt.Errorf("handler %s cannot be opened: %w", name, ErrRestoring)
+	case ns.MigratingTo != nil:
+		return nil, fmt.Errorf("handler %s cannot be opened: %w", name, ErrMigrating)
 	}
 	ns.Options = options
 	if err := checkSchema(ns.Schema, schema); err != nil {

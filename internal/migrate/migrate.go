@@ -1,0 +1,238 @@
+// Package migrate converts a handler's state to another schema, without its code.
+//
+// Run has the steps that all kinds of migration share. It closes the state to everyone else, has the kind's
+// conversion check that all of it can be converted, has it convert, and opens the state with the new schema.
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/query"
+	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/state"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// ErrRefused means that a migration has changed nothing, since it could not be right.
+var ErrRefused = errors.New("it cannot be migrated")
+
+func refuse(text string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrRefused, fmt.Sprintf(text, args...))
+}
+
+// Request says what is to change. With no change, it asks to finish a migration that was interrupted.
+type Request struct {
+	Granularity *rule.Granularity // nil keeps it
+
+	DryRun   bool
+	Progress func(done, total int) // total is zero while checking
+}
+
+func (r *Request) asksForChange() bool { return r.Granularity != nil }
+
+// Result says what a migration has done, or would do.
+type Result struct {
+	From, To format.Schema
+	Resumed  bool // an earlier run had converted some rows, which are not counted
+	Counts
+}
+
+// Counts are those of one pass over the state.
+type Counts struct {
+	Records int // that have been converted
+}
+
+// job is what a conversion is given.
+type job struct {
+	// shards are the handler's namespaces that have yet to be opened with the new schema.
+	shards []*state.Namespace
+	to     format.Schema
+
+	// dryRun is set if the conversion must write nothing. It is then to count, and to find any reason to refuse.
+	dryRun bool
+
+	counts   Counts
+	progress func(done, total int)
+}
+
+// conversion brings the rows to the new schema. It stores a format.MigrationProgress in each commit, and goes on from
+// there if it is called again. When it returns, it is to have done all but change the identities of job.shards.
+type conversion func(context.Context, *job) error
+
+// conversionFor returns nil if the schemas are the same.
+func conversionFor(from, to *format.Schema) (conversion, error) {
+	if state.SameGranularity(&from.Granularity, &to.Granularity) {
+		return nil, nil
+	}
+	return regroup, checkRegrouping(from, to)
+}
+
+// Run carries out a request, or the rest of it if an earlier call was interrupted.
+func Run(ctx context.Context, driver storage.Driver, name string, request *Request) (Result, error) {
+	first, err := state.FindToMigrate(ctx, driver, name)
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := run(ctx, first, request)
+	if errors.Is(err, storage.ErrEmptied) {
+		err = errors.New("another migration, or a reset, has overtaken this one")
+	}
+	if err != nil {
+		err = fmt.Errorf("handler %s: %w", name, err)
+	}
+	return result, err
+}
+
+func run(ctx context.Context, first *state.Namespace, request *Request) (Result, error) {
+	result, err := plan(ctx, first, request)
+	if err != nil {
+		return result, err
+	}
+	shards, err := first.ShardsToMigrate(ctx)
+	if err != nil {
+		return result, err
+	}
+	convert, err := conversionFor(&result.From, &result.To)
+	switch {
+	case err != nil:
+		return result, err
+	case convert == nil && request.DryRun:
+		return result, nil
+	case convert == nil: // any migration that has begun has changed nothing, and is now called off
+		return result, end(ctx, slices.DeleteFunc(shards, isOpen), result.From)
+	case result.Resumed:
+		shards = slices.DeleteFunc(shards, isOpen) // those have been finished
+	}
+
+	j := &job{shards: shards, to: result.To, dryRun: request.DryRun, progress: request.Progress}
+	if !request.DryRun {
+		err = j.begin(ctx)
+	}
+	if err == nil && !request.DryRun && !result.Resumed {
+		err = j.check(ctx, convert, result.From)
+	}
+	if err == nil {
+		err = convert(ctx, j)
+	}
+	if err == nil && !request.DryRun {
+		err = end(ctx, j.shards, result.To)
+	}
+	result.Counts = j.counts
+	return result, err
+}
+
+func isOpen(ns *state.Namespace) bool { return ns.MigratingTo == nil }
+
+// plan works out the new schema from a request and a handler's first shard.
+func plan(ctx context.Context, first *state.Namespace, request *Request) (Result, error) {
+	progress, err := first.Rows.Get(ctx, format.MigrationRef)
+	result := Result{From: first.Schema, To: first.Schema, Resumed: progress.Value != nil && !isOpen(first)}
+	if err != nil {
+		return result, err
+	}
+	if request.Granularity != nil {
+		result.To.Granularity = *request.Granularity
+	}
+	if isOpen(first) {
+		return result, nil
+	}
+	if !request.asksForChange() {
+		result.To = *first.MigratingTo
+	}
+	if result.Resumed && !state.SameSchema(&result.To, first.MigratingTo) {
+		return result, refuse(`an earlier migration to other settings has converted some of it; `+
+			`first finish that with "lastword migrate --handler %s"`, first.Name)
+	}
+	return result, nil
+}
+
+// begin closes the shards to everyone else.
+func (j *job) begin(ctx context.Context) error {
+	for _, ns := range j.shards {
+		if err := checkIdle(ctx, ns); err != nil {
+			return err
+		}
+	}
+	for i, ns := range j.shards {
+		closed, err := ns.BeginMigration(ctx, j.to)
+		if err != nil {
+			return err
+		}
+		j.shards[i] = closed
+	}
+	return nil
+}
+
+// checkIdle refuses a state that has lost data, or that is in use. A replica
+// would stop and lose nothing, but the runs that it has under way would be repeated.
+func checkIdle(ctx context.Context, ns *state.Namespace) error {
+	if err := ns.Driver.Check(ctx, ns.Location); err != nil || !isOpen(ns) {
+		return err
+	}
+	if err := ns.MayRun(ctx); err != nil {
+		return err
+	}
+	replicas, err := query.New(ns).Replicas(ctx)
+	var running []string
+	for _, r := range replicas {
+		if query.IsRunning(r) {
+			running = append(running, r.Name)
+		}
+	}
+	if len(running) > 0 {
+		return refuse("its service is running, as %s; stop every replica first. "+
+			"One that was killed counts as running for half a minute", strings.Join(running, ", "))
+	}
+	return err
+}
+
+// check does a dry run now that nothing can change. If that refuses, it opens the state again as it was.
+func (j *job) check(ctx context.Context, convert conversion, from format.Schema) error {
+	dry := *j
+	dry.dryRun = true
+	err := convert(ctx, &dry)
+	if errors.Is(err, ErrRefused) {
+		return errors.Join(err, end(ctx, j.shards, from))
+	}
+	if err != nil {
+		return err
+	}
+	return j.shards[0].Rows.Write(ctx, saveProgress(format.MigrationProgress{}))
+}
+
+// end opens the shards with a schema. The first is last, since it says whether a migration is unfinished.
+func end(ctx context.Context, shards []*state.Namespace, schema format.Schema) error {
+	for _, ns := range slices.Backward(shards) {
+		if err := ns.EndMigration(ctx, schema); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func loadProgress(ctx context.Context, ns *state.Namespace) (format.MigrationProgress, error) {
+	row, err := ns.Rows.Get(ctx, format.MigrationRef)
+	if err != nil {
+		return format.MigrationProgress{}, err
+	}
+	return format.DecodeMigrationProgress(row.Value)
+}
+
+func saveProgress(p format.MigrationProgress) storage.Write {
+	return storage.Set(format.MigrationRef, p.Encode())
+}
+
+// report tells the caller how far the pass has got.
+func (j *job) report(done, total int) {
+	if j.dryRun {
+		total = 0
+	}
+	if j.progress != nil {
+		j.progress(done, total)
+	}
+}
