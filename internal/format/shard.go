@@ -1,6 +1,11 @@
 package format
 
-import "github.com/lastword/lastword/internal/rule"
+import (
+	"encoding/binary"
+
+	"github.com/lastword/lastword/internal/digest"
+	"github.com/lastword/lastword/internal/rule"
+)
 
 // MaxShards is the most shards that a handler can have. Kafka must keep a checkpoint for each in a commit's metadata.
 const MaxShards = 16
@@ -9,22 +14,21 @@ const MaxShards = 16
 func (s *Schema) ShardCount() int { return max(s.Shards, 1) }
 
 // ShardOf returns which of count shards has a key. For a message with no key, its ID decides.
-//
-// It is Lamping and Veach's jump consistent hash of FNV-1a, so a key leaves a shard
-// only for one that a greater count adds. It is part of the stored format.
 func ShardOf(key, id string, count int) int {
 	if count <= 1 {
 		return 0
 	}
 	if key == "" {
-		key = rule.CanonicalID(id)
+		key = MarkKey(rule.CanonicalID(id))
 	}
-	const fnvOffset, fnvPrime, multiplier = 14695981039346656037, 1099511628211, 2862933555777941757
-	hash := uint64(fnvOffset)
-	for i := range len(key) {
-		hash = (hash ^ uint64(key[i])) * fnvPrime
-	}
+	return ShardOfDigest(digest.Of(key), count)
+}
 
+// ShardOfDigest is ShardOf, given the digest of a key, or of the MarkKey of a message with no key.
+// It is Lamping and Veach's jump consistent hash, so a key leaves a shard only for one that a greater count adds.
+func ShardOfDigest(hashed rule.Digest, count int) int {
+	const multiplier = 2862933555777941757
+	hash := binary.BigEndian.Uint64(hashed[:])
 	var shard uint64
 	for next := shard; next < uint64(count); {
 		shard = next
