@@ -5,9 +5,7 @@ import "github.com/lastword/lastword/internal/storage"
 // keyspace begins the keys of one namespace. The braces make it one hash slot.
 type keyspace string
 
-func (d *driver) keyspace(namespace string) keyspace {
-	return keyspace(d.prefix + "{" + namespace + "}:")
-}
+func (d *driver) keyspace(namespace string) keyspace { return d.space(namespace).keyspace }
 
 func (k keyspace) locks() string                 { return string(k) + "locks" }
 func (k keyspace) delegated() string             { return string(k) + "delegated" }
@@ -29,7 +27,7 @@ func (k keyspace) bucket(t *storage.Table, b bucket) string {
 	return k.buckets(t) + ":" + b.String()
 }
 
-// space is what the driver remembers of a namespace that it has sent batches to.
+// space is what the driver remembers of a namespace that it has used.
 type space struct {
 	keyspace
 	fixedKeys []any // the first keys of exchange.lua
@@ -45,7 +43,7 @@ func (d *driver) space(namespace string) *space {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.spaces[namespace] == nil {
-		s := &space{keyspace: d.keyspace(namespace)}
+		s := &space{keyspace: keyspace(d.prefix + "{" + hashTag(namespace) + "}:")}
 		for _, key := range s.scriptKeys(s.journal(), s.replication()) {
 			s.fixedKeys = append(s.fixedKeys, key)
 		}
