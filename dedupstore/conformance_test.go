@@ -93,6 +93,7 @@ func conform(t *testing.T, backend testenv.Backend) {
 		"NamespacesShareNothing":            namespacesShareNothing,
 		"DropTakesOneNamespaceWholly":       dropTakesOneNamespaceWholly,
 		"WalkShowsOneMoment":                walkShowsOneMoment,
+		"SizeFollowsTheRows":                sizeFollowsTheRows,
 		"InspectReadsTheClock":              inspectReadsTheClock,
 		"AnyBytesInByteOrder":               anyBytesInByteOrder,
 		"LargeBatchesAndValues":             largeBatchesAndValues,

@@ -60,6 +60,10 @@ type Driver interface {
 	// can only be counted whole.
 	Count(ctx context.Context, namespace string, spans []Span) ([]int, error)
 
+	// Size estimates the bytes that a namespace's rows, which are all in the given tables,
+	// take up with their indexes. It reads no more than a sample of a large table's values.
+	Size(ctx context.Context, namespace string, tables []*Table) (int64, error)
+
 	// Sweep deletes about limit rows of an expiring table whose Since is before
 	// the given time. It may spare those within SweepGrain of it.
 	Sweep(ctx context.Context, namespace string, table *Table, before time.Time, limit int) (more bool, err error)

@@ -157,6 +157,10 @@ func (link) Walk(context.Context, string, []*storage.Table, storage.Visitor) (st
 	return 0, errors.ErrUnsupported
 }
 
+func (link) Size(context.Context, string, []*storage.Table) (int64, error) {
+	return 0, errors.ErrUnsupported
+}
+
 func (link) Inspect(context.Context, string) (storage.Inspection, error) {
 	return storage.Inspection{}, errors.ErrUnsupported
 }
