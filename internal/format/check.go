@@ -78,6 +78,8 @@ func checkMeta(row storage.Row) (err error) {
 		_, err = DecodeSweptBefore(row.Value)
 	case OldErrorsErasedRef:
 		err = checkEmpty("the note that old errors have been erased", row.Value)
+	case SizesRef:
+		_, err = DecodeSizes(row.Value)
 	case ReplicasRef:
 		_, err = DecodeReplicas(row.Value)
 	default:

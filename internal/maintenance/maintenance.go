@@ -56,6 +56,7 @@ func (h *Handler) Services(s *task.Submitter, sender bus.Sender) []Service {
 	services := []Service{
 		{Name: "recovering expired locks", Every: h.Lease, RunOnce: (&lockReaper{handler: h, submitter: s}).runOnce},
 		{Name: "sweeping old activity", Every: time.Hour, RunOnce: h.sweepActivity},
+		{Name: "recording the state's size", Every: state.SizeSampleEvery, RunOnce: h.sampleSize},
 		h.newCasePoller(format.DecisionsDue, s).service("running decisions", 500*time.Millisecond),
 		h.newCasePoller(format.AnnouncementsDue, s).service("announcing ties that have lasted", time.Second),
 	}

@@ -36,3 +36,7 @@ func (h *Handler) sweepMarks(ctx context.Context) error {
 func (h *Handler) sweepActivity(ctx context.Context) error {
 	return h.Namespace.SweepActivity(ctx, h.now())
 }
+
+func (h *Handler) sampleSize(ctx context.Context) error {
+	return h.Namespace.SampleSize(ctx, h.now())
+}
