@@ -353,6 +353,6 @@ func TestDamagedCheckpointIsRefusedUntilRecover(t *testing.T) {
 func requestReapply(s *service) {
 	namespace, err := state.Find(s.t.Context(), testenv.Driver(s.backend.Open()), name)
 	testenv.Must(s.t, err)
-	_, err = namespace.RequestReapply(s.t.Context(), &format.ReapplyRequest{By: "ada"})
+	err = namespace.RequestReapply(s.t.Context(), &format.ReapplyRequest{By: "ada"})
 	testenv.Must(s.t, err)
 }

@@ -113,6 +113,9 @@ type Case struct {
 	AskedSources []string  // that have been sent a double-check
 	EmitterKey   string    // of the run that emitted an undeliverable message, if that differs from Key
 
+	// Corrects is set for the uncertain case of a record that failed in a ReapplyRequest with Emit.
+	Corrects bool
+
 	// These two are not stored. They are for package state, while it changes the case.
 	StoredIndexRows []storage.Ref // the IndexRefs of the case as it is stored
 	FormerID        string        // the ID that format 1 gave a new invalid case, if that differs

@@ -14,7 +14,8 @@ func (c *Case) Encode() []byte {
 	e.byte(digestAlgorithm)
 	encodeCode(&e, States, c.State)
 	encodeCode(&e, Kinds, c.Kind)
-	e.flags(c.HasID, hasGroup, c.Spec != nil, c.Decision != nil, len(c.Trace) > 0, c.EmitterKey != "", eventsHaveFlags)
+	e.flags(c.HasID, hasGroup, c.Spec != nil, c.Decision != nil, len(c.Trace) > 0, c.EmitterKey != "", eventsHaveFlags,
+		c.Corrects)
 	e.count(c.Revision)
 	e.time(c.OpenedAt)
 	e.time(c.UpdatedAt)
@@ -70,7 +71,7 @@ func decodeCaseAsStored(id string, value []byte) (*Case, error) {
 	c.State = decodeCode(&d, States)
 	c.Kind = decodeCode(&d, Kinds)
 	var hasGroup, hasSpec, hasDecision, hasTrace, hasEmitterKey, eventsHaveFlags bool
-	d.flags(&c.HasID, &hasGroup, &hasSpec, &hasDecision, &hasTrace, &hasEmitterKey, &eventsHaveFlags)
+	d.flags(&c.HasID, &hasGroup, &hasSpec, &hasDecision, &hasTrace, &hasEmitterKey, &eventsHaveFlags, &c.Corrects)
 	c.Revision = int(d.uint())
 	c.OpenedAt = d.time()
 	c.UpdatedAt = d.time()

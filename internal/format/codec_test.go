@@ -35,15 +35,15 @@ type sample struct {
 func samples() map[string]sample {
 	head := rule.Head{Position: atEarly, Contenders: contenders, Stands: 1, Held: true}
 	r := Record{Slot: Slot{Head: head, HasTie: true, RanAt: late}, Groups: []Slot{{Group: "g", Head: head}}, Runs: 300, InDoubt: true, UncertainGroups: []string{"g"}, InHistory: true, Forgotten: true}
-	r.Lineage, r.LastEmitted, r.RewoundFrom = 7, emitStamp{Time: late, Seq: 1 << 50, RunID: "m"}, early
+	r.Lineage, r.LastEmitted, r.RewoundFrom = 7, emitStamp{Time: late, Seq: 1 << 50, RunID: "m", Fields: []EmittedFields{{Subject: 7, Names: []string{"a"}}, {OfRecord: true}}}, early
 	grave := Tombstone{Through: late, HonestThrough: early, ExtraIDs: []rule.Digest{{1}, {2}}}
 	perField := &rule.Granularity{PerField: true}
 	split := Intent{Key: "key", Message: rule.Message{Position: atLate, Contender: rule.Contender{ID: "id", Origin: rule.Implied, Data: []byte(`{"a":1}`)}}}
 	split.Message.Parts = []rule.Part{{Group: "a", Content: rule.Digest{8}, Data: split.Message.Data}}
 	v := HistoryEntry{Position: atEarly, Contender: contenders[0], Parts: split.Message.Parts, Chosen: true}
 	cursor := &ReplayCursor{Input: rule.Digest{9}, Spec: &wire.Spec{Rows: true}, Position: 1 << 40, End: 7, Ends: []uint64{3, 1 << 48}, Rows: 300, Finished: true}
-	request := &ReapplyRequest{Keys: []string{"a", "b"}, From: early, To: late, Rate: 0.5, By: "ada", Occasion: "o"}
-	progress := ReapplyProgress{Seen: 300, Reapplied: 200, Failed: 1, Finished: true, After: "k", Occasion: "o"}
+	request := &ReapplyRequest{Keys: []string{"a", "b"}, From: early, To: late, Sources: []string{"crm"}, Emit: true, Rate: 0.5, By: "ada", Occasion: "o"}
+	progress := ReapplyProgress{Seen: 300, Reapplied: 200, Failed: 1, Emitters: 9, Finished: true, After: "k", Occasion: "o"}
 	snapshot := Snapshot{Partition: "p", At: early, Content: rule.Digest{5}, Complete: true}
 	mark := IDRow{Verdict: rule.Conflict, SettledAt: late, Fingerprint: rule.Digest{2}, HasResult: true, LostTo: &LostTo{"k", atEarly, time.Time{}, contenders[0].ID, "s", atLate}}
 	tried := IDRow{Attempts: Attempts{Spent: 200, Crashes: 2, FailedAt: late, Failure: "boom", RunningUntil: early, Poison: true, Unanswered: true, MaybeApplied: true, Generation: 4, RecordRuns: 5, OpenCases: []string{"a", "b"}}}

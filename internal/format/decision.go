@@ -81,6 +81,7 @@ type DecisionRef struct {
 	Rewinds  bool   // as in rule.Message
 	Revives  bool   // as in rule.Message
 	Reemits  bool   // it is for a ReapplyRequest by ByRecovery
+	Corrects bool   // it is for one with Emit
 
 	// EventOnly is set for the case of a held event, whose message has been settled without it.
 	EventOnly bool
@@ -107,6 +108,7 @@ func (c *Case) DecisionRef() *DecisionRef {
 		ref.Edited = true // it may have run before, for other groups
 	case KindUncertain:
 		ref.Reemits = len(c.Events) > 0 && c.Events[0].By == ByRecovery
+		ref.Corrects = c.Corrects
 	case KindReused:
 		ref.CaseLock = IDLock(c.Contenders[0].ID) // it runs under a new ID
 	}
@@ -143,6 +145,9 @@ func (r *DecisionRef) EditName() string {
 func (r *DecisionRef) OfRecord() bool {
 	return r != nil && (r.Action == Pick || r.Action == Merge || r.Action == Reapply)
 }
+
+// CorrectsEmitted reports whether the decision reapplies a record after a bug, and publishes what that emits.
+func (r *DecisionRef) CorrectsEmitted() bool { return r != nil && r.Corrects }
 
 // ReleasesEvent reports whether the decision runs a held event, and leaves its record alone.
 func (r *DecisionRef) ReleasesEvent() bool { return r != nil && r.EventOnly }
@@ -216,7 +221,11 @@ func (e *encoder) decisionRef(r *DecisionRef) {
 	e.string(r.FieldGroup)
 	e.string(r.CaseLock)
 	hasEdits := r.Edits != rule.Digest{}
-	e.flags(r.Edited, r.AnyTime, r.Rewinds, r.Reemits, r.Revives, r.EventOnly, r.DecidedAt != 0, hasEdits)
+	emitsAgain := r.Reemits || r.Corrects // they share a flag
+	e.flags(r.Edited, r.AnyTime, r.Rewinds, emitsAgain, r.Revives, r.EventOnly, r.DecidedAt != 0, hasEdits)
+	if emitsAgain {
+		e.flags(r.Reemits, r.Corrects)
+	}
 	if r.DecidedAt != 0 {
 		e.int(r.DecidedAt)
 	}
@@ -233,8 +242,11 @@ func (d *decoder) decisionRef() *DecisionRef {
 		FieldGroup: d.string(),
 		CaseLock:   d.string(),
 	}
-	var isDated, hasEdits bool
-	d.flags(&r.Edited, &r.AnyTime, &r.Rewinds, &r.Reemits, &r.Revives, &r.EventOnly, &isDated, &hasEdits)
+	var emitsAgain, isDated, hasEdits bool
+	d.flags(&r.Edited, &r.AnyTime, &r.Rewinds, &emitsAgain, &r.Revives, &r.EventOnly, &isDated, &hasEdits)
+	if emitsAgain {
+		d.flags(&r.Reemits, &r.Corrects)
+	}
 	if isDated {
 		r.DecidedAt = d.int()
 	}

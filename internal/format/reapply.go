@@ -2,6 +2,7 @@ package format
 
 import (
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/lastword/lastword/internal/digest"
@@ -19,6 +20,12 @@ type ReapplyRequest struct {
 	// If From or To is set, only records that last ran at From or later, and before To, are chosen.
 	From, To time.Time
 
+	// Sources, if there are any, choose only records in which a message from one of them stands. They are sorted.
+	Sources []string
+
+	// Emit has what the runs emit published, as revisions of what the records have last emitted.
+	Emit bool
+
 	Rate float64 // records a second, or zero for no limit
 	By   string
 
@@ -26,7 +33,7 @@ type ReapplyRequest struct {
 	Occasion string
 }
 
-// ByRecovery is the By of a request that undoes runs which the store has lost. Unlike others, its runs
+// ByRecovery is the By of a request that undoes runs which the store has lost. Its runs always
 // emit again, because what the lost runs emitted may stand in the next service.
 const ByRecovery = "Lastword"
 
@@ -34,6 +41,9 @@ const ByRecovery = "Lastword"
 type ReapplyProgress struct {
 	Seen, Reapplied, Failed int
 	Finished                bool
+
+	// Emitters is how many of the chosen records have emitted before.
+	Emitters int
 
 	After    string // the last key that has been seen
 	Occasion string // of the request
@@ -47,7 +57,7 @@ const (
 // ReapplyRequestsSpan covers all requests.
 func ReapplyRequestsSpan() storage.Span { return storage.Prefix(reapplyTable, requestPrefix) }
 
-// Ref names the request's row, which is the same for all of operators' requests that choose the same records.
+// Ref names the request's row, which is the same for all of operators' requests that ask for the same.
 func (r *ReapplyRequest) Ref() storage.Ref { return r.ref(requestPrefix) }
 
 // ProgressRef names the row of the request's progress.
@@ -55,6 +65,9 @@ func (r *ReapplyRequest) ProgressRef() storage.Ref { return r.ref(progressPrefix
 
 func (r *ReapplyRequest) ref(prefix string) storage.Ref {
 	name := digest.Of(append([]string{InstantText(r.From), InstantText(r.To)}, r.Keys...)...)
+	if r.Emit || len(r.Sources) > 0 {
+		name = digest.Of(append([]string{strconv.FormatBool(r.Emit), string(name[:])}, r.Sources...)...)
+	}
 	if r.By == ByRecovery { // which must start from the first record, and so takes no other's place
 		name = digest.Of(ByRecovery, r.Occasion, string(name[:]))
 	}
@@ -70,6 +83,8 @@ func (r *ReapplyRequest) Encode() []byte {
 	e.uint(math.Float64bits(r.Rate))
 	e.string(r.By)
 	e.string(r.Occasion)
+	e.flags(r.Emit)
+	e.strings(r.Sources)
 	return e.out
 }
 
@@ -87,13 +102,20 @@ func DecodeReapplyRequest(value []byte) (*ReapplyRequest, error) {
 		By:       d.string(),
 		Occasion: d.string(),
 	}
+	if len(value) > 0 && value[0] > 1 { // format 1 ends here
+		d.flags(&r.Emit)
+		r.Sources = d.strings()
+	}
 	return r, d.finish()
 }
 
 // Encode returns the value of the row at a request's ProgressRef.
 func (p *ReapplyProgress) Encode() []byte {
 	e := newEncoder(64)
-	e.flags(p.Finished)
+	e.flags(p.Finished, p.Emitters > 0)
+	if p.Emitters > 0 {
+		e.count(p.Emitters)
+	}
 	e.count(p.Seen)
 	e.count(p.Reapplied)
 	e.count(p.Failed)
@@ -109,7 +131,11 @@ func DecodeReapplyProgress(value []byte) (ReapplyProgress, error) {
 		return p, nil
 	}
 	d := newDecoder("the progress of a request to reapply", value)
-	d.flags(&p.Finished)
+	var hasEmitters bool
+	d.flags(&p.Finished, &hasEmitters)
+	if hasEmitters {
+		p.Emitters = int(d.uint())
+	}
 	p.Seen = int(d.uint())
 	p.Reapplied = int(d.uint())
 	p.Failed = int(d.uint())

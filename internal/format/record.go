@@ -75,6 +75,9 @@ type emitStamp struct {
 
 	// RunID is what the default IDs of the last run's messages were made from. It is empty if they had none.
 	RunID string
+
+	// Fields are those of the last run's messages, from which a repair works out what to withdraw.
+	Fields []EmittedFields
 }
 
 // EmitTimeStep is added to an emitted time that must be later than the last.
@@ -166,6 +169,7 @@ func (r *Record) Encode() []byte {
 		e.instant(r.LastEmitted.Time)
 		e.int(r.LastEmitted.Seq)
 		e.id(r.LastEmitted.RunID)
+		e.emittedFields(r.LastEmitted.Fields)
 	}
 	if isRewound {
 		e.instant(r.RewoundFrom)
@@ -212,7 +216,7 @@ func DecodeRecord(value []byte) (Record, error) {
 		r.Lineage = d.uint32()
 	}
 	if hasEmitted {
-		r.LastEmitted = emitStamp{Time: d.instant(), Seq: d.int(), RunID: d.id()}
+		r.LastEmitted = emitStamp{Time: d.instant(), Seq: d.int(), RunID: d.id(), Fields: d.emittedFields()}
 	}
 	if isRewound {
 		r.RewoundFrom = d.instant()

@@ -190,7 +190,7 @@ func TestReapplyKeepsToItsRateAndOpensACaseForAFailure(t *testing.T) {
 			f.State.Send(message(key))
 		}
 		request := &format.ReapplyRequest{Keys: keys, Rate: 4}
-		_, err := f.Namespace.RequestReapply(t.Context(), request)
+		err := f.Namespace.RequestReapply(t.Context(), request)
 		statetest.Must(t, err)
 		started := time.Now()
 		var replicas sync.WaitGroup

@@ -88,7 +88,7 @@ func (c *Contender) IsSnapshotDelete() bool { return c.Origin == Implied && c.ID
 
 // IsSameMessage reports whether two contenders have one ID, and are not two revisions of it.
 func (c *Contender) IsSameMessage(other *Contender) bool {
-	areRevisions := c.Revisable && other.Revisable && c.Seq != other.Seq
+	areRevisions := (c.Revisable || other.Revisable) && c.Seq != other.Seq
 	return SameID(c.ID, other.ID) && !areRevisions
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/lastword/lastword/internal/digest"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/wire"
 )
 
 // FillStamps gives the messages of a ruling's run the stamps that they lack, other than the key.
@@ -19,7 +20,7 @@ func (s *MessageState) FillStamps(policy *rule.Policy, ruling *rule.Ruling, mess
 	runID := s.entry.storedID()
 	switch {
 	case s.Reemits():
-		runID = s.record.LastEmitted.RunID
+		runID = cmp.Or(s.record.LastEmitted.RunID, s.lastRunID())
 	case s.entry.Decision.ReleasesEvent(): // it may have emitted before, under its own ID
 		runID = rule.CanonicalID(s.entry.ID)
 	}
@@ -55,11 +56,26 @@ func (s *MessageState) emittedID(runID string, messages []Emitted, i int) string
 	return digest.UUID(digest.Of(s.writeSet.ns.Origin, runID, "emitted", position))
 }
 
-// Reemits reports whether the entry reapplies a record after a loss, and is to emit
+// Reemits reports whether the entry reapplies a record after a loss or a bug, and is to emit
 // new revisions of what the record's last run has emitted.
 func (s *MessageState) Reemits() bool {
 	decision := s.entry.Decision
-	return decision != nil && decision.Reemits && s.record.LastEmitted.RunID != ""
+	return decision.CorrectsEmitted() || (decision != nil && decision.Reemits && s.record.LastEmitted.RunID != "")
+}
+
+// lastRunID is the ID of the message that was last applied to the record. If
+// its run emitted in format 1, which did not record that, the IDs were made from it.
+func (s *MessageState) lastRunID() string {
+	var last *format.Slot
+	for slot := range s.record.Slots() {
+		if last == nil || slot.RanAt.After(last.RanAt) {
+			last = slot
+		}
+	}
+	if last == nil {
+		return s.entry.storedID()
+	}
+	return last.Head.Standing().ID
 }
 
 // orderByToken numbers messages in mode Once, which has no record to count in. The
@@ -83,6 +99,9 @@ func (s *MessageState) orderByRun(policy *rule.Policy, ruling *rule.Ruling, mess
 	}
 	at := s.nextEmitTime(ruling, policy)
 	fields := s.fieldChange(ruling)
+	corrects := s.entry.Decision.CorrectsEmitted()
+	earlierFields := s.record.LastEmitted.Fields
+	s.record.LastEmitted.Fields = s.emittedFields(messages, fields.data)
 	for i := range messages {
 		m := &messages[i].Message
 		if m.Time.IsZero() {
@@ -95,13 +114,17 @@ func (s *MessageState) orderByRun(policy *rule.Policy, ruling *rule.Ruling, mess
 		if !m.Seq.Valid {
 			m.Seq = s.nextEmitSeq()
 			s.record.LastEmitted.Time = at
+			messages[i].revisable = m.ID == "" || corrects
 			if m.ID == "" {
-				messages[i].revisable = true
 				s.record.LastEmitted.RunID = runID
 				s.fillVersion(m, ruling)
 			}
 		}
-		messages[i].removed = fields.removedBy(m)
+		var withdrawn []wire.FieldPath
+		if corrects && m.Key == s.entry.Key {
+			withdrawn = withdrawnFields(earlierFields, s.record.LastEmitted.Fields, messages[i].Subject, fields.data)
+		}
+		messages[i].removed = fields.removedBy(m, withdrawn)
 	}
 }
 

@@ -73,6 +73,7 @@ func (s *WriteSet) EraseRecord(
 	if s.ns.Schema.Mode.KeepsRecords() {
 		deleted := format.Record{Runs: record.Runs + 1, Forgotten: true, LastEmitted: record.LastEmitted}
 		deleted.LastEmitted.RunID = "" // there is nothing to emit again
+		deleted.LastEmitted.Fields = nil
 		deleted.Changes = format.ChangeLog{First: record.Changes.Next, Next: record.Changes.Next}
 		if erased.At.HasPosition() {
 			deleted.Head = rule.Head{Position: erased.At, Contenders: []rule.Contender{t.Delete(key)}}

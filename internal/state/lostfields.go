@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/rule"
@@ -9,6 +11,7 @@ import (
 
 // fieldChange compares a record's fields before and after a run.
 type fieldChange struct {
+	data []byte          // the record's, after the run
 	kept map[string]bool // only those at the top, and nil if none has been lost
 	lost []wire.FieldPath
 }
@@ -25,6 +28,7 @@ func (s *MessageState) fieldChange(ruling *rule.Ruling) (change fieldChange) {
 		return m.Data
 	}
 	after := dataOf(ruling.Record())
+	change.data = after
 	if s.Reemits() { // the next service may have been sent any field that the record has ever had
 		change.lost = wire.LackedFields(s.fieldsEverSeen(), after)
 	} else if before := dataOf(s.record.Heads()); before != nil {
@@ -56,20 +60,33 @@ func (s *MessageState) fieldsEverSeen() map[string]bool {
 	return fields
 }
 
-// removedBy returns the value of bus.HeaderRemoved for an emitted message. Only one that
-// passes the record on, with all of its fields, speaks of the fields that the record has lost.
-func (c *fieldChange) removedBy(m *bus.Message) string {
-	if c.kept == nil || m.Deleted {
+// removedBy returns the value of bus.HeaderRemoved for an emitted message, which also names some withdrawn fields.
+func (c *fieldChange) removedBy(m *bus.Message, withdrawn []wire.FieldPath) string {
+	if m.Deleted {
 		return ""
+	}
+	removed := withdrawn
+	if c.isPassedOnBy(m) {
+		removed = slices.Concat(withdrawn, c.lost)
+		slices.SortFunc(removed, slices.Compare)
+		removed = slices.CompactFunc(removed, slices.Equal)
+	}
+	if len(removed) == 0 {
+		return ""
+	}
+	return wire.RemovedHeader(removed, m.Data)
+}
+
+// isPassedOnBy reports whether a message has all the fields of a record that has lost some. No other speaks of those.
+func (c *fieldChange) isPassedOnBy(m *bus.Message) bool {
+	if c.kept == nil {
+		return false
 	}
 	emitted := wire.FieldNames(m.Data)
-	if emitted == nil {
-		return ""
-	}
 	for field := range c.kept {
 		if !emitted[field] {
-			return ""
+			return false
 		}
 	}
-	return wire.RemovedHeader(c.lost, m.Data)
+	return emitted != nil
 }

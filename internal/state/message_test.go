@@ -141,7 +141,7 @@ func TestReapplyGoesThroughTheChosenRecordsOnce(t *testing.T) {
 		"bd":   {Keys: []string{"b", "d", "unseen"}},
 		"bc":   {From: statetest.Start.Add(time.Minute), To: statetest.Start.Add(3 * time.Minute)},
 	} {
-		_, err := h.NS.RequestReapply(t.Context(), request)
+		err := h.NS.RequestReapply(t.Context(), request)
 		statetest.Must(t, err)
 		got := ""
 		for range 10 {

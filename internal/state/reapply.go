@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"crypto/rand"
 	"slices"
 	"time"
 
@@ -12,19 +11,14 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// RequestReapply stores a request, and sets its Occasion. If one for the
-// same records is under way, r takes its place and carries on from its progress.
-func (ns *Namespace) RequestReapply(ctx context.Context, r *format.ReapplyRequest) (resumed bool, _ error) {
-	earlier, err := ns.storedRequest(ctx, r)
-	if err != nil {
-		return false, err
+// RequestReapply stores a request, unless it has finished for the same Occasion.
+// If it is under way for that one, r takes its place and carries on from its progress.
+func (ns *Namespace) RequestReapply(ctx context.Context, r *format.ReapplyRequest) error {
+	progress, _, err := ns.ReapplyProgress(ctx, r)
+	if err != nil || progress.Finished {
+		return err
 	}
-	if earlier != nil {
-		r.Occasion = earlier.Occasion
-	} else {
-		r.Occasion = rand.Text()
-	}
-	return earlier != nil, ns.Rows.Write(ctx, storage.Set(r.Ref(), r.Encode()))
+	return ns.Rows.Write(ctx, storage.Set(r.Ref(), r.Encode()))
 }
 
 // RequestRepair asks for records to be reapplied and emitted again after a loss: those
@@ -35,8 +29,8 @@ func (ns *Namespace) RequestRepair(ctx context.Context, occasion string, keys []
 	return ns.Rows.Write(ctx, storage.Set(r.Ref(), r.Encode()))
 }
 
-// storedRequest returns the stored request for the same records as r, or nil.
-func (ns *Namespace) storedRequest(ctx context.Context, r *format.ReapplyRequest) (*format.ReapplyRequest, error) {
+// StoredReapply returns the stored request for the same records as r, or nil.
+func (ns *Namespace) StoredReapply(ctx context.Context, r *format.ReapplyRequest) (*format.ReapplyRequest, error) {
 	row, err := ns.Rows.Get(ctx, r.Ref())
 	if err != nil {
 		return nil, err
@@ -76,7 +70,7 @@ func (ns *Namespace) ReapplyProgress(
 ) (progress format.ReapplyProgress, requested bool, err error) {
 	// The request is read first. It is deleted when the progress is finished, so in the
 	// other order a request that finished in between would seem to have been cancelled.
-	stored, err := ns.storedRequest(ctx, r)
+	stored, err := ns.StoredReapply(ctx, r)
 	if err != nil {
 		return progress, false, err
 	}
@@ -156,8 +150,11 @@ func (ns *Namespace) NextToReapply(
 		if isDamaged || isChosen(r, &record) { // the run of a damaged one fails, and so becomes a case
 			id := digest.UUID(digest.Of("reapply", r.Occasion, row.Key))
 			e := newEntry(row.Key, rule.Position{}, rule.Contender{ID: id})
-			e.setDecision(&format.DecisionRef{Action: format.Reapply, Reemits: r.By == format.ByRecovery})
+			e.setDecision(&format.DecisionRef{Action: format.Reapply, Reemits: r.By == format.ByRecovery, Corrects: r.Emit})
 			entries = append(entries, e)
+			if !record.LastEmitted.Time.IsZero() {
+				progress.Emitters++
+			}
 		}
 		progress.Seen++
 		progress.After = row.Key
@@ -180,7 +177,9 @@ func (ns *Namespace) candidates(ctx context.Context, r *format.ReapplyRequest, a
 // isChosen reports whether a record has a head to reapply. One that was read from the service's own row is none.
 func isChosen(r *format.ReapplyRequest, record *format.Record) bool {
 	for slot := range record.Slots() {
-		if ranInRange(r, slot.RanAt) && !slot.Head.Standing().IsExisting() {
+		standing := slot.Head.Standing()
+		isFromSource := len(r.Sources) == 0 || slices.Contains(r.Sources, standing.Source)
+		if isFromSource && ranInRange(r, slot.RanAt) && !standing.IsExisting() {
 			return true
 		}
 	}
@@ -201,7 +200,9 @@ const reapplyFailed = "reapplying the record failed"
 
 // ReapplyCase returns the case of a record whose run for a request has failed, for OpenReapplyCase.
 func (ns *Namespace) ReapplyCase(e *Entry, failure string) *format.Case {
-	return ns.entryCase(format.KindUncertain, e, "", reapplyFailed+": "+failure)
+	c := ns.entryCase(format.KindUncertain, e, "", reapplyFailed+": "+failure)
+	c.Corrects = e.Decision.Corrects
+	return c
 }
 
 // OpenReapplyCase opens a ReapplyCase and decides it at once, so that the record is retried as any decision is.

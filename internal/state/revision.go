@@ -8,7 +8,7 @@ import (
 	"github.com/lastword/lastword/internal/rule"
 )
 
-// A run that is repeated after a loss emits under its old ID, so that a next handler in mode Once
+// A run that is repeated after a loss or a bug emits under its old ID, so that a next handler in mode Once
 // does not act twice. But it has a higher Seq, and may have other data. To a next handler in mode
 // Latest it is a revision: a message of its own, which the rule judges by its stamps.
 //
@@ -17,7 +17,9 @@ import (
 
 // revisionID returns the derived ID under which a message has its row, or "" if it has the ID's own.
 func revisionID(m *rule.Contender, ownRow *format.IDRow) string {
-	if !m.Revisable || !ownRow.Revision.Valid || ownRow.Revision == m.Seq {
+	// The first may not have been revisable, if it had an ID of the handler's own or was emitted in format 1.
+	followsAnother := ownRow.Revision.Valid || (ownRow.Verdict != "" && ownRow.Verdict != rule.Dismissed)
+	if !m.Revisable || !followsAnother || ownRow.Revision == m.Seq {
 		return ""
 	}
 	return digest.UUID(digest.Of("revision", rule.CanonicalID(m.ID), strconv.FormatInt(m.Seq.N, 10)))
