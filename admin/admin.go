@@ -37,12 +37,24 @@ func find(ctx context.Context, store *dedupstore.Store, handler string) (*state.
 	return state.Find(ctx, driver, handler)
 }
 
+// findShards fails unless it can open them all.
+func findShards(ctx context.Context, store *dedupstore.Store, handler string) (state.Shards, error) {
+	first, err := find(ctx, store, handler)
+	if err != nil {
+		return nil, err
+	}
+	return first.Shards(ctx)
+}
+
 // Reset deletes all of a handler's state, at once and for good: its marks, records,
 // history, cases and decisions, what it has yet to publish, and its settings. Every
 // message is then new to it, and it may start with another mode or granularity.
 // The messages that [HandlerStatus.Waiting] counts are deleted too, and never run.
 //
 // Stop its consumers first. One that is running stops with dedupstore.ErrEmptied.
+//
+// A handler's shards are deleted one by one, and none while any is down. If that
+// is interrupted, the handler cannot be opened, with [ErrRestoring], until Reset is called again.
 func Reset(ctx context.Context, store *dedupstore.Store, handler string) error {
 	driver, err := driverOf(store)
 	if err != nil {

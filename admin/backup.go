@@ -25,7 +25,7 @@ var (
 type BackupInfo struct {
 	Handler string
 
-	// Taken is the moment that it shows, by the clock of the machine that took it.
+	// Taken is the moment that it shows, or that of its first shard, by the clock of the machine that took it.
 	Taken time.Time
 
 	// Rows is the number of rows in the file. A backup of a busy Redis has some rows twice.
@@ -36,14 +36,16 @@ type BackupInfo struct {
 // cases and decisions, results, tombstones, the outbox, and the messages that waited for a retry or that
 // replicas were working on. Consumers go on meanwhile. The file is compressed, and is not encrypted.
 //
+// The file has all of a handler's shards, each as it was at a moment of its own.
+//
 // After an error, what has been written is of no use, and Restore refuses it.
 func Backup(ctx context.Context, w io.Writer, store *dedupstore.Store, handler string) (BackupInfo, error) {
-	ns, err := find(ctx, store, handler)
+	shards, err := findShards(ctx, store, handler)
 	if err != nil {
 		return BackupInfo{}, err
 	}
 	file := backup.NewWriter(w, handler, time.Now().UTC())
-	lastToken, err := ns.Walk(ctx, backup.DroppingCredentials(file))
+	lastToken, err := backup.Walk(ctx, shards, backup.DroppingCredentials(file))
 	if err != nil {
 		return BackupInfo{}, err
 	}
@@ -88,7 +90,7 @@ func Restore(ctx context.Context, store *dedupstore.Store, r io.ReadSeeker) (Bac
 	if err != nil {
 		return BackupInfo{}, err
 	}
-	restoration, err := backup.BeginRestoration(ctx, driver, checked.Handler, checked.LastToken)
+	restoration, err := backup.BeginRestoration(ctx, driver, checked)
 	if err != nil {
 		return BackupInfo{}, err
 	}

@@ -94,3 +94,5 @@ func (t *transcript) Intent(lock string, note []byte) error {
 	_, err := fmt.Fprintf(t, "%s %s\n", lock, note)
 	return err
 }
+
+func (t *transcript) NextShard() error { return t.Intent("next shard", nil) }

@@ -11,6 +11,7 @@ import (
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/erase"
 	"github.com/lastword/lastword/internal/lock"
+	"github.com/lastword/lastword/internal/state"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -54,6 +55,7 @@ type ForgetResult struct {
 // The key itself remains, and so do its marks, which have IDs and digests. The handler
 // is not called: what it has stored elsewhere is yours to delete. Forget waits for a
 // run on the key that is under way. After an error, call it again to finish.
+// That includes a shard being down, since any may have an invalid or emitted message with the key's data.
 //
 // For an idempotency.Middleware, the key is a caller's scope, and its responses are erased. Forget does
 // not wait for a request that is running. That deletes its own response, which is never replayed.
@@ -83,7 +85,8 @@ func ForgetThrough(
 	if !through.IsZero() && !ns.Schema.ByVersion {
 		return ForgetResult{}, fmt.Errorf("handler %s does not order by version, so it cannot forget through one", handler)
 	}
-	erased, err := erase.Forget(ctx, ns, key, through, lock.ForOperator(ns).Edit)
+	editorOf := func(shard *state.Namespace) state.Editor { return lock.ForOperator(shard).Edit }
+	erased, err := erase.ForgetInShards(ctx, ns, key, through, editorOf)
 	return ForgetResult(erased), err
 }
 
@@ -92,11 +95,19 @@ func ForgetThrough(
 // Each keeps an envelope that spells the key, and whose own key could not be read or that was given to a Map.
 // Forget leaves such a case while its message could still run, since that may be the only copy of another key's.
 func UndecidedCases(ctx context.Context, store *dedupstore.Store, handler, key string) ([]string, error) {
-	ns, err := find(ctx, store, handler)
+	shards, err := findShards(ctx, store, handler)
 	if err != nil {
 		return nil, err
 	}
-	return erase.Undecided(ctx, ns, key)
+	var all []string
+	for _, ns := range shards {
+		ids, err := erase.Undecided(ctx, ns, key)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, ids...)
+	}
+	return all, nil
 }
 
 // Scrub rewrites an SQLite store's file without its free space, in which the bytes of what has

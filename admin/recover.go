@@ -10,7 +10,7 @@ import (
 // Recover accepts that a handler's store has lost data, and so ends its refusal to run with
 // dedupstore.ErrBehind. It returns what was lost, or "" if the handler was not refusing,
 // in which case it changes nothing. It also mends a damaged identity, the row that has the handler's
-// mode and granularity, from its copy. That loses nothing.
+// mode and granularity, from its copy. That loses nothing. It covers all of a handler's shards.
 //
 // When the handler next runs, it first reads again whatever its stream still holds of the lost
 // messages. In mode Latest they run again. In modes Once and Every each opens an expired case, since it may

@@ -17,14 +17,18 @@ import (
 type HandlerStatus struct {
 	Name string
 
-	// Restoring says that a [Restore] is under way or was interrupted. The rest is then zero.
-	Restoring bool
+	// Restoring and Migrating say that a [Restore] or a [Migrate] is under way or was interrupted.
+	// The rest is then zero.
+	Restoring, Migrating bool
 
 	// Refusal says why the handler refuses to run until [Recover] is called, if it does.
 	Refusal string
 
 	Mode  handler.Mode
 	Order handler.Order
+
+	// Shards is how many the handler has, which is at least one. The counts are their sums.
+	Shards int
 
 	// NoCode says that it was made by handler.NewRecordKeeper, as the command line's are.
 	NoCode bool
@@ -78,6 +82,7 @@ type Replica struct {
 func (r Replica) Running() bool { return !r.Stopped && query.IsRecent(r.LastSeen) }
 
 // Status returns the named handler's status, or every handler's, sorted by name, if the name is empty.
+// While a shard cannot be read it returns an error that names it.
 func Status(ctx context.Context, store *dedupstore.Store, handler string) (statuses []HandlerStatus, _ error) {
 	driver, err := driverOf(store)
 	if err != nil {
@@ -91,16 +96,20 @@ func Status(ctx context.Context, store *dedupstore.Store, handler string) (statu
 	}
 	for _, name := range names {
 		status := HandlerStatus{Name: name}
-		ns, err := state.Find(ctx, driver, name)
+		shards, err := state.FindAll(ctx, driver, name)
 		switch {
 		case errors.Is(err, state.ErrNoHandler) && handler == "":
 			continue // a handler is listed just before it is created
 		case errors.Is(err, state.ErrRestoring):
 			status.Restoring = true
+		case errors.Is(err, state.ErrMigrating):
+			status.Migrating = true
 		case err != nil:
 			return nil, err
+		case len(shards) == 0:
+			continue // the caller has allowed gaps, and reports this one
 		default:
-			if err := status.read(ctx, ns); err != nil {
+			if err := status.read(ctx, shards); err != nil {
 				return nil, err
 			}
 		}
@@ -109,47 +118,72 @@ func Status(ctx context.Context, store *dedupstore.Store, handler string) (statu
 	return statuses, nil
 }
 
-func (s *HandlerStatus) read(ctx context.Context, ns *state.Namespace) (err error) {
-	s.NoCode = ns.Schema.NoCode
-	s.Middleware = ns.Schema.ForRequests
+func (s *HandlerStatus) read(ctx context.Context, shards []*state.Namespace) error {
+	schema := &shards[0].Schema
+	s.NoCode = schema.NoCode
+	s.Middleware = schema.ForRequests
+	s.Shards = schema.ShardCount()
 	s.Verdicts = map[handler.Verdict]int{}
 	s.OpenCases = conflicts.Counts{}
-	s.Mode = handler.Mode(ns.Schema.Mode)
+	s.Mode = handler.Mode(schema.Mode)
 	s.Order = handler.ByTime
-	if ns.Schema.ByVersion {
+	if schema.ByVersion {
 		s.Order = handler.ByVersion
 	}
-	if s.Refusal, err = ns.Refusal(ctx); err != nil {
-		return err
-	}
-	if s.Records, s.IDs, err = query.New(ns).Size(ctx); err != nil {
-		return err
-	}
-	backlog, err := query.New(ns).Backlog(ctx, 0)
-	if err != nil {
-		return err
-	}
-	s.OldestOpenCase = backlog.OldestOpen
-	s.Decisions = backlog.Decided
-	s.Announcements = backlog.Announcements
-	s.Emitted = backlog.Emitted
-	s.Waiting = backlog.Stored
-	s.FirstDue = backlog.FirstDue
-	for i, count := range backlog.Open {
-		if count > 0 {
-			s.OpenCases[conflicts.Kind(format.Kinds[i])] = count
+	for _, ns := range shards {
+		if err := s.addShard(ctx, ns); err != nil {
+			return state.InShard(ns.Shard, s.Shards, err)
 		}
 	}
-	periods, err := query.New(ns).Activity(ctx, time.Now().Add(-24*time.Hour))
-	if err != nil {
-		return err
-	}
-	for _, period := range periods {
-		format.AddCounts(s.Verdicts, period.Counts)
-	}
-	replicas, err := query.New(ns).Replicas(ctx)
+	replicas, err := query.ReplicasOf(ctx, shards)
 	for _, r := range replicas {
 		s.Replicas = append(s.Replicas, Replica{r.Name, r.Queue, r.LastSeen, r.Stopped, r.Problem})
 	}
 	return err
+}
+
+func (s *HandlerStatus) addShard(ctx context.Context, ns *state.Namespace) error {
+	refusal, err := ns.Refusal(ctx)
+	if err != nil {
+		return err
+	}
+	if s.Refusal == "" && refusal != "" {
+		s.Refusal = ns.NameShard(refusal)
+	}
+	records, ids, err := query.New(ns).Size(ctx)
+	if err != nil {
+		return err
+	}
+	s.Records += records
+	s.IDs += ids
+
+	backlog, err := query.New(ns).Backlog(ctx, 0)
+	if err != nil {
+		return err
+	}
+	s.OldestOpenCase = earliest(s.OldestOpenCase, backlog.OldestOpen)
+	s.Decisions += backlog.Decided
+	s.Announcements += backlog.Announcements
+	s.Emitted += backlog.Emitted
+	s.Waiting += backlog.Stored
+	s.FirstDue = earliest(s.FirstDue, backlog.FirstDue)
+	for i, count := range backlog.Open {
+		if count > 0 {
+			s.OpenCases[conflicts.Kind(format.Kinds[i])] += count
+		}
+	}
+
+	periods, err := query.New(ns).Activity(ctx, time.Now().Add(-24*time.Hour))
+	for _, period := range periods {
+		format.AddCounts(s.Verdicts, period.Counts)
+	}
+	return err
+}
+
+// earliest takes a zero time for none.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lastword/lastword/internal/checkpoint"
@@ -29,13 +30,14 @@ type Consumer struct {
 	// Stopped says that no replica goes on: each has stopped, or the handler refuses to run.
 	Stopped bool
 
-	// Problem says what a person must see to: that no replica is running, that the handler refuses to run,
-	// or what a replica's health check has found. It is empty if all is well, or if no consumer is needed.
+	// Problem says what a person must see to: that no replica is running, that the handler refuses to run, that a
+	// shard cannot be read, or what a replica's health check has found. It is empty if all is well.
 	Problem string
 
 	// Decisions counts the decisions that wait to be carried out. Retrying counts the messages whose last run failed
 	// or asked to be run later, and Waiting those that wait in the store, whether or not they have run.
-	// [Queue.Retrying] lists both kinds. AtLeast says that a count may be too low: PostgreSQL stops at 10,000.
+	// [Queue.Retrying] lists both kinds. AtLeast says that a count may be too low: PostgreSQL stops at 10,000,
+	// and a shard that cannot be read is not counted.
 	Decisions, Retrying, Waiting int
 	AtLeast                      bool
 }
@@ -45,18 +47,29 @@ func (c Consumer) Running() bool { return !c.Stopped && query.IsRecent(c.LastSee
 
 // Consumers returns the named handler's Consumer, or every handler's if the name is empty.
 func (q *Queue) Consumers(ctx context.Context, handler string) (consumers []Consumer, err error) {
-	namespaces, err := q.namespaces(ctx, handler)
+	ctx, gaps := state.AllowGaps(ctx)
+	states, err := q.handlerStates(ctx, handler)
 	if err != nil {
 		return nil, err
 	}
-	for _, ns := range namespaces {
-		consumer, err := consumerOf(ctx, ns)
+	for _, shards := range states {
+		consumer, err := consumerOf(ctx, shards)
+		if err != nil {
+			return nil, err
+		}
+		if missing := gaps.List(consumer.Handler); len(missing) > 0 {
+			consumer.AtLeast = true
+			consumer.Problem, err = problemOfGaps(ctx, shards[0], missing, consumer.Problem)
+		}
 		if err != nil {
 			return nil, err
 		}
 		consumers = append(consumers, consumer)
 	}
-	if handler != "" {
+	switch {
+	case handler != "" && len(consumers) == 0:
+		return nil, gaps.Err(handler)
+	case handler != "":
 		return consumers, nil
 	}
 	return q.addUnopened(ctx, consumers)
@@ -86,8 +99,14 @@ func (q *Queue) addUnopened(ctx context.Context, consumers []Consumer) ([]Consum
 
 // whyUnopened returns nothing for a handler that is only now being created.
 func (q *Queue) whyUnopened(ctx context.Context, name string) (problem string, _ error) {
-	if _, err := state.Find(ctx, q.driver, name); errors.Is(err, state.ErrRestoring) {
+	if gaps := state.GapsIn(ctx).List(name); len(gaps) > 0 {
+		return "its state cannot be read: " + gaps[0].Err.Error(), nil
+	}
+	switch _, err := state.Find(ctx, q.driver, name); {
+	case errors.Is(err, state.ErrRestoring):
 		return "it is being restored, or that was interrupted and must be run again", nil
+	case errors.Is(err, state.ErrMigrating):
+		return state.ErrMigrating.Error(), nil
 	}
 	refusal, err := state.RefusalWithoutState(ctx, q.driver, name)
 	if refusal == "" {
@@ -100,23 +119,44 @@ func refusalProblem(handler, refusal string) string {
 	return fmt.Sprintf("it refuses to run: %s; %s", refusal, checkpoint.Remedy(handler))
 }
 
-func consumerOf(ctx context.Context, ns *state.Namespace) (Consumer, error) {
+// problemOfGaps names the shards that cannot be read, before any other problem. It is given shard 0.
+func problemOfGaps(ctx context.Context, first *state.Namespace, gaps []state.Gap, other string) (string, error) {
+	var problems []string
+	for _, gap := range gaps {
+		refusal, err := first.RefusalOfGap(ctx, gap)
+		if err != nil {
+			return "", err
+		}
+		if refusal != "" {
+			problems = append(problems, refusalProblem(first.Name, refusal))
+		} else {
+			problems = append(problems, "part of its state cannot be read: "+gap.Err.Error())
+		}
+	}
+	if other != "" {
+		problems = append(problems, other)
+	}
+	return strings.Join(problems, "; "), nil
+}
+
+func consumerOf(ctx context.Context, shards []*state.Namespace) (Consumer, error) {
 	const enough = 10_000
-	replicas, err := query.New(ns).Replicas(ctx)
+	replicas, err := query.ReplicasOf(ctx, shards)
 	if err != nil {
 		return Consumer{}, err
 	}
-	waiting, err := query.New(ns).Waiting(ctx, enough)
-	if err != nil {
-		return Consumer{}, err
-	}
-	c := Consumer{
-		Handler:   ns.Name,
-		NoCode:    ns.Schema.NoCode,
-		Decisions: waiting.Decisions,
-		Retrying:  waiting.Retries,
-		Waiting:   waiting.Stored,
-		AtLeast:   waiting.Decisions == enough || waiting.Retries == enough || waiting.Stored == enough,
+	c := Consumer{Handler: shards[0].Name, NoCode: shards[0].Schema.NoCode}
+	emitted := 0
+	for _, ns := range shards {
+		waiting, err := query.New(ns).Waiting(ctx, enough)
+		if err != nil {
+			return Consumer{}, err
+		}
+		c.Decisions += waiting.Decisions
+		c.Retrying += waiting.Retries
+		c.Waiting += waiting.Stored
+		c.AtLeast = c.AtLeast || waiting.Decisions == enough || waiting.Retries == enough || waiting.Stored == enough
+		emitted += waiting.Emitted
 	}
 	running := slices.DeleteFunc(slices.Clone(replicas), func(r format.Replica) bool { return !query.IsRunning(r) })
 	if len(replicas) > 0 {
@@ -126,15 +166,21 @@ func consumerOf(ctx context.Context, ns *state.Namespace) (Consumer, error) {
 	if len(running) > 0 {
 		c.Problem = problemOfRunning(running, replicas)
 	} else {
-		c.Problem = problemOfNoneRunning(c.NoCode, replicas, waiting)
+		c.Problem = problemOfNoneRunning(&c, replicas, emitted)
 	}
 
-	refusal, err := refusalOf(ctx, ns, len(running) > 0)
-	if refusal != "" {
-		c.Stopped = true
-		c.Problem = refusalProblem(ns.Name, refusal)
+	for _, ns := range shards {
+		refusal, err := refusalOf(ctx, ns, len(running) > 0)
+		if err != nil {
+			return Consumer{}, err
+		}
+		if refusal != "" {
+			c.Stopped = true
+			c.Problem = refusalProblem(c.Handler, ns.NameShard(refusal))
+			break
+		}
 	}
-	return c, err
+	return c, nil
 }
 
 // refusalOf spares the store its own check for lost data, which is slow, while a replica's writes show that it passes.
@@ -164,11 +210,11 @@ func problemOfRunning(running, all []format.Replica) string {
 	return ""
 }
 
-func problemOfNoneRunning(noCode bool, replicas []format.Replica, waiting query.Waiting) string {
+func problemOfNoneRunning(c *Consumer, replicas []format.Replica, emitted int) string {
 	switch {
-	case noCode && waiting.Stored == 0 && !slices.ContainsFunc(replicas, consumes):
+	case c.NoCode && c.Waiting == 0 && !slices.ContainsFunc(replicas, consumes):
 		return ""
-	case len(replicas) == 0 && waiting.Decisions+waiting.Stored+waiting.Emitted == 0:
+	case len(replicas) == 0 && c.Decisions+c.Waiting+emitted == 0:
 		return "" // it may be used only for replays
 	case len(replicas) == 0:
 		return "work is waiting, and no replica has ever been seen; the service must call Run or Maintain"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lastword/lastword/bus"
@@ -139,56 +140,100 @@ func readRecord(ctx context.Context, ns *state.Namespace, key string) (*Record, 
 // Explain answers "why was my message skipped?" and "why does this record hold
 // that?". It returns an explanation from each handler that knows idOrKey, among
 // all of them or only a named one.
-func (q *Queue) Explain(ctx context.Context, handler, idOrKey string) (explanations []Explanation, err error) {
-	const maxCases = 200
+//
+// An ID's scope is its shard. If messages of several shards have one ID, each
+// further one has an explanation of its own, with only its Handler and Message.
+func (q *Queue) Explain(ctx context.Context, handler, idOrKey string) (explanations []Explanation, _ error) {
 	if idOrKey == "" {
 		return nil, refuse("a transaction ID or a key is needed")
 	}
-	namespaces, err := q.namespaces(ctx, handler)
-	for _, ns := range namespaces {
-		e := Explanation{Handler: ns.Name}
-		mark, err := ns.Mark(ctx, idOrKey)
+	states, err := q.handlerStates(ctx, handler)
+	if err != nil {
+		return nil, err
+	}
+	for _, shards := range states {
+		found, err := explain(ctx, shards, idOrKey)
 		if err != nil {
 			return nil, err
 		}
-		if e.Record, err = readRecord(ctx, ns, idOrKey); err != nil {
+		explanations = append(explanations, found...)
+	}
+	return explanations, nil
+}
+
+// explain is Explain for the shards of one handler.
+func explain(ctx context.Context, shards []*state.Namespace, text string) ([]Explanation, error) {
+	const maxCases = 200
+	e := Explanation{Handler: shards[0].Name}
+	cases, hasMore, err := casesMentioning(ctx, text, maxCases, shards...)
+	if err != nil {
+		return nil, err
+	}
+	e.MoreCases = hasMore
+	for _, c := range cases {
+		e.Cases = append(e.Cases, summaryOf(e.Handler, c))
+	}
+
+	ofKey := format.ShardOf(text, "", shards[0].Schema.ShardCount())
+	if i := slices.IndexFunc(shards, func(ns *state.Namespace) bool { return ns.Shard == ofKey }); i >= 0 {
+		if e.Record, err = readRecord(ctx, shards[i], text); err != nil {
 			return nil, err
-		}
-		cases, hasMore, err := casesMentioning(ctx, ns, idOrKey, maxCases)
-		if err != nil {
-			return nil, err
-		}
-		if e.Message = messageStateOf(mark); e.Message != nil {
-			if err := e.Message.addStatus(ctx, ns, idOrKey, &mark, cases); err != nil {
-				return nil, err
-			}
-		}
-		if ns.Schema.Mode == rule.Every && mark.Verdict != "" && mark.Verdict != rule.Applied && mark.Verdict != rule.Dismissed {
-			e.Message.Why += " That concerns only the record: in mode Every, its event runs all the same."
-		}
-		for _, c := range cases {
-			e.Cases = append(e.Cases, summaryOf(ns.Name, c))
-		}
-		e.MoreCases = hasMore
-		if e.Waiting, err = storedWith(ctx, ns, idOrKey, mark.Verdict == "" && e.Record == nil); err != nil {
-			return nil, err
-		}
-		if e.Message != nil || e.Record != nil || len(e.Cases) > 0 || len(e.Waiting) > 0 {
-			explanations = append(explanations, e)
 		}
 	}
-	return explanations, err
+
+	var messages []*MessageState
+	for _, ns := range shards {
+		m, err := explainMessage(ctx, ns, text, cases)
+		if err != nil {
+			return nil, err
+		}
+		// Shards share the marks from before their number was changed.
+		isSame := func(other *MessageState) bool { return m.Verdict != "" && other.At.Equal(m.At) && other.Why == m.Why }
+		if m != nil && !slices.ContainsFunc(messages, isSame) {
+			messages = append(messages, m)
+		}
+		waiting, err := storedWith(ctx, ns, text, (m == nil || m.Verdict == "") && e.Record == nil)
+		if err != nil {
+			return nil, err
+		}
+		e.Waiting = append(e.Waiting, waiting...)
+	}
+
+	if len(messages) == 0 && e.Record == nil && len(e.Cases) == 0 && len(e.Waiting) == 0 {
+		return nil, nil
+	}
+	explanations := []Explanation{e}
+	for i, m := range messages {
+		if i > 0 {
+			explanations = append(explanations, Explanation{Handler: e.Handler})
+		}
+		explanations[i].Message = m
+	}
+	return explanations, nil
+}
+
+// explainMessage returns nil unless a shard remembers the ID. The cases are those that mention it.
+func explainMessage(ctx context.Context, ns *state.Namespace, id string, cases []*format.Case) (*MessageState, error) {
+	mark, err := ns.Mark(ctx, id)
+	m := messageStateOf(mark)
+	if err != nil || m == nil {
+		return nil, err
+	}
+	if ns.Schema.Mode == rule.Every && mark.Verdict != "" && mark.Verdict != rule.Applied && mark.Verdict != rule.Dismissed {
+		m.Why += " That concerns only the record: in mode Every, its event runs all the same."
+	}
+	return m, m.addStatus(ctx, ns, id, &mark, cases)
 }
 
 // casesMentioning returns the first cases that have text as a key or an ID, in the order of listing.
 func casesMentioning(
-	ctx context.Context, ns *state.Namespace, text string, limit int,
+	ctx context.Context, text string, limit int, shards ...*state.Namespace,
 ) (cases []*format.Case, hasMore bool, _ error) {
 	ranges, err := Filter{Search: text}.ranges()
 	if err != nil {
 		return nil, false, err
 	}
-	found, err := selection{namespaces: []*state.Namespace{ns}, ranges: ranges}.next(ctx, "", limit+1)
+	found, err := selection{namespaces: shards, ranges: ranges}.next(ctx, "", limit+1)
 	for _, c := range found[:min(len(found), limit)] {
 		if c.Case != nil {
 			cases = append(cases, c.Case)

@@ -6,7 +6,9 @@ import (
 	"encoding/hex"
 	"slices"
 
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/query"
+	"github.com/lastword/lastword/internal/state"
 )
 
 // ErrorGroup is a handler's open failed, invalid or undeliverable cases whose errors are alike.
@@ -27,40 +29,63 @@ type ErrorGroup struct {
 
 // ErrorGroups returns up to 100 groups, largest first, of the named handler or of all if the name
 // is empty. more reports that there are others. It reads at most 40 large groups and 2,500 small
-// ones of each handler, so beyond that it may miss some of the largest.
+// ones of each handler's shards, so beyond that it may miss some of the largest.
 // enough limits the counting, as for [Queue.CountUpTo].
 func (q *Queue) ErrorGroups(
 	ctx context.Context,
 	handler string,
 	enough int,
 ) (groups []ErrorGroup, more bool, err error) {
-	const maxGroups = 100
-	namespaces, err := q.namespaces(ctx, handler)
-	for _, ns := range namespaces {
-		found, unread, err := query.New(ns).ErrorGroups(ctx, max(enough, 0))
+	states, err := q.handlerStates(ctx, handler)
+	for _, shards := range states {
+		found, hasMore, err := errorGroupsOf(ctx, shards, max(enough, 0))
 		if err != nil {
 			return nil, false, err
 		}
-		more = more || unread || len(found) > maxGroups
-		slices.SortStableFunc(found, func(a, b query.ErrorGroup) int { return cmp.Compare(b.Count, a.Count) })
-		ids := make([]string, min(len(found), maxGroups))
-		for i := range ids {
-			ids[i] = found[i].Oldest
-		}
-		examples, err := ns.Cases(ctx, ids)
-		if err != nil {
-			return nil, false, err
-		}
-		for i, c := range examples {
-			if c != nil {
-				groups = append(groups, ErrorGroup{
-					ID: hex.EncodeToString(found[i].ID[:]), Handler: ns.Name, Kind: Kind(c.Kind), Count: found[i].Count,
-					AtLeast: found[i].AtLeast,
-					Pattern: c.ErrorPattern(), Example: c.Reason,
-				})
-			}
-		}
+		groups = append(groups, found...)
+		more = more || hasMore
 	}
 	slices.SortStableFunc(groups, func(a, b ErrorGroup) int { return cmp.Compare(b.Count, a.Count) })
-	return groups[:min(len(groups), maxGroups)], more || len(groups) > maxGroups, err
+	return groups[:min(len(groups), maxErrorGroups)], more || len(groups) > maxErrorGroups, err
+}
+
+const maxErrorGroups = 100
+
+// errorGroupsOf returns the largest groups of one handler.
+func errorGroupsOf(
+	ctx context.Context, shards []*state.Namespace, enough int,
+) (groups []ErrorGroup, more bool, _ error) {
+	found, more, err := query.ErrorGroupsOf(ctx, shards, enough)
+	if err != nil {
+		return nil, false, err
+	}
+	more = more || len(found) > maxErrorGroups
+	slices.SortStableFunc(found, func(a, b query.ErrorGroup) int { return cmp.Compare(b.Count, a.Count) })
+	found = found[:min(len(found), maxErrorGroups)]
+
+	examples := map[string]*format.Case{} // by ID
+	for _, ns := range shards {
+		var ids []string
+		for _, g := range found {
+			if g.Shard == ns.Shard {
+				ids = append(ids, g.Oldest.CaseID())
+			}
+		}
+		cases, err := ns.Cases(ctx, ids)
+		if err != nil {
+			return nil, false, err
+		}
+		for i, c := range cases {
+			examples[ids[i]] = c
+		}
+	}
+	for _, g := range found {
+		if c := examples[g.Oldest.CaseID()]; c != nil {
+			groups = append(groups, ErrorGroup{
+				ID: hex.EncodeToString(g.ID[:]), Handler: shards[0].Name, Kind: Kind(c.Kind),
+				Count: g.Count, AtLeast: g.AtLeast, Pattern: c.ErrorPattern(), Example: c.Reason,
+			})
+		}
+	}
+	return groups, more, nil
 }

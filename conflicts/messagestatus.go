@@ -48,6 +48,10 @@ func (m *MessageState) addStatus(
 		}
 		return nil
 	}
+	ns, err := ns.FindShardOf(ctx, m.RecordKey, "")
+	if err != nil {
+		return err
+	}
 	record, err := query.New(ns).Record(ctx, m.RecordKey, false)
 	if format.IsDamage(err) {
 		m.Now = "Its record is damaged, so whether it is current is not known."

@@ -43,11 +43,11 @@ func outlast(ctx context.Context, grace time.Duration) (_ context.Context, stop 
 	}
 }
 
-// strandedRunner calls engine.RunStranded for a queue, no more than once in a few seconds for each handler.
+// strandedRunner calls engine.RunStranded for a queue, no more than once in a few seconds for each shard.
 // After a slow call it waits longer, so that decisions which it cannot run seldom hold up a reader.
 type strandedRunner struct {
 	turn     chan struct{}        // is full while someone looks, and guards nextLook
-	nextLook map[string]time.Time // by handler
+	nextLook map[string]time.Time // by location
 }
 
 func newStrandedRunner() *strandedRunner {
@@ -65,8 +65,8 @@ func (r *strandedRunner) run(ctx context.Context, ns *state.Namespace) {
 	case <-ctx.Done():
 		return
 	}
-	if started := time.Now(); !started.Before(r.nextLook[ns.Name]) {
+	if started := time.Now(); !started.Before(r.nextLook[ns.Location]) {
 		engine.RunStranded(ctx, ns)
-		r.nextLook[ns.Name] = time.Now().Add(max(minPause, pauseFactor*time.Since(started)))
+		r.nextLook[ns.Location] = time.Now().Add(max(minPause, pauseFactor*time.Since(started)))
 	}
 }

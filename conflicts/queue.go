@@ -38,6 +38,9 @@ func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 
 // Queue is the cases of all the handlers in a store. It is safe for concurrent use.
 //
+// A handler with shards is one handler here. While a shard cannot be read, a method that needs it returns an error
+// that names it, and never a part of the answer. [Queue.Consumers] reports that as a problem instead.
+//
 // A handler with no code needs no consumer. If a process was killed before it had run
 // such a handler's decisions, the queue runs them when it is next used, even to read.
 type Queue struct {
@@ -82,6 +85,7 @@ func (q *Queue) find(ctx context.Context, prefix string) (owner *state.Namespace
 	if len(prefix) < minPrefixLength {
 		return nil, c, refuse("give at least %d characters of the case's ID", minPrefixLength)
 	}
+	ctx, gaps := state.AllowGaps(ctx)
 	namespaces, err := q.namespaces(ctx, "")
 	var found []string
 	for i := 0; i < len(namespaces) && err == nil; i++ {
@@ -98,6 +102,8 @@ func (q *Queue) find(ctx context.Context, prefix string) (owner *state.Namespace
 	case len(found) > 1:
 		return nil, c, refuse("several cases start with %q, such as %s; give more of the ID",
 			prefix, strings.Join(found[:min(len(found), maxListed)], ", "))
+	case gaps.Err("") != nil && (len(found) == 0 || found[0] != prefix): // a part of an ID may fit a case in a gap too
+		return nil, c, gaps.Err("")
 	case len(found) == 1:
 		if c, err = owner.Case(ctx, found[0]); err != nil || c.Case != nil {
 			return owner, c, err
@@ -106,7 +112,7 @@ func (q *Queue) find(ctx context.Context, prefix string) (owner *state.Namespace
 	return nil, c, notFound
 }
 
-// namespaces opens the named handler's state, or every handler's if the name is empty.
+// namespaces opens the shards of the named handler, or of every handler if the name is empty.
 func (q *Queue) namespaces(ctx context.Context, handler string) ([]*state.Namespace, error) {
 	if q.driver == nil {
 		return nil, errNilStore
@@ -116,4 +122,29 @@ func (q *Queue) namespaces(ctx context.Context, handler string) ([]*state.Namesp
 		q.stranded.run(ctx, ns)
 	}
 	return namespaces, err
+}
+
+// handlerStates is like namespaces, with a list of shards for each handler.
+func (q *Queue) handlerStates(ctx context.Context, handler string) (states [][]*state.Namespace, _ error) {
+	namespaces, err := q.namespaces(ctx, handler)
+	for _, ns := range namespaces {
+		if ns.Shard == 0 {
+			states = append(states, nil)
+		}
+		states[len(states)-1] = append(states[len(states)-1], ns)
+	}
+	return states, err
+}
+
+// shardOf opens the one shard of a handler that has a key. For no key, the ID decides.
+func (q *Queue) shardOf(ctx context.Context, handler, key, id string) (*state.Namespace, error) {
+	ns, err := state.Find(ctx, q.driver, handler)
+	if err == nil {
+		ns, err = ns.FindShardOf(ctx, key, id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	q.stranded.run(ctx, ns)
+	return ns, nil
 }

@@ -1,6 +1,7 @@
 package conflicts
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -32,14 +33,19 @@ type Related struct {
 // messages, and for a reused ID the message that owns it.
 func (q *Queue) Related(ctx context.Context, c Case) (Related, error) {
 	r := Related{CurrentContender: -1}
-	namespaces, err := q.namespaces(ctx, c.Handler)
-	if err != nil {
-		return r, err
+	if q.driver == nil {
+		return r, errNilStore
 	}
 	if c.Handler == "" || len(c.Contenders) == 0 {
 		return r, refuse("the case has no handler or no messages")
 	}
-	ns := namespaces[0]
+	if c.Kind == Undeliverable { // its key is that of another service's record
+		return r, nil
+	}
+	ns, err := q.shardOf(ctx, c.Handler, c.Key, cmp.Or(c.Contenders[0].ID, c.ID))
+	if err != nil {
+		return r, err
+	}
 	if err := r.addCurrent(ctx, ns, &c); err != nil || c.Kind != Reused {
 		return r, err
 	}
@@ -71,8 +77,12 @@ func (r *Related) addCurrent(ctx context.Context, ns *state.Namespace, c *Case) 
 		key = c.Decision.Key
 		r.Notes = append(r.Notes, "The message was given another key, so the current value is that of "+redact.Quote(key)+".")
 	}
-	if key == "" || c.Kind == Undeliverable || !ns.Schema.Mode.KeepsRecords() {
+	if key == "" || !ns.Schema.Mode.KeepsRecords() {
 		return nil
+	}
+	ns, err := ns.FindShardOf(ctx, key, "")
+	if err != nil {
+		return err
 	}
 	record, err := query.New(ns).Record(ctx, key, false)
 	if format.IsDamage(err) {
@@ -110,7 +120,7 @@ func (r *Related) addOwner(ctx context.Context, ns *state.Namespace, c *Case) er
 	if err != nil && !format.IsDamage(err) {
 		return err
 	}
-	cases, _, err := casesMentioning(ctx, ns, id, maxCases)
+	cases, _, err := casesMentioning(ctx, id, maxCases, ns)
 	if err != nil {
 		return err
 	}

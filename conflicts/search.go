@@ -153,6 +153,7 @@ func longerKeys(ctx context.Context, namespaces []*state.Namespace, prefix strin
 		}
 	}
 	slices.SortStableFunc(result.Keys, func(a, b HandlerKey) int { return cmp.Compare(a.Key, b.Key) })
+	result.Keys = slices.Compact(result.Keys) // an undeliverable message's case is in the shard that emitted it
 	result.MoreKeys = len(result.Keys) > maxKeys
 	result.Keys = result.Keys[:min(len(result.Keys), maxKeys)]
 	return result, nil

@@ -131,11 +131,10 @@ func (c timelineCursor) String() string {
 // it has had. Otherwise it has what the record and its cases still hold. Its Notes say which.
 func (q *Queue) Timeline(ctx context.Context, handler, key, cursor string, size int) (Timeline, error) {
 	const maxSize = 1000
-	namespaces, err := q.namespaces(ctx, handler)
 	at := timelineCursor{changes: -1, events: -1, earlier: -1, hasLater: new(big.Int)}
 	switch {
-	case err != nil:
-		return Timeline{}, err
+	case q.driver == nil:
+		return Timeline{}, errNilStore
 	case handler == "" || key == "":
 		return Timeline{}, refuse("a record is named by its handler and its key")
 	case size < 1 || size > maxSize:
@@ -146,7 +145,11 @@ func (q *Queue) Timeline(ctx context.Context, handler, key, cursor string, size 
 			return Timeline{}, refuse("%s is not the cursor of a timeline", redact.Quote(cursor))
 		}
 	}
-	t := &timelineReader{ns: namespaces[0], query: query.New(namespaces[0]), key: key, at: at, isFirstPage: cursor == ""}
+	ns, err := q.shardOf(ctx, handler, key, "")
+	if err != nil {
+		return Timeline{}, err
+	}
+	t := &timelineReader{ns: ns, query: query.New(ns), key: key, at: at, isFirstPage: cursor == ""}
 	if err := t.open(ctx); err != nil {
 		return Timeline{}, err
 	}
@@ -201,7 +204,7 @@ func (t *timelineReader) open(ctx context.Context) (err error) {
 	}
 	t.heads = t.record.Heads()
 	var hasMore bool
-	if t.cases, hasMore, err = casesMentioning(ctx, t.ns, t.key, maxCases); err != nil {
+	if t.cases, hasMore, err = casesMentioning(ctx, t.key, maxCases, t.ns); err != nil {
 		return err
 	}
 	if hasMore {

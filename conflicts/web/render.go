@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/lastword/lastword/internal/english"
+	"github.com/lastword/lastword/internal/state"
 )
 
 //go:embed assets templates
@@ -29,19 +30,29 @@ var templates = sync.OnceValue(func() *template.Template {
 
 func (s *server) pageRoutes() map[string]func(*call) error {
 	return map[string]func(*call) error{
-		"GET /{$}":       s.queuePage,
-		"GET /errors":    s.errorsPage,
-		"GET /next":      s.nextCase,
-		"GET /case":      s.casePage,
-		"POST /case":     s.submitCase,
+		"GET /{$}":       despiteGaps(s.queuePage),
+		"GET /errors":    despiteGaps(s.errorsPage),
+		"GET /next":      despiteGaps(s.nextCase),
+		"GET /case":      despiteGaps(s.casePage),
+		"POST /case":     despiteGaps(s.submitCase),
 		"GET /data":      s.download,
 		"GET /bulk":      s.bulkPage,
 		"POST /bulk":     s.decideBulk,
 		"GET /record":    s.recordPage,
-		"GET /activity":  s.activityPage,
+		"GET /activity":  despiteGaps(s.activityPage),
 		"GET /style.css": asset("text/css; charset=utf-8", "style.css", "style/*.css"),
 		"GET /keys.js":   asset("text/javascript; charset=utf-8", "keys.js", "script/*.js"),
 		"GET /icon.svg":  asset("image/svg+xml", "icon.svg"),
+	}
+}
+
+// despiteGaps lets a page go on without the shards that cannot be read, which its frame then names.
+// A bulk decision must not: it would act on more cases than its preview had shown.
+func despiteGaps(serve func(*call) error) func(*call) error {
+	return func(c *call) error {
+		ctx, _ := state.AllowGaps(c.Context())
+		c.Request = c.WithContext(ctx)
+		return serve(c)
 	}
 }
 
@@ -75,6 +86,7 @@ type frame[T any] struct {
 	Name, Title string
 	User        User
 	Search      string
+	Gaps        []state.Gap
 	Page        T
 }
 
@@ -83,7 +95,8 @@ func (f frame[T]) MayDecide() bool { return f.User.Access == Decide }
 func render[T any](c *call, status int, name, title string, page T) error {
 	var body bytes.Buffer
 	search := cmp.Or(c.URL.Query().Get("q"), c.URL.Query().Get("prefix"))
-	err := templates().ExecuteTemplate(&body, name+".html", frame[T]{name, title, c.user, search, page})
+	gaps := state.GapsIn(c.Context()).List("")
+	err := templates().ExecuteTemplate(&body, name+".html", frame[T]{name, title, c.user, search, gaps, page})
 	if err == nil {
 		respond(c, status, "text/html; charset=utf-8", body.Bytes())
 	}

@@ -7,10 +7,12 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// Audit is a storage.Visitor that decodes all that it is shown, and fails on what this Lastword cannot read.
+// Audit is a Visitor that decodes all that it is shown, and fails on what this Lastword cannot read.
 type Audit struct {
 	Rows    map[string]int // by table
 	Intents int
+
+	shard int // that is being shown
 
 	// An intent cannot be decoded without the identity, which may come later in the walk.
 	identity []byte
@@ -40,19 +42,37 @@ func (a *Audit) Intent(_ string, intent []byte) error {
 	return nil
 }
 
-// Finish checks what needs the whole walk. It is called after it.
+// NextShard implements Visitor.
+func (a *Audit) NextShard() error {
+	_, err := a.finishShard()
+	a.shard++
+	a.identity = nil
+	a.intents = nil
+	return err
+}
+
+// Finish is called after the last shard.
 func (a *Audit) Finish() error {
+	count, err := a.finishShard()
+	if err == nil && count != a.shard+1 {
+		return fmt.Errorf("%w: it has %d of the handler's %d shards", storage.ErrVersion, a.shard+1, count)
+	}
+	return err
+}
+
+// finishShard checks what needs the whole of a shard's walk, and returns how many shards its identity speaks of.
+func (a *Audit) finishShard() (count int, _ error) {
 	if a.identity == nil {
-		return fmt.Errorf("%w: the handler's identity is missing", storage.ErrVersion)
+		return 0, fmt.Errorf("%w: the handler's identity is missing", storage.ErrVersion)
 	}
 	identity, err := format.DecodeIdentity(a.identity)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	for _, intent := range a.intents {
 		if _, err := format.DecodeIntent(intent, &identity.Schema.Granularity); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	return nil
+	return identity.Schema.ShardCount(), nil
 }

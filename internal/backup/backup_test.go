@@ -38,8 +38,12 @@ func fileOf(t *testing.T, ns *state.Namespace) ([]byte, backup.Summary) {
 	return file.Bytes(), summary
 }
 
+type oneShard struct{ storage.Visitor }
+
+func (oneShard) NextShard() error { return errors.New("there is a second shard") }
+
 func beginRestoring(t *testing.T, driver storage.Driver, file []byte) *backup.Restoration {
-	r, err := backup.BeginRestoration(t.Context(), driver, "h", 0)
+	r, err := backup.BeginRestoration(t.Context(), driver, backup.Summary{Handler: "h", Shards: 1})
 	statetest.Must(t, err)
 	_, err = backup.Read(bytes.NewReader(file), format.Tables(), r)
 	statetest.Must(t, err)
@@ -50,7 +54,7 @@ func TestFileHoldsAllOfAWalk(t *testing.T) {
 	h := newHandler(t)
 	file, written := fileOf(t, h.NS)
 	got := statetest.NewDump()
-	read, err := backup.Read(bytes.NewReader(file), format.Tables(), got)
+	read, err := backup.Read(bytes.NewReader(file), format.Tables(), oneShard{got})
 	statetest.Must(t, err)
 	statetest.Equal(t, "summary", read, written)
 	statetest.Equal(t, "intents", len(got.Intents), 1)
@@ -64,7 +68,7 @@ func TestDamagedFileIsRefusedBeforeAnyRowIsShown(t *testing.T) {
 		changed[i] ^= 1
 		for _, bad := range [][]byte{changed, file[:i]} {
 			shown := statetest.NewDump()
-			if _, err := backup.Read(bytes.NewReader(bad), format.Tables(), shown); !errors.Is(err, backup.ErrBad) || len(shown.Rows) > 0 {
+			if _, err := backup.Read(bytes.NewReader(bad), format.Tables(), oneShard{shown}); !errors.Is(err, backup.ErrBad) || len(shown.Rows) > 0 {
 				t.Fatalf("damaged at byte %d: %v, after %d rows", i, err, len(shown.Rows))
 			}
 		}
@@ -94,7 +98,7 @@ func TestRestoredStateIsTheSameUnderANewIdentity(t *testing.T) {
 	}
 	statetest.Equal(t, "contents", got, want)
 
-	if _, err := backup.BeginRestoration(t.Context(), driver, "h", 0); !errors.Is(err, state.ErrExists) {
+	if _, err := backup.BeginRestoration(t.Context(), driver, backup.Summary{Handler: "h", Shards: 1}); !errors.Is(err, state.ErrExists) {
 		t.Errorf("restoring over it: %v", err)
 	}
 }
@@ -112,7 +116,7 @@ func TestLaterRestoreOvertakesAnUnfinishedOne(t *testing.T) {
 
 func TestRestoreRefusesAStoreWhoseTokensWouldFall(t *testing.T) {
 	last := storage.Token(time.Now().Add(time.Hour).UnixMicro())
-	_, err := backup.BeginRestoration(t.Context(), statetest.NewDriver(), "h", last)
+	_, err := backup.BeginRestoration(t.Context(), statetest.NewDriver(), backup.Summary{Handler: "h", Shards: 1, LastToken: last})
 	if err == nil || !strings.Contains(err.Error(), "fencing tokens would fall") {
 		t.Errorf("got %v", err)
 	}

@@ -7,9 +7,9 @@ import (
 
 // DroppingCredentials returns a visitor that shows next the same rows without the credentials
 // that format 1 stored in some headers, to keep those out of backups and restored stores.
-func DroppingCredentials(next storage.Visitor) storage.Visitor { return credentialFilter{next} }
+func DroppingCredentials(next Visitor) Visitor { return credentialFilter{next} }
 
-type credentialFilter struct{ storage.Visitor }
+type credentialFilter struct{ Visitor }
 
 func (f credentialFilter) Row(w storage.Write) error {
 	w.Value = format.WithoutCredentials(w.Row)

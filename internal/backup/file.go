@@ -19,6 +19,7 @@ const (
 	headEntry   = 0xf0 // the time, the handler
 	intentEntry = 0xf1 // the lock, its intent
 	endEntry    = 0xf2 // the last token
+	shardEntry  = 0xf3 // what follows is of the next shard
 	// Any other kind is a table, and the entry its row's Since, key and value.
 )
 
@@ -26,8 +27,17 @@ const (
 type Summary struct {
 	Handler   string
 	Taken     time.Time
+	Shards    int
 	Rows      int
 	LastToken storage.Token
+}
+
+// Visitor is a storage.Visitor that is shown a handler's shards, one after another.
+type Visitor interface {
+	storage.Visitor
+
+	// NextShard is called before each shard but the first.
+	NextShard() error
 }
 
 // ErrBad is the cause of every refusal of a file.

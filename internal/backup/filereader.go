@@ -18,7 +18,7 @@ import (
 
 // Read checks a file's checksum, and then shows a visitor its rows and intents.
 // It reads the file from its start. A row of any table but the given ones is an error.
-func Read(file io.ReadSeeker, tables []*storage.Table, visitor storage.Visitor) (Summary, error) {
+func Read(file io.ReadSeeker, tables []*storage.Table, visitor Visitor) (Summary, error) {
 	start, length, err := verify(file)
 	if err != nil {
 		return Summary{}, err
@@ -26,7 +26,7 @@ func Read(file io.ReadSeeker, tables []*storage.Table, visitor storage.Visitor) 
 	if _, err := file.Seek(start, io.SeekStart); err != nil {
 		return Summary{}, err
 	}
-	var summary Summary
+	summary := Summary{Shards: 1}
 	entries := bufio.NewReader(flate.NewReader(io.LimitReader(file, length)))
 	for first := true; ; first = false {
 		e, err := readEntry(entries)
@@ -42,6 +42,9 @@ func Read(file io.ReadSeeker, tables []*storage.Table, visitor storage.Visitor) 
 		case e.kind == endEntry:
 			summary.LastToken = storage.Token(e.number)
 			return summary, nil
+		case e.kind == shardEntry:
+			summary.Shards++
+			err = visitor.NextShard()
 		case e.kind == intentEntry:
 			err = visitor.Intent(string(e.key), e.value)
 		case table == nil:

@@ -13,7 +13,7 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// Writer is a storage.Visitor that writes a file. Its buffers keep their first
+// Writer is a Visitor that writes a file. Its buffers keep their first
 // error and return it from every later write, so only the last of a series is checked.
 type Writer struct {
 	file    *bufio.Writer
@@ -28,7 +28,7 @@ func NewWriter(to io.Writer, handler string, taken time.Time) *Writer {
 	w := &Writer{
 		file:    bufio.NewWriterSize(to, 64<<10),
 		sum:     sha256.New(),
-		summary: Summary{Handler: handler, Taken: taken},
+		summary: Summary{Handler: handler, Taken: taken, Shards: 1},
 	}
 	summed := io.MultiWriter(w.file, w.sum)
 	_, _ = fmt.Fprintf(summed, "%s%d\n", magic, version)
@@ -62,6 +62,12 @@ func (w *Writer) Row(row storage.Write) error {
 // Intent implements storage.Visitor.
 func (w *Writer) Intent(lock string, intent []byte) error {
 	return w.entry(intentEntry, 0, lock, intent)
+}
+
+// NextShard implements Visitor.
+func (w *Writer) NextShard() error {
+	w.summary.Shards++
+	return w.entry(shardEntry, 0, "", nil)
 }
 
 // Finish ends the file.

@@ -13,12 +13,14 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// Restoration is a storage.Visitor that stores the rows and intents of a backup.
+// Restoration is a Visitor that stores the rows and intents of a backup.
 // Until it is finished, nobody else can open the handler.
 type Restoration struct {
-	ctx      context.Context
-	ns       *state.Namespace
-	identity []byte // as it was backed up
+	ctx    context.Context
+	shards state.Shards
+
+	shard      int      // that is being stored
+	identities [][]byte // of each shard, as they were backed up
 
 	// What has yet to be sent. Writes are by row, because a walk may repeat a row and a batch must not.
 	writes map[storage.Ref]storage.Write
@@ -27,19 +29,23 @@ type Restoration struct {
 }
 
 // BeginRestoration starts again from nothing if an earlier one has not finished.
-// last is the backup's last token.
-func BeginRestoration(ctx context.Context, driver storage.Driver, name string, last storage.Token) (*Restoration, error) {
-	if err := errors.Join(state.CheckName(name), driver.Check(ctx, name)); err != nil {
+func BeginRestoration(ctx context.Context, driver storage.Driver, of Summary) (*Restoration, error) {
+	if err := errors.Join(state.CheckName(of.Handler), driver.Check(ctx, of.Handler)); err != nil {
 		return nil, err
 	}
-	if err := awaitToken(ctx, storage.NewClient(driver, name, storage.Row{}), last); err != nil {
-		return nil, err
+	for shard := range of.Shards { // each may have a clock of its own
+		rows := storage.NewClient(driver, storage.ShardNamespace(of.Handler, shard, of.Shards), storage.Row{})
+		if err := awaitToken(ctx, rows, of.LastToken); err != nil {
+			return nil, state.InShard(shard, of.Shards, err)
+		}
 	}
-	ns, err := state.BeginRestore(ctx, driver, name)
+	shards, err := state.BeginRestore(ctx, driver, of.Handler, of.Shards)
 	if err != nil {
 		return nil, err
 	}
-	return &Restoration{ctx: ctx, ns: ns, writes: map[storage.Ref]storage.Write{}}, nil
+	return &Restoration{
+		ctx: ctx, shards: shards, identities: make([][]byte, len(shards)), writes: map[storage.Ref]storage.Write{},
+	}, nil
 }
 
 // awaitToken waits until the store's tokens, which follow its clock, are above the backup's last.
@@ -63,7 +69,7 @@ func awaitToken(ctx context.Context, rows *storage.Client, last storage.Token) e
 func (r *Restoration) Row(w storage.Write) error {
 	switch w.Ref {
 	case format.IdentityRef:
-		r.identity = w.Value
+		r.identities[r.shard] = w.Value
 	case format.IdentityCopyRef: // the restored state gets a new identity
 	case format.ReplicasRef: // none of them is running here
 	default:
@@ -77,6 +83,16 @@ func (r *Restoration) Row(w storage.Write) error {
 func (r *Restoration) Intent(lock string, intent []byte) error {
 	r.claims = append(r.claims, storage.Claim{Locks: []string{lock}, Intent: intent})
 	return r.flushIfFull(len(intent))
+}
+
+// NextShard implements Visitor.
+func (r *Restoration) NextShard() error {
+	if r.shard+1 == len(r.shards) {
+		return Bad("it has changed while it was being read")
+	}
+	err := r.flush()
+	r.shard++
+	return err
 }
 
 func (r *Restoration) flushIfFull(added int) error {
@@ -94,20 +110,25 @@ func (r *Restoration) flush() error {
 	clear(r.writes)
 	r.claims = nil
 	r.size = 0
-	_, err := r.ns.Rows.Exchange(r.ctx, &batch)
-	return explainOvertaken(err)
+	_, err := r.shards[r.shard].Rows.Exchange(r.ctx, &batch)
+	return state.InShard(r.shard, len(r.shards), explainOvertaken(err))
 }
 
 // Finish opens the handler to its consumers.
 func (r *Restoration) Finish() error {
-	identity, err := format.DecodeIdentity(r.identity)
-	if err != nil {
-		return err
-	}
 	if err := r.flush(); err != nil {
 		return err
 	}
-	return explainOvertaken(r.ns.FinishRestore(r.ctx, identity.Schema))
+	for i, ns := range slices.Backward(r.shards) {
+		identity, err := format.DecodeIdentity(r.identities[i])
+		if err == nil {
+			err = ns.FinishRestore(r.ctx, identity.Schema)
+		}
+		if err != nil {
+			return state.InShard(i, len(r.shards), explainOvertaken(err))
+		}
+	}
+	return nil
 }
 
 func explainOvertaken(err error) error {

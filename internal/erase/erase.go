@@ -39,8 +39,17 @@ type Result struct {
 func Forget(
 	ctx context.Context, ns *state.Namespace, key string, through bus.Version, edit state.Editor,
 ) (Result, error) {
-	e := &eraser{ns: ns, key: key, through: rule.Position{Version: version.Version(through)}, edit: edit}
-	e.erasedEnvelopes = map[string]bool{}
+	return newEraser(ns, key, through, edit).forget(ctx)
+}
+
+func newEraser(ns *state.Namespace, key string, through bus.Version, edit state.Editor) *eraser {
+	return &eraser{
+		ns: ns, key: key, through: rule.Position{Version: version.Version(through)}, edit: edit,
+		erasedEnvelopes: map[string]bool{},
+	}
+}
+
+func (e *eraser) forget(ctx context.Context) (Result, error) {
 	if err := e.checkThrough(ctx); err != nil {
 		return Result{}, err
 	}
@@ -49,14 +58,14 @@ func Forget(
 	}
 	locks := state.LockSet{
 		// Without EmittedLock, whoever publishes could turn an erased message into an undeliverable case.
-		Locks:       []string{format.KeyLockPrefix + key, format.EmittedLock},
-		Rows:        []storage.Ref{format.RecordRef(key), format.TombstoneRef(key)},
+		Locks:       []string{format.KeyLockPrefix + e.key, format.EmittedLock},
+		Rows:        []storage.Ref{format.RecordRef(e.key), format.TombstoneRef(e.key)},
 		DropsIntent: true,
 	}
-	if err := edit(ctx, locks, func(s *state.WriteSet) error { return e.writeTombstone(ctx, s) }); err != nil {
+	if err := e.edit(ctx, locks, func(s *state.WriteSet) error { return e.writeTombstone(ctx, s) }); err != nil {
 		return Result{}, err
 	}
-	steps := []func(context.Context) error{
+	err := inOrder(ctx,
 		e.eraseWaiting,
 		e.eraseCases,
 		e.eraseHistory,
@@ -68,13 +77,18 @@ func Forget(
 		e.eraseEnvelopes,
 		e.eraseAnnouncements,
 		e.purgeIntents,
-	}
+	)
+	return e.result, err
+}
+
+// inOrder takes the steps until one fails.
+func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
-			return e.result, err
+			return err
 		}
 	}
-	return e.result, nil
+	return nil
 }
 
 // eraser is one call of Forget.
@@ -149,13 +163,17 @@ func (e *eraser) writeTombstone(ctx context.Context, s *state.WriteSet) error {
 	}
 
 	e.tombstone = erased.Tombstone
+	e.chooseCases(cases)
+	e.result = Result{Through: e.tombstone.Through, Record: erased.Existed, Cases: erased.Ties, Unpublished: len(unsent)}
+	e.result.Version = bus.Version(erased.At.Version)
+	return nil
+}
+
+func (e *eraser) chooseCases(cases []*format.Case) {
 	e.casesToErase = map[string]bool{}
 	for _, c := range cases {
 		e.casesToErase[c.ID] = true
 	}
-	e.result = Result{Through: e.tombstone.Through, Record: erased.Existed, Cases: erased.Ties, Unpublished: len(unsent)}
-	e.result.Version = bus.Version(erased.At.Version)
-	return nil
 }
 
 // findVersions returns the versions to cover besides the record's own: the one that the

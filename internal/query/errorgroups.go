@@ -14,11 +14,13 @@ import (
 type ErrorGroup struct {
 	ID      rule.Digest
 	Count   int
-	AtLeast bool   // counting stopped at Count
-	Oldest  string // the ID of its oldest case
+	AtLeast bool // counting stopped at Count
+
+	Oldest format.Position // of its oldest case
+	Shard  int             // that has that case
 }
 
-// ErrorGroups returns the groups, in no useful order. It stops early, with more set,
+// ErrorGroups returns the groups, in order of ID. It stops early, with more set,
 // if there are so many that reading on would be slow. enough is as for Count.
 func (q Reader) ErrorGroups(ctx context.Context, enough int) (groups []ErrorGroup, more bool, err error) {
 	// A group may have millions of cases. So it reads short pages, skips the
@@ -54,6 +56,9 @@ func (q Reader) ErrorGroups(ctx context.Context, enough int) (groups []ErrorGrou
 		groups[group].Count = counts[i]
 		groups[group].AtLeast = counts[i] == enough
 	}
+	for i := range groups {
+		groups[i].Shard = q.ns.Shard
+	}
 	closedMeanwhile := func(g ErrorGroup) bool { return g.Count == 0 }
 	return slices.DeleteFunc(groups, closedMeanwhile), more, nil
 }
@@ -72,7 +77,7 @@ func decodeGroupRow(row storage.Row) (groupRow, error) {
 func addToGroups(groups []ErrorGroup, rows []groupRow) []ErrorGroup {
 	for _, row := range rows {
 		if len(groups) == 0 || groups[len(groups)-1].ID != row.group {
-			groups = append(groups, ErrorGroup{ID: row.group, Oldest: row.position.CaseID()})
+			groups = append(groups, ErrorGroup{ID: row.group, Oldest: row.position})
 		}
 		groups[len(groups)-1].Count++
 	}

@@ -84,7 +84,7 @@ func TestErrorGroupsCountCasesBeyondAPage(t *testing.T) {
 	statetest.Must(t, err)
 	got := map[string]int{}
 	for _, group := range groups {
-		got[group.Oldest] = group.Count
+		got[group.Oldest.CaseID()] = group.Count
 	}
 	statetest.Equal(t, "counts by oldest case", got, map[string]int{ids[1]: 2, ids[4]: 149})
 	statetest.Equal(t, "more", more, false)

@@ -25,14 +25,11 @@ func Names(ctx context.Context, driver storage.Driver) ([]string, error) {
 	return names, nil
 }
 
-// FindAll opens the named handler's state, or with no name that of every handler that can be opened.
+// FindAll opens the shards of the named handler, or with no name those of every handler that can be opened.
+// A handler's shards are together, and begin with shard 0.
 func FindAll(ctx context.Context, driver storage.Driver, handler string) ([]*Namespace, error) {
 	if handler != "" {
-		ns, err := Find(ctx, driver, handler)
-		if err != nil {
-			return nil, err
-		}
-		return []*Namespace{ns}, nil
+		return findReachable(ctx, driver, handler)
 	}
 
 	names, err := Names(ctx, driver)
@@ -41,16 +38,18 @@ func FindAll(ctx context.Context, driver storage.Driver, handler string) ([]*Nam
 	}
 	var found []*Namespace
 	for _, name := range names {
-		ns, err := Find(ctx, driver, name)
-		if errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring) || errors.Is(err, ErrMigrating) {
-			continue // a handler is listed before it is created or restored
-		}
-		if err != nil {
+		shards, err := findReachable(ctx, driver, name)
+		if _, isGap := errors.AsType[Gap](err); isGap || err != nil && !isUnopened(err) {
 			return nil, err
 		}
-		found = append(found, ns)
+		found = append(found, shards...)
 	}
 	return found, nil
+}
+
+// isUnopened reports whether an error of Find is about a handler that is listed, and has no state to show for now.
+func isUnopened(err error) bool {
+	return errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring) || errors.Is(err, ErrMigrating)
 }
 
 // keepListed puts a handler back in the directory, which a store can lose apart from the handler's

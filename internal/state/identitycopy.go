@@ -25,13 +25,13 @@ func (ns *Namespace) keepIdentityCopy(ctx context.Context) error {
 	})
 }
 
-// recoverIdentity is Recover for a handler whose identity is damaged.
-func recoverIdentity(ctx context.Context, driver storage.Driver, name string) (lost string, _ error) {
-	if err := mendIdentity(ctx, unguardedRows(driver, name)); err != nil {
+// recoverIdentity is recoverAt for a shard whose identity is damaged.
+func recoverIdentity(ctx context.Context, driver storage.Driver, name, location string) (lost string, _ error) {
+	if err := mendIdentity(ctx, unguardedRows(driver, location)); err != nil {
 		return "", err
 	}
 	// A replica that was running has taken the damage for an emptied store, and has stored a refusal.
-	lost, err := Recover(ctx, driver, name)
+	lost, err := recoverAt(ctx, driver, name, location)
 	if err == nil && (lost == "" || lost == checkpoint.Emptied) {
 		lost = "the handler's identity was damaged, and has been mended from its copy"
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/format"
@@ -85,13 +86,34 @@ func Recover(ctx context.Context, driver storage.Driver, name string) (lost stri
 	if err := CheckName(name); err != nil {
 		return "", fmt.Errorf("%w: %w", ErrNoHandler, err)
 	}
-	rows := unguardedRows(driver, name)
-	if _, err := find(ctx, driver, name); errors.Is(err, format.ErrDamagedIdentity) {
-		return recoverIdentity(ctx, driver, name)
+	others, err := otherShardLocations(ctx, driver, name)
+	if err != nil {
+		return "", err
+	}
+	var losses []string
+	var errs []error // a shard that is down does not hold up the others
+	for _, location := range append([]string{name}, others...) {
+		loss, err := recoverAt(ctx, driver, name, location)
+		errs = append(errs, inShardAt(location, err))
+		if err == nil && loss != "" && !slices.Contains(losses, loss) {
+			losses = append(losses, loss)
+		}
+	}
+	if err = errors.Join(errs...); err == nil && len(losses) == 0 {
+		_, err = find(ctx, driver, name) // so that a misspelt name is an error
+	}
+	return strings.Join(losses, "; "), err
+}
+
+// recoverAt is Recover for the shard at a location.
+func recoverAt(ctx context.Context, driver storage.Driver, name, location string) (lost string, err error) {
+	rows := unguardedRows(driver, location)
+	if _, err := findAt(ctx, driver, name, location); errors.Is(err, format.ErrDamagedIdentity) {
+		return recoverIdentity(ctx, driver, name, location)
 	}
 	if guard, ok := driver.(storage.TableGuard); ok {
 		// The store's own refusal is first turned into a stored one, which stands if the rest is interrupted.
-		err := guard.AcceptLostTables(ctx, name, func(tables []string) (storage.Row, error) {
+		err := guard.AcceptLostTables(ctx, location, func(tables []string) (storage.Row, error) {
 			return refusalForTables(ctx, rows, tables)
 		})
 		if err != nil {
@@ -107,9 +129,6 @@ func Recover(ctx context.Context, driver storage.Driver, name string) (lost stri
 		loss.Salt = newSalt()
 		return true
 	})
-	if err == nil && lost == "" {
-		_, err = find(ctx, driver, name) // so that a misspelt name is an error
-	}
 	return lost, err
 }
 

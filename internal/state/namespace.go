@@ -241,28 +241,6 @@ func createAt(ctx context.Context, driver storage.Driver, location string, ident
 	return absent && err == nil, err
 }
 
-// Reset deletes all of a handler's state, even if that cannot be read or is half restored.
-func Reset(ctx context.Context, driver storage.Driver, name string) error {
-	if ns, err := find(ctx, driver, name); ns == nil {
-		return err
-	}
-	if err := driver.Drop(ctx, name, format.Tables()); err != nil {
-		return err
-	}
-	rows := unguardedRows(driver, name)
-	if err := acceptReset(ctx, rows); err != nil {
-		return err
-	}
-	if err := setListed(ctx, driver, name, false); err != nil {
-		return err
-	}
-	identity, err := rows.Get(ctx, format.IdentityRef)
-	if identity.Value != nil { // a consumer has created it again meanwhile
-		return setListed(ctx, driver, name, true)
-	}
-	return err
-}
-
 // getVerified reads rows. It returns storage.ErrEmptied if the state that was opened is gone.
 func (ns *Namespace) getVerified(ctx context.Context, refs ...storage.Ref) ([][]byte, error) {
 	values, err := ns.Driver.Get(ctx, ns.Location, append([]storage.Ref{format.IdentityRef}, refs...))

@@ -14,9 +14,65 @@ import (
 // ErrExists refuses to restore over a handler's state.
 var ErrExists = errors.New("the store already has the handler")
 
-// BeginRestore returns an empty namespace that nobody else can open until FinishRestore is called.
-// It takes the place of an unfinished restore, whose writes then fail with storage.ErrEmptied.
-func BeginRestore(ctx context.Context, driver storage.Driver, name string) (*Namespace, error) {
+// BeginRestore returns count empty shards, each of which nobody else can open until its FinishRestore is called.
+// That of shard 0 must be called last. It takes the place of an unfinished restore, whose writes then fail
+// with storage.ErrEmptied.
+func BeginRestore(ctx context.Context, driver storage.Driver, name string, count int) (Shards, error) {
+	if _, err := find(ctx, driver, name); errors.Is(err, ErrNoHandler) { // perhaps only shard 0 has been lost
+		if err := checkNoOtherShard(ctx, driver, name); err != nil {
+			return nil, err
+		}
+	}
+	first, err := beginRestoreOfFirst(ctx, driver, name)
+	if err != nil {
+		return nil, err
+	}
+	leftovers, err := otherShardLocations(ctx, driver, first.Location)
+	if err != nil {
+		return nil, err
+	}
+	for _, location := range leftovers {
+		if err := first.dropOtherShard(ctx, location); err != nil {
+			return nil, err
+		}
+	}
+
+	shards := Shards{first}
+	for _, location := range shardLocationsAfter(first.Location, count) {
+		closed := storage.Set(format.IdentityRef, newIdentity(format.Schema{}, true))
+		err := first.dropOtherShard(ctx, location, closed)
+		if err == nil {
+			err = driver.Check(ctx, location)
+		}
+		if err != nil {
+			return nil, inShardAt(location, err)
+		}
+		shards = append(shards, newNamespace(driver, location, closed.Row))
+	}
+	return shards, nil
+}
+
+func checkNoOtherShard(ctx context.Context, driver storage.Driver, name string) error {
+	others, err := otherShardLocations(ctx, driver, name)
+	if err != nil {
+		return err
+	}
+	exists, err := anyHasState(ctx, driver, others)
+	if exists {
+		return fmt.Errorf("%w %s, apart from its shard 0", ErrExists, name)
+	}
+	return err
+}
+
+// dropOtherShard is for shard 0 of a restore, and does nothing if that has been overtaken.
+func (ns *Namespace) dropOtherShard(ctx context.Context, location string, instead ...storage.Write) error {
+	if _, err := ns.getVerified(ctx); err != nil {
+		return err
+	}
+	return ns.Driver.Drop(ctx, location, format.Tables(), instead...)
+}
+
+func beginRestoreOfFirst(ctx context.Context, driver storage.Driver, name string) (*Namespace, error) {
 	identity := newIdentity(format.Schema{}, true)
 	for {
 		ns, err := find(ctx, driver, name)

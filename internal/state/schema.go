@@ -26,7 +26,9 @@ func describeGranularity(g *rule.Granularity) string {
 }
 
 // SameGranularity reports whether two granularities divide every message alike.
-func SameGranularity(a, b *rule.Granularity) bool { return describeGranularity(a) == describeGranularity(b) }
+func SameGranularity(a, b *rule.Granularity) bool {
+	return describeGranularity(a) == describeGranularity(b)
+}
 
 // SameSchema reports whether a handler with one schema can open a state that has the other.
 func SameSchema(a, b *format.Schema) bool { return checkSchema(*a, *b) == nil }
