@@ -197,7 +197,7 @@ func TestServiceIsFedThroughTheBusPreviewedAndRepaired(t *testing.T) {
 
 	s.write("keys", "Bob\r", "typo")
 	s.prints("reapply --handler contacts --all", "reapplied  2")
-	s.says(exitDone, "reapply --handler contacts --all --emit --dry-run --json", `{"chosen":2,"emitters":0,"unknown":0}`, `The first keys are "ada"`)
+	s.says(exitDone, "reapply --handler contacts --all --emit --dry-run --json", `{"chosen":2,"emitters":0,"unknown":0}`, `The first keys are "Bob", "ada"`)
 	s.prints("reapply --handler contacts --source nobody --emit", "reapplied  0")
 	s.fails(exitUsage, "reapply --handler contacts --cancel --dry-run", "--cancel takes neither")
 	s.prints("reapply --handler contacts --until 2020-06-01", "reapplied  0")
