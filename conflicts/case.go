@@ -48,6 +48,9 @@ const (
 
 	// Deleted means an update comes after its record's delete, which handler.Config.FinalDeletes makes final.
 	Deleted Kind = "deleted"
+
+	// Swept means a message might have lost to a record that handler.Config.RecordRetention has swept.
+	Swept Kind = "swept"
 )
 
 // State is where a case is in its life.

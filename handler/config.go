@@ -120,9 +120,23 @@ type Config struct {
 	// Open ones are kept for ever.
 	CaseRetention time.Duration
 
-	// History keeps every version of each record for ever, stale ones too, from when it is
-	// turned on. See replay.History and replay.RecordsAt. Mode Once refuses it.
+	// RecordRetention is how long a record, deleted or not, is kept after its last change. Run or Maintain
+	// then sweeps it, with its history, and its key starts afresh. The default is Forever. Mode Once refuses it.
+	//
+	// A message that a swept record might have beaten is [Stale], and opens a case that a reviewer can apply.
+	// By time that is any message as old as a swept record, even for a new key. So set it well above
+	// the longest that a message can take to arrive.
+	RecordRetention time.Duration
+
+	// History keeps every version of each record for as long as the record, stale ones too, from
+	// when it is turned on. See replay.History and replay.RecordsAt. Mode Once refuses it.
 	History bool
+
+	// DigestOnly keeps a digest in place of a record's data, for a service that has its own copy. Verdicts
+	// stay the same, and records cannot be exported. To show the value that stands in a tie, or to reapply
+	// a record, Lastword then needs that data from Current. Without it, the work becomes a case.
+	// It is refused with PerField, History, mode Once, and by a handler with no code.
+	DigestOnly bool
 
 	// # Retries and time limits
 
@@ -211,7 +225,7 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Forever is the Config.Retention or Config.CaseRetention that never forgets.
+// Forever is the Config.Retention, CaseRetention or RecordRetention that never forgets.
 const Forever time.Duration = math.MaxInt64
 
 // Mode says what a handler's messages are.

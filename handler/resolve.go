@@ -73,6 +73,7 @@ func (c Config) processConfig(code code) (cfg process.Config, err error) {
 			MaxSkew:          c.MaxSkew,
 			Granularity:      granularity,
 			History:          c.History,
+			DigestOnly:       c.DigestOnly,
 		},
 		SettleTie:   c.SettleTie.bind(c.Decode),
 		MaxAttempts: c.MaxAttempts,
@@ -84,6 +85,12 @@ func (c Config) processConfig(code code) (cfg process.Config, err error) {
 	}
 	if c.Retention != Forever {
 		cfg.Policy.Retention = c.Retention
+	}
+	if c.RecordRetention != Forever {
+		cfg.Policy.RecordRetention = c.RecordRetention
+	}
+	if err := c.checkDigestOnly(granularity.PerField, code.decode != nil); err != nil {
+		return cfg, err
 	}
 	if code.decode != nil {
 		decoder := c.Decode
@@ -139,6 +146,7 @@ func (c Config) withDefaults() Config {
 		c.Decode = decodeJSON
 	}
 	c.CaseRetention = cmp.Or(c.CaseRetention, 90*day)
+	c.RecordRetention = cmp.Or(c.RecordRetention, Forever)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 10)
 	c.MaxBackoff = cmp.Or(c.MaxBackoff, max(c.MinBackoff, 5*time.Minute))
 	c.MinBackoff = cmp.Or(c.MinBackoff, max(min(c.MaxBackoff, time.Second), 1))
@@ -175,6 +183,7 @@ func (c Config) check() error {
 		within("MaxSkew", c.MaxSkew, 0, Forever),
 		within("Retention", c.Retention, time.Second, century),
 		within("CaseRetention", c.CaseRetention, time.Second, century),
+		within("RecordRetention", c.RecordRetention, time.Second, Forever),
 		within("AnnounceAfter", c.AnnounceAfter, 0, century),
 		within("MaxAttempts", c.MaxAttempts, 1, maxCount),
 		within("MinBackoff", c.MinBackoff, 1, century),
@@ -248,6 +257,23 @@ func (c Config) checkMode() error {
 	return nil
 }
 
+// checkDigestOnly refuses the settings that need a record's data.
+func (c Config) checkDigestOnly(isPerField, hasCode bool) error {
+	switch {
+	case !c.DigestOnly:
+		return nil
+	case !hasCode:
+		return badSetting("DigestOnly", "would lose the data of a handler with no code, which has no other copy")
+	case isPerField:
+		return badSetting("DigestOnly", "cannot be used with PerField or Groups, which merge a message with the stored data")
+	case c.History:
+		return badSetting("DigestOnly", "cannot be used with History, which keeps the data of every version")
+	case c.SettleTie != nil && c.Current == nil:
+		return badSetting("DigestOnly", "needs Current beside SettleTie, to give the tie rule the data that stands")
+	}
+	return nil
+}
+
 // checkOnce refuses settings that would be ignored in silence.
 func (c Config) checkOnce() error {
 	for _, setting := range []struct {
@@ -267,6 +293,8 @@ func (c Config) checkOnce() error {
 		{"Groups", len(c.Groups) > 0},
 		{"FinalDeletes", c.FinalDeletes},
 		{"History", c.History},
+		{"RecordRetention", c.RecordRetention != Forever},
+		{"DigestOnly", c.DigestOnly},
 		{"Coalesce", c.Coalesce},
 	} {
 		if c.Mode == Once && setting.isSet {

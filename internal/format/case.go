@@ -25,12 +25,13 @@ const (
 	KindUndeliverable Kind = "undeliverable"
 	KindSkew          Kind = "skew"
 	KindDeleted       Kind = "deleted"
+	KindSwept         Kind = "swept"
 )
 
 // Kinds are stored by position, which is also the order in which cases are listed.
 var Kinds = []Kind{
 	KindTie, KindOverflow, KindUncertain, KindFailed, KindInvalid,
-	KindReused, KindFuture, KindExpired, KindUndeliverable, KindSkew, KindDeleted,
+	KindReused, KindFuture, KindExpired, KindUndeliverable, KindSkew, KindDeleted, KindSwept,
 }
 
 // ClosesWithID reports whether a case is superseded when its message's ID is settled.

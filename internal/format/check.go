@@ -76,6 +76,8 @@ func checkMeta(row storage.Row) (err error) {
 		_, err = DecodePolicy(row.Value, &Schema{})
 	case SweptRef:
 		_, err = DecodeSweptBefore(row.Value)
+	case RecordSweepRef:
+		_, err = DecodeRecordSweep(row.Value)
 	case OldErrorsErasedRef:
 		err = checkEmpty("the note that old errors have been erased", row.Value)
 	case SizesRef:

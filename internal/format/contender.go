@@ -52,10 +52,10 @@ func (e *encoder) contender(c *rule.Contender) {
 	hasIgnored := len(c.Ignored) > 0
 	// These share the last flag.
 	hasExtras := isEarly || hasSubmitted || hasMeta || len(c.Removed) > 0 || c.Revisable || c.AnyCase ||
-		hasIgnored || c.WholeRow
+		hasIgnored || c.WholeRow || c.DataDropped
 	e.flags(c.Seq.Valid, c.Deleted, c.DataRow != "", isPart, isUUID, c.Origin != rule.Sent, c.Type != "", hasExtras)
 	if hasExtras {
-		e.flags(isEarly, c.Revisable, hasSubmitted, hasMeta, c.AnyCase, hasIgnored, c.WholeRow)
+		e.flags(isEarly, c.Revisable, hasSubmitted, hasMeta, c.AnyCase, hasIgnored, c.WholeRow, c.DataDropped)
 		if isEarly {
 			e.instant(c.EarlyArrival)
 		}
@@ -100,7 +100,7 @@ func (d *decoder) contender() (c rule.Contender) {
 	d.flags(&c.Seq.Valid, &c.Deleted, &hasDataRow, &isPart, &isUUID, &hasOrigin, &hasType, &hasExtras)
 	if hasExtras {
 		var isEarly, hasSubmitted, hasMeta, hasIgnored bool
-		d.flags(&isEarly, &c.Revisable, &hasSubmitted, &hasMeta, &c.AnyCase, &hasIgnored, &c.WholeRow)
+		d.flags(&isEarly, &c.Revisable, &hasSubmitted, &hasMeta, &c.AnyCase, &hasIgnored, &c.WholeRow, &c.DataDropped)
 		if isEarly {
 			c.EarlyArrival = d.instant()
 		}

@@ -102,9 +102,9 @@ func (c *Case) DecisionRef() *DecisionRef {
 	case KindFailed:
 		// However old a failed command has grown, it has not run, or its case would have closed.
 		ref.AnyTime = d.Time.IsZero()
-	case KindSkew, KindDeleted:
+	case KindSkew, KindDeleted, KindSwept:
 		ref.Rewinds = true
-		ref.Revives = c.Kind == KindDeleted
+		ref.Revives = c.Kind != KindSkew
 		ref.Edited = true // it may have run before, for other groups
 	case KindUncertain:
 		ref.Reemits = len(c.Events) > 0 && c.Events[0].By == ByRecovery

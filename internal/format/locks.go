@@ -29,6 +29,8 @@ const (
 	EmittedLock = "e"
 	// SweepLock is held while recording how far marks are swept.
 	SweepLock = "s"
+	// RecordSweepLock guards the row at RecordSweepRef.
+	RecordSweepLock = "w"
 	// ActivityLock is held while recording counts of verdicts, and that a replica is running.
 	ActivityLock = "v"
 	// SnapshotLock is held while loading a snapshot. Partitions share it, since a record can move between them.

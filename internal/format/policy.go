@@ -20,6 +20,10 @@ func EncodePolicy(p *rule.Policy, spec *wire.Spec) []byte {
 	if spec != nil {
 		e.spec(spec)
 	}
+	if p.RecordRetention > 0 || p.DigestOnly { // the first byte of flags is full
+		e.flags(p.DigestOnly)
+		e.int(int64(p.RecordRetention))
+	}
 	return e.out
 }
 
@@ -45,6 +49,10 @@ func DecodePolicyAndSpec(value []byte, schema *Schema) (_ rule.Policy, spec *wir
 	p.Retention = time.Duration(d.int())
 	if hasSpec {
 		spec = d.spec()
+	}
+	if len(d.in) > 0 {
+		d.flags(&p.DigestOnly)
+		p.RecordRetention = time.Duration(d.int())
 	}
 	return p, spec, d.finish()
 }

@@ -47,6 +47,12 @@ type Record struct {
 	Finality Finality
 
 	Changes ChangeLog
+
+	// Floor is what was known of the key's swept records when this one began.
+	Floor rule.Floor
+
+	// Outline stands in for data that has been dropped. It is the wire.Outline of the last run that emitted, if any.
+	Outline []byte
 }
 
 // Slot holds one head of a record.
@@ -110,7 +116,7 @@ func (r *Record) SlotOf(group string) *Slot {
 
 // Heads returns the record as the rule sees it. The two share their contenders.
 func (r *Record) Heads() rule.Record {
-	heads := rule.Record{Head: r.Head, RevivedAt: r.Finality.RevivedAt}
+	heads := rule.Record{Head: r.Head, RevivedAt: r.Finality.RevivedAt, Floor: r.Floor}
 	for i := range r.Groups {
 		heads.Groups = append(heads.Groups, rule.Group{Name: r.Groups[i].Group, Head: r.Groups[i].Head})
 	}
@@ -144,9 +150,11 @@ func (r *Record) Encode() []byte {
 	hasFinality := !r.Finality.IsZero()
 	hasUncertain := r.UncertainAt.HasPosition()
 	hasChanges := r.Changes.Next > 0 || len(r.Changes.Recent) > 0 || !r.Changes.Since.IsZero()
-	hasExtras := hasHidden || hasFinality || hasUncertain || hasChanges // they share the last flag
+	hasFloor := !r.Floor.IsZero()
+	hasOutline := len(r.Outline) > 0
+	hasExtras := hasHidden || hasFinality || hasUncertain || hasChanges || hasFloor || hasOutline // they share the last flag
 
-	size := 12
+	size := 12 + len(r.Outline)
 	if hasChanges {
 		size += 16 + len(r.Changes.Recent)
 	}
@@ -160,7 +168,7 @@ func (r *Record) Encode() []byte {
 	e.byte(digestAlgorithm)
 	e.flags(r.InDoubt, r.InHistory, hasGroups, r.Forgotten, hasLineage, hasEmitted, isRewound, hasExtras)
 	if hasExtras {
-		e.flags(hasHidden, hasFinality, hasUncertain, hasChanges)
+		e.flags(hasHidden, hasFinality, hasUncertain, hasChanges, hasFloor, hasOutline)
 	}
 	if hasLineage {
 		e.uint32(r.Lineage)
@@ -186,6 +194,12 @@ func (r *Record) Encode() []byte {
 	if hasChanges {
 		e.changeLog(&r.Changes)
 	}
+	if hasFloor {
+		e.floor(r.Floor)
+	}
+	if hasOutline {
+		e.bytes(r.Outline)
+	}
 	e.uint(r.Runs)
 	e.slot(&r.Slot)
 	if hasGroups {
@@ -207,10 +221,11 @@ func DecodeRecord(value []byte) (Record, error) {
 	}
 	d := newDecoder("a record", value)
 	d.algorithm()
-	var hasGroups, hasLineage, hasEmitted, isRewound, hasExtras, hasHidden, hasFinality, hasUncertain, hasChanges bool
+	var hasGroups, hasLineage, hasEmitted, isRewound, hasExtras bool
+	var hasHidden, hasFinality, hasUncertain, hasChanges, hasFloor, hasOutline bool
 	d.flags(&r.InDoubt, &r.InHistory, &hasGroups, &r.Forgotten, &hasLineage, &hasEmitted, &isRewound, &hasExtras)
 	if hasExtras {
-		d.flags(&hasHidden, &hasFinality, &hasUncertain, &hasChanges)
+		d.flags(&hasHidden, &hasFinality, &hasUncertain, &hasChanges, &hasFloor, &hasOutline)
 	}
 	if hasLineage {
 		r.Lineage = d.uint32()
@@ -232,6 +247,12 @@ func DecodeRecord(value []byte) (Record, error) {
 	}
 	if hasChanges {
 		r.Changes = d.changeLog()
+	}
+	if hasFloor {
+		r.Floor = d.floor()
+	}
+	if hasOutline {
+		r.Outline = d.bytes()
 	}
 	r.Runs = d.uint()
 	r.Slot = d.slot("")

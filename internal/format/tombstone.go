@@ -12,6 +12,7 @@ import (
 )
 
 // Tombstone is what is left of a key that has been forgotten. No message that it covers is stored again.
+// A key whose record has been swept may have one too, with only Swept.
 type Tombstone struct {
 	// Versions has the latest version that it covers, for each kind of version that the key has had.
 	Versions []version.Version
@@ -26,7 +27,13 @@ type Tombstone struct {
 
 	// ExtraIDs are digests of the IDs of the erased messages that it does not cover otherwise.
 	ExtraIDs []rule.Digest
+
+	// Swept is what RecordSweep cannot say of the key's last swept record: its version, and whether its delete was final.
+	Swept rule.Floor
 }
+
+// IsForgotten reports whether the key has been forgotten.
+func (t *Tombstone) IsForgotten() bool { return !t.Through.IsZero() }
 
 // TombstoneRef names the row of a key's tombstone.
 func TombstoneRef(key string) storage.Ref {
@@ -99,7 +106,7 @@ func (t *Tombstone) Encode() []byte {
 	isAhead := t.HonestThrough.Before(t.Through)
 	e := newEncoder(32)
 	e.byte(digestAlgorithm)
-	e.flags(hasTime, isAhead, len(t.Versions) > 0)
+	e.flags(hasTime, isAhead, len(t.Versions) > 0, !t.Swept.IsZero())
 	if hasTime {
 		e.instant(t.Through)
 	}
@@ -113,6 +120,9 @@ func (t *Tombstone) Encode() []byte {
 			e.version(v)
 		}
 	}
+	if !t.Swept.IsZero() {
+		e.floor(t.Swept)
+	}
 	return e.out
 }
 
@@ -124,8 +134,8 @@ func DecodeTombstone(value []byte) (Tombstone, error) {
 	}
 	d := newDecoder("a tombstone", value)
 	d.algorithm()
-	var hasTime, isAhead, hasVersions bool
-	d.flags(&hasTime, &isAhead, &hasVersions)
+	var hasTime, isAhead, hasVersions, hasSwept bool
+	d.flags(&hasTime, &isAhead, &hasVersions, &hasSwept)
 	if hasTime {
 		t.Through = d.instant()
 	}
@@ -138,6 +148,9 @@ func DecodeTombstone(value []byte) (Tombstone, error) {
 		for range d.count() {
 			t.Versions = append(t.Versions, d.version())
 		}
+	}
+	if hasSwept {
+		t.Swept = d.floor()
 	}
 	return t, d.finish()
 }

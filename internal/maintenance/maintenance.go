@@ -71,6 +71,10 @@ func (h *Handler) Services(s *task.Submitter, sender bus.Sender) []Service {
 	if cfg.Policy.Retention > 0 {
 		services = append(services, Service{Name: "sweeping expired marks", Every: storage.SweepGrain, RunOnce: h.sweepMarks})
 	}
+	if cfg.Policy.RecordRetention > 0 {
+		sweeper := &recordSweeper{handler: h, submitter: s}
+		services = append(services, Service{Name: "sweeping old records", Every: 15 * time.Second, RunOnce: sweeper.runOnce})
+	}
 	if sender != nil {
 		outbox := &outbox{handler: h, sender: sender}
 		services = append(services,
@@ -119,6 +123,10 @@ func (h *Handler) RunDue(ctx context.Context, sender bus.Sender) error {
 	)
 	if h.Processor.Config().Policy.Retention > 0 {
 		err = errors.Join(err, h.sweepMarks(ctx))
+	}
+	if h.Processor.Config().Policy.RecordRetention > 0 {
+		sweeper := &recordSweeper{handler: h, submitter: task.NewSubmitter(ctx, task.FromCaller)}
+		err = errors.Join(err, sweeper.runNow(ctx))
 	}
 	return errors.Join(err, h.PublishOutbox(ctx, sender))
 }

@@ -70,7 +70,7 @@ func (r *reapplier) reapplyBatch(ctx context.Context, rows *state.WriteSet, requ
 	for i := range entries {
 		runs[i] = task.ForEntry(task.Decision, &entries[i], r.submitter)
 	}
-	if err := r.runAll(ctx, runs, interval); err != nil {
+	if err := r.handler.runAll(ctx, runs, interval); err != nil {
 		return err
 	}
 	failed, err := r.openCases(ctx, runs, request.By)
@@ -122,7 +122,7 @@ func (r *reapplier) openCases(ctx context.Context, runs []*task.Task, by string)
 			return nil
 		}))
 	}
-	if err := r.runAll(ctx, edits, 0); err != nil {
+	if err := r.handler.runAll(ctx, edits, 0); err != nil {
 		return 0, err
 	}
 	for _, t := range edits {
@@ -145,8 +145,7 @@ func failureOf(t *task.Task) (failure string, _ error) {
 }
 
 // runAll starts tasks an interval apart, and waits for them unless ctx ends.
-func (r *reapplier) runAll(ctx context.Context, tasks []*task.Task, interval time.Duration) error {
-	h := r.handler
+func (h *Handler) runAll(ctx context.Context, tasks []*task.Task, interval time.Duration) error {
 	done := make(chan struct{}, len(tasks))
 	started := time.Now()
 	for i, t := range tasks {

@@ -265,6 +265,7 @@ func (j *Job) answerDuplicate() (err error) {
 	outcome := &j.Task.Outcome
 	outcome.Verdict = rule.Duplicate
 	outcome.First, outcome.Case = j.State.FirstVerdict()
+	j.State.KeepWantedData()
 	if j.Task.Submitter.Origin != task.FromCaller { // nobody would see the result
 		return nil
 	}
@@ -308,6 +309,9 @@ func (j *Job) judge() error {
 	if err := j.makeRuling(); err != nil || j.next == NeedsTieRule {
 		return err
 	}
+	if err := j.checkDataIsKept(); err != nil {
+		return err
+	}
 	needsRun := j.ruling.Run || j.event == runEvent
 	if !needsRun || j.processor.cfg.Code == nil {
 		j.saveVerdict(nil)
@@ -324,6 +328,7 @@ func (j *Job) makeRuling() error {
 	}
 
 	entry := &j.Task.Entry
+	j.State.Known.Record.Head.RestoreData(&entry.Contender)
 	record := j.State.Known.Record
 	ruling := &j.ruling
 	reapplying := entry.Decision != nil && entry.Decision.Action == format.Reapply
@@ -344,6 +349,9 @@ func (j *Job) makeRuling() error {
 			return permanentFailure(err)
 		}
 		*ruling = policy.Judge(record, j.State.MessageToJudge(policy))
+		if ruling.Swept {
+			return nil
+		}
 		if j.Task.Submitter.Origin == task.FromLoader {
 			j.Task.Outcome.SeqDisagrees = policy.SeqDisagrees(&record, &entry.Message)
 		}

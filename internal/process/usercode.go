@@ -96,6 +96,7 @@ func (p *Processor) adoptRow(record *rule.Record, row bus.Message) error {
 		existing.Origin = rule.ExistingUnread
 		existing.Content = rule.Digest{}
 	}
+	record.Head.RestoreData(&existing.Contender)
 	*record = p.cfg.Policy.Adopt(*record, &existing, wire.DeletedContent)
 	return nil
 }

@@ -48,6 +48,8 @@ type Record struct {
 
 	// RevivedAt is the latest position at which a reviewer has overruled a final delete. No delete up to it is final.
 	RevivedAt Position
+
+	Floor Floor
 }
 
 // GroupRuling is a ruling on one group. It has no verdict if the message leaves the group alone.

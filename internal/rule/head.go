@@ -53,6 +53,9 @@ type Contender struct {
 	DataRow string // where the data is, if not in Data
 	Meta    string // as package metatext writes it
 
+	// DataDropped is set if it had data, of which only Content is left: see dropped.go.
+	DataDropped bool
+
 	// Submitted is the time of a message whose Position is a version. It may be zero, and orders nothing.
 	Submitted time.Time
 

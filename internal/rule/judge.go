@@ -10,6 +10,15 @@ var precedence = []Verdict{"", Stale, Agreed, Conflict, Applied}
 
 // Judge applies rows 5 to 9 to a record, which it does not modify.
 func (p *Policy) Judge(record Record, m *Message) Ruling {
+	ruling := p.judgeHeads(record, m)
+	if ruling.changesRecord() && p.mayLoseToSwept(&record, m) {
+		ruling = record.Unchanged(Stale)
+		ruling.Swept = true
+	}
+	return ruling
+}
+
+func (p *Policy) judgeHeads(record Record, m *Message) Ruling {
 	if p.FinalDeletes {
 		if ruling, isFinal := p.judgeFinal(record, m); isFinal {
 			return ruling

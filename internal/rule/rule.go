@@ -54,6 +54,8 @@ type Policy struct {
 	MaxSkew          time.Duration
 	Retention        time.Duration // zero keeps marks for ever
 	History          bool          // every version is kept
+	RecordRetention  time.Duration // zero keeps records for ever
+	DigestOnly       bool          // a head that is not tied keeps no data
 }
 
 // Message is an arriving message, its time already cut.
@@ -107,6 +109,9 @@ type Ruling struct {
 
 	// ByTieRule is set if the verdict follows from a tie rule's choice. The message has then joined, even if it is Stale.
 	ByTieRule bool
+
+	// Swept is set if the message is Stale only because a record that has been swept might have beaten it.
+	Swept bool
 
 	// Overflow is set if the message would have joined a full head.
 	Overflow bool

@@ -17,7 +17,7 @@ func Actions(kind format.Kind) []format.Action {
 		return []format.Action{format.Pick, format.Merge, format.Ask, format.Dismiss}
 	case format.KindFailed, format.KindInvalid, format.KindUndeliverable:
 		return []format.Action{format.Retry, format.Dismiss}
-	case format.KindFuture, format.KindExpired, format.KindReused, format.KindSkew, format.KindDeleted:
+	case format.KindFuture, format.KindExpired, format.KindReused, format.KindSkew, format.KindDeleted, format.KindSwept:
 		return []format.Action{format.Apply, format.Dismiss}
 	case format.KindUncertain:
 		return []format.Action{format.Reapply, format.Dismiss}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"errors"
 	"strconv"
 
 	"github.com/lastword/lastword/bus"
@@ -23,7 +24,7 @@ func (e *Entry) setDecision(ref *format.DecisionRef) {
 }
 
 // runID is the ID under which the entry is attempted and marked. That is its own, unless the message
-// has been settled before: it is judged again for a skew or deleted case, or its event has been held.
+// has been settled before: it is judged again for a skew, deleted or swept case, or its event has been held.
 func (e *Entry) runID() string {
 	if e.Rewinds || e.Decision.ReleasesEvent() {
 		return digest.UUID(digest.Of("rewind", e.Decision.Case))
@@ -42,6 +43,10 @@ func (ns *Namespace) DecidedEntry(c *FullCase, reader *wire.Reader) (Entry, erro
 
 	d := c.Decision
 	original := &c.Contenders[0]
+	if original.DataDropped && !d.HasData {
+		return Entry{Decision: ref}, errors.New("only a digest of the message's data is kept (see DigestOnly); " +
+			"have its source send the record anew, and dismiss the case")
+	}
 	e := NewEntry(&p)
 	e.Fingerprint = c.Fingerprint // the producer still has the message as it was
 	e.setDecision(ref)

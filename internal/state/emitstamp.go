@@ -135,7 +135,7 @@ func (s *MessageState) nextEmitTime(ruling *rule.Ruling, policy *rule.Policy) ti
 		// The latest of them so far would not do either, since a store can lose it.
 		return format.Later(s.writeSet.clock().UTC(), s.record.LastEmitted.Time.Add(time.Microsecond))
 	}
-	at := new(ruling.Record()).HonestTime()
+	at := format.Later(new(ruling.Record()).HonestTime(), s.record.Floor.Time) // a swept record may have emitted up to then
 	if last := s.record.LastEmitted.Time; !last.IsZero() {
 		return format.Later(at, last)
 	}
@@ -155,7 +155,7 @@ func (s *MessageState) fillVersion(m *bus.Message, ruling *rule.Ruling) {
 	if s.writeSet.ns.Schema.ByVersion && m.Version.IsZero() && m.Key == s.entry.Key {
 		at, _ := new(ruling.Record()).Latest()
 		at = rule.Later(at, s.reachedBefore(ruling)) // a final delete takes the record back, but not what it emits
-		m.Version = bus.Version(at.Version)
+		m.Version = bus.Version(s.record.Floor.Raise(at).Version)
 	}
 }
 

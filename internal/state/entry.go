@@ -137,6 +137,7 @@ func (ns *Namespace) AddLocks(set *LockSet, e *Entry) {
 		set.Rows = slices.Grow(set.Rows, 2)
 		if ns.Schema.Mode.KeepsRecords() {
 			set.Rows = append(set.Rows, format.RecordRef(e.Key))
+			ns.addFloorRows(set, e.Key)
 		}
 		if ns.Schema.Mode.RunsEveryID() {
 			set.Rows = append(set.Rows, format.SweptRef)

@@ -64,6 +64,7 @@ func (s *MessageState) updateFinality(ruling *rule.Ruling) (changed bool) {
 		f.Reached = rule.Later(f.Reached, s.entry.Position)
 	case s.entry.Revives && ruling.Verdict != rule.Stale:
 		f.RevivedAt = rule.Later(f.RevivedAt, s.entry.Position)
+		s.record.Floor.Final = false
 		if before.Head.Exists() && before.Head.Standing().Deleted { // a fast clock may have dated it later
 			f.RevivedAt = rule.Later(f.RevivedAt, before.Head.Position)
 		}

@@ -59,8 +59,12 @@ func (s *WriteSet) EraseRecord(
 				versions = append(versions, m.Position)
 			}
 		}
+		if t.Swept.HasVersion() {
+			versions = append(versions, t.Swept.Position)
+		}
 		erased.At = coverVersions(t, &record, cases, versions)
 	}
+	t.Swept = rule.Floor{} // the delete that is left takes its place
 	for _, c := range cases {
 		if c.HasID {
 			coverID(t, ErasedMessage{c.Contenders[0].ID, c.Position})

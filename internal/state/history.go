@@ -141,7 +141,7 @@ func (s *WriteSet) versionsOfHead(group string, head *rule.Head) []format.Histor
 	var versions []format.HistoryEntry
 	for i := range head.Contenders {
 		c := &head.Contenders[i]
-		if c.Origin == rule.Merged || c.Origin == rule.ExistingUnread || s.hasDamagedData(c) {
+		if c.Origin == rule.Merged || c.Origin == rule.ExistingUnread || (c.DataDropped && s.ns.Options.History) || s.hasDamagedData(c) {
 			continue
 		}
 		v := s.versionOf(c, group, head.Position)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/format"
@@ -25,10 +26,12 @@ func (ns *Namespace) MayRun(ctx context.Context) error {
 
 // Loss reads what is stored of the times that the store has lost data. It returns storage.ErrEmptied as MayRun does.
 func (ns *Namespace) Loss(ctx context.Context) (checkpoint.Loss, error) {
-	values, err := ns.getVerified(ctx, format.LossRef)
+	began := time.Now()
+	values, err := ns.getVerified(ctx, format.LossRef, format.RecordSweepRef)
 	if err != nil {
 		return checkpoint.Loss{}, err
 	}
+	ns.sweepNotice.note(values[1], began) // a running replica comes here every second, which spares its messages that read
 	return format.DecodeLoss(values[0])
 }
 

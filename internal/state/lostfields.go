@@ -16,6 +16,7 @@ type fieldChange struct {
 	lost []wire.FieldPath
 }
 
+// fieldChange is for a run that emits. It also brings the record's Outline up to date.
 func (s *MessageState) fieldChange(ruling *rule.Ruling) (change fieldChange) {
 	dataOf := func(r rule.Record) []byte {
 		if !r.Exists() {
@@ -29,9 +30,17 @@ func (s *MessageState) fieldChange(ruling *rule.Ruling) (change fieldChange) {
 	}
 	after := dataOf(ruling.Record())
 	change.data = after
+	before := s.record.Outline
+	if !s.record.Head.LacksData() {
+		before = dataOf(s.record.Heads())
+	}
+	s.record.Outline = nil
+	if s.writeSet.ns.Options.DigestOnly {
+		s.record.Outline = wire.Outline(after)
+	}
 	if s.Reemits() { // the next service may have been sent any field that the record has ever had
 		change.lost = wire.LackedFields(s.fieldsEverSeen(), after)
-	} else if before := dataOf(s.record.Heads()); before != nil {
+	} else if before != nil {
 		change.lost = wire.LostFields(before, after)
 	}
 	if len(change.lost) > 0 {

@@ -45,8 +45,7 @@ func (s *MessageState) Load(writeSet *WriteSet, e *Entry) error {
 		s.Known.SweptBefore = writeSet.sweptBefore()
 	}
 	if s.mode().KeepsRecords() {
-		s.record, s.recordErr = format.ReadRecord(e.Key, writeSet.get(format.RecordRef(e.Key)))
-		writeSet.ignoreDamage(s.recordErr)
+		s.loadRecord()
 	}
 	if s.record.Forgotten && s.mark.Verdict == "" {
 		_, s.recordErr = writeSet.readTombstone(e.Key)
@@ -56,6 +55,9 @@ func (s *MessageState) Load(writeSet *WriteSet, e *Entry) error {
 	s.Known.Marked = s.mark.Verdict != ""
 	s.Known.Fingerprint = s.mark.Fingerprint
 	s.Known.Record = s.record.Heads()
+	if s.overridesFloor() {
+		s.Known.Record.Floor = rule.Floor{}
+	}
 	if e.Origin == rule.Implied && s.Known.Record.Exists() { // no message has brought the delete any metadata
 		_, deleted := s.Known.Record.Latest()
 		e.Meta = deleted.Meta
@@ -64,6 +66,16 @@ func (s *MessageState) Load(writeSet *WriteSet, e *Entry) error {
 }
 
 func (s *MessageState) mode() rule.Mode { return s.writeSet.ns.Schema.Mode }
+
+func (s *MessageState) loadRecord() {
+	value := s.writeSet.get(format.RecordRef(s.entry.Key))
+	if value == nil {
+		s.loadFloor()
+		return
+	}
+	s.record, s.recordErr = format.ReadRecord(s.entry.Key, value)
+	s.writeSet.ignoreDamage(s.recordErr)
+}
 
 func (s *MessageState) loadMark() {
 	e := s.entry
@@ -123,6 +135,9 @@ func (s *MessageState) Save(ruling *rule.Ruling, result []byte, marksExpire bool
 
 // saveRuling is Save without the mark.
 func (s *MessageState) saveRuling(ruling *rule.Ruling, now time.Time) (caseID string) {
+	if ruling.Swept {
+		return s.openSweptCase()
+	}
 	if s.mode().KeepsRecords() {
 		caseID = s.storeRecord(ruling, now)
 	}

@@ -35,11 +35,15 @@ type Options struct {
 
 	// ListsEntries keeps a list of the history entries of each instant, which a tie rule needs.
 	ListsEntries bool
+
+	DigestOnly bool
 }
 
 // OptionsFor returns the options that a policy calls for.
 func OptionsFor(policy *rule.Policy, ties TieSettings) Options {
-	return Options{Ties: ties, History: policy.History, ListsEntries: policy.History && policy.HasTieRule}
+	return Options{
+		Ties: ties, History: policy.History, ListsEntries: policy.History && policy.HasTieRule, DigestOnly: policy.DigestOnly,
+	}
 }
 
 // Namespace is the stored state of one handler. It is safe for concurrent use,
@@ -71,6 +75,7 @@ type Namespace struct {
 
 	openedAt    time.Time
 	format1Gone *atomic.Bool // set once no replica of that format can have left an intent
+	sweepNotice *sweepNotice
 }
 
 func newNamespace(driver storage.Driver, name string, guard storage.Row) *Namespace {
@@ -83,6 +88,7 @@ func newNamespace(driver storage.Driver, name string, guard storage.Row) *Namesp
 		Guard:       guard,
 		openedAt:    time.Now(),
 		format1Gone: new(atomic.Bool),
+		sweepNotice: new(sweepNotice),
 	}
 }
 

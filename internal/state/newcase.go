@@ -24,7 +24,7 @@ func (ns *Namespace) entryCase(kind format.Kind, e *Entry, occasion, reason stri
 	return &format.Case{
 		ID:           format.CaseID(ns.Origin, kind, messageID, string(e.Fingerprint[:]), occasion),
 		Kind:         kind,
-		Reason:       reason,
+		Reason:       reason + noteOnDroppedData(contender),
 		Key:          e.Key,
 		Position:     e.Position,
 		Contenders:   []rule.Contender{contender},

@@ -76,6 +76,9 @@ func (s *MessageState) storeHead(slot *format.Slot, ruling *rule.Ruling, now tim
 	if samePosition && !ruling.HasJoined() {
 		return false
 	}
+	if hasTie := head.Tied() || (samePosition && slot.HasTie); s.writeSet.ns.Options.DigestOnly && !hasTie {
+		head = head.WithoutData()
+	}
 	for i := range head.Contenders {
 		c := &head.Contenders[i]
 		// It is rewound, and its old row may stay with a tie. Damaged data keeps its row, and so stays damaged.
@@ -101,8 +104,8 @@ func (s *MessageState) storeHead(slot *format.Slot, ruling *rule.Ruling, now tim
 	}
 	slot.HasTie = samePosition && tie != nil
 
-	// A record that has been rewound, or revived, can come back to an instant that has had a tie.
-	if !samePosition && s.record.HasGoneBack() {
+	// A record that has been rewound, revived or swept can come back to an instant that has had a tie.
+	if !samePosition && (s.record.HasGoneBack() || !head.IsAfter(s.record.Floor.Position)) {
 		earlier := s.loadTie(slot.Group, head.Position)
 		slot.HasTie = earlier != nil
 		if earlier != nil && head.IsOpenTie() {
@@ -113,7 +116,7 @@ func (s *MessageState) storeHead(slot *format.Slot, ruling *rule.Ruling, now tim
 	if head.IsOpenTie() && !slot.HasTie {
 		slot.HasTie = true
 		opened := newTie(s.openTie(slot), s.entry.Key, slot)
-		opened.Reason = s.tieReason(slot.Group, head.Position)
+		opened.Reason = s.tieReason(slot.Group, &head)
 		s.writeSet.create(opened)
 	}
 
@@ -146,7 +149,7 @@ func (s *MessageState) updateTie(tie *format.Case, tiedAt rule.Position, head ru
 	case head.Settled:
 		s.writeSet.closeSettled(tie, head, s.entry.ID)
 	case head.Tied():
-		tie.SetReason(s.tieReason(tie.FieldGroup, head.Position))
+		tie.SetReason(s.tieReason(tie.FieldGroup, &head))
 		s.writeSet.revise(tie, head, s.entry.ID)
 	default:
 		s.writeSet.supersede(tie, "message "+redact.Quote(s.entry.ID)+" left the contenders in agreement")

@@ -29,7 +29,10 @@ type Tie struct {
 	isPast bool            // the record has a later head, so the answer is only for history
 }
 
-var errDamagedContender = errors.New("it was not called, since the stored data of a contender is damaged")
+var (
+	errDamagedContender = errors.New("it was not called, since the stored data of a contender is damaged")
+	errDroppedContender = errors.New("it was not called, since no row from Config.Current has the data of a contender")
+)
 
 // FindTies sets Ties to those whose contenders the ruling changes, unless a reviewer has had a say in them.
 func (s *MessageState) FindTies(policy *rule.Policy, ruling *rule.Ruling) error {
@@ -71,6 +74,8 @@ func (s *MessageState) tieIn(group string, head *rule.Head) Tie {
 		c := &tie.Head.Contenders[i]
 		if s.writeSet.hasDamagedData(c) {
 			tie.Failure = errDamagedContender
+		} else if c.DataDropped {
+			tie.Failure = errDroppedContender
 		}
 		c.Data = s.writeSet.data(c)
 		c.DataRow = ""
@@ -144,16 +149,17 @@ func (t *Tie) partAmong(parts []rule.Part, messageType string, granularity *rule
 }
 
 // tieReason is the reason of a group's tie case. It says what the tie rule did, if that has been asked.
-func (s *MessageState) tieReason(group string, at rule.Position) string {
-	reason := plainTieReason(at)
+func (s *MessageState) tieReason(group string, head *rule.Head) string {
+	reason := plainTieReason(head.Position)
 	i := slices.IndexFunc(s.Ties, func(t Tie) bool { return t.Group == group })
 	switch {
 	case i < 0:
-		return reason
 	case s.Ties[i].Failure != nil:
-		return reason + ", and the tie rule failed: " + s.Ties[i].Failure.Error()
+		reason += ", and the tie rule failed: " + s.Ties[i].Failure.Error()
+	default:
+		reason += ", and the tie rule left them to a person"
 	}
-	return reason + ", and the tie rule left them to a person"
+	return reason + noteOnDroppedData(head.Contenders...)
 }
 
 // closeSettled closes the case of a tie that the tie rule has settled after a message joined it.

@@ -149,6 +149,8 @@ func (s *WriteSet) checkTieLasts(tie *format.Case) error {
 	}
 	slot := record.SlotOf(tie.FieldGroup)
 	switch {
+	case slot == nil && !record.Forgotten:
+		return cannotUndo("its record has been swept")
 	case slot == nil || slot.Head.Standing().Source == format.ForgottenSource:
 		return cannotUndo("its key has been forgotten")
 	case slot.Head.IsAfter(tie.Position):
