@@ -84,6 +84,7 @@ func newParts(t *testing.T, options Options) *Parts {
 	p := &Parts{State: statetest.New(t, options.Policy, options.Ties), Log: new(Log), Workers: new(workers.Group)}
 	log := p.Log.Logger()
 	unrepeatable := new(lossguard.Unrepeatable)
+	statetest.Must(t, p.State.NS.MayRun(t.Context())) // as an engine does when it opens
 	p.Store = &Store{Driver: p.State.NS.Driver}
 	p.Namespace = p.State.NS.WithDriver(p.Store)
 	p.Caller = storecall.New(storecall.Config{Handler: "h", Log: log})
