@@ -12,6 +12,7 @@ import (
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/internal/casejson"
 	"github.com/lastword/lastword/internal/redact"
+	"github.com/lastword/lastword/internal/state"
 )
 
 func (a *app) explainCommand() *cobra.Command {
@@ -29,7 +30,9 @@ func (a *app) explainCommand() *cobra.Command {
 				return usagef("--timeline is %d, and must not be negative", entries)
 			}
 			return a.withQueue(cmd.Context(), func(queue *conflicts.Queue) error {
-				return a.explain(cmd.Context(), queue, args[0], entries, asJSON)
+				return despiteGaps(cmd.Context(), func(ctx context.Context) error {
+					return a.explain(ctx, queue, args[0], entries, asJSON)
+				})
 			})
 		},
 	}
@@ -55,6 +58,9 @@ func (a *app) explain(ctx context.Context, queue *conflicts.Queue, text string, 
 	explanations, err := queue.Explain(ctx, handler, meant.Text)
 	if err != nil {
 		return err
+	}
+	if missing := state.GapsIn(ctx).Err(""); missing != nil && len(explanations) == 0 {
+		return missing
 	}
 	if len(explanations) == 0 {
 		return a.nothingIsKnown(meant)

@@ -79,8 +79,7 @@ func (a *app) listCommand() *cobra.Command {
 			if state == "all" || f.bulk != "" && !cmd.Flags().Changed("state") {
 				state = ""
 			}
-			ctx := cmd.Context()
-			list := func(queue *conflicts.Queue, filter conflicts.Filter) error {
+			list := func(ctx context.Context, queue *conflicts.Queue, filter conflicts.Filter) error {
 				filter, err := a.interpretSearch(ctx, queue, filter, asJSON)
 				switch {
 				case err != nil:
@@ -103,7 +102,11 @@ func (a *app) listCommand() *cobra.Command {
 				}
 				return a.mentionOtherHandlers(ctx, queue)
 			}
-			return a.withFilter(ctx, f, conflicts.State(state), list)
+			return despiteGaps(cmd.Context(), func(ctx context.Context) error {
+				return a.withFilter(ctx, f, conflicts.State(state), func(queue *conflicts.Queue, filter conflicts.Filter) error {
+					return list(ctx, queue, filter)
+				})
+			})
 		},
 	}
 	f.register(cmd.Flags())

@@ -31,7 +31,7 @@ Otherwise --key is needed, with --time or --order-by, and the row is the data.
 A handler orders by time or by version for good, as its first replay did.
 
 The input is checked first. Invalid rows stop the replay with nothing written.
-A handler keeps its settings, --ties to --history, until they are given again.`,
+A handler keeps its settings, --ties to --shards, until they are given again.`,
 		Example: `  lastword replay updates.jsonl
   lastword replay tickets.csv.gz --key number --source updated_by --time updated_at \
       --time-format '2/1/2006 15:04' --zone UTC --seq version

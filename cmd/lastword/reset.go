@@ -2,12 +2,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/state"
 )
 
 func (a *app) resetCommand() *cobra.Command {
@@ -17,7 +20,8 @@ func (a *app) resetCommand() *cobra.Command {
 		Short: "Delete all of a handler's state",
 		Long: "Delete all of a handler's state, for good: its marks, records, history, cases and decisions,\n" +
 			"and the messages that wait in the store for a retry.\n" +
-			"Every message is then new to it. It asks you to type the handler's name, unless --yes is given.",
+			"Every message is then new to it. It asks you to type the handler's name, unless --yes is given.\n" +
+			"If it is interrupted, run it again.",
 		Example: "  lastword reset\n  lastword reset --handler search-index --yes",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -41,13 +45,21 @@ func (a *app) resetCommand() *cobra.Command {
 }
 
 func (a *app) confirmReset(ctx context.Context, store *dedupstore.Store) error {
+	ctx, gaps := state.AllowGaps(ctx)
 	statuses, err := admin.Status(ctx, store, a.handler)
-	if err != nil {
+	if err != nil && !errors.Is(err, admin.ErrNoHandler) { // it is listed, and may have lost only its first shard
 		return err
 	}
-	s := &statuses[0]
-	a.advise("This deletes the marks, records, history and cases (%d open) of handler %s, and cannot be undone.",
-		s.OpenCases.Total(), a.handler)
+	var s admin.HandlerStatus
+	open := "perhaps some"
+	if len(statuses) > 0 {
+		s = statuses[0]
+	}
+	if len(statuses) > 0 && gaps.Err("") == nil {
+		open = strconv.Itoa(s.OpenCases.Total())
+	}
+	a.advise("This deletes the marks, records, history and cases (%s open) of handler %s, and cannot be undone.",
+		open, a.handler)
 	if s.Waiting > 0 {
 		a.advise("It also deletes %s, which will never run: nobody will deliver those again.",
 			plural(s.Waiting, "waiting message"))

@@ -23,6 +23,7 @@ type settingFlags struct {
 	prefer, groups              []string
 	nullIsAbsent, history       bool
 	finalDeletes                bool
+	shards                      int
 }
 
 func (f *settingFlags) register(flags *pflag.FlagSet) {
@@ -33,6 +34,7 @@ func (f *settingFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.finalDeletes, "final-deletes", false,
 		"keep a deleted record deleted, and make a case of each later update")
 	flags.BoolVar(&f.history, "history", true, "keep every version; --history=false keeps only the latest")
+	flags.IntVar(&f.shards, "shards", 1, "spread a new handler's keys over `N` shards, for a Redis Cluster")
 }
 
 func (f *settingFlags) registerGranularity(flags *pflag.FlagSet) {
@@ -46,7 +48,7 @@ func (f *settingFlags) registerGranularity(flags *pflag.FlagSet) {
 
 func (f *settingFlags) given() string {
 	return firstGiven(f.flags, "ties", "prefer", "seq-scope", "granularity", "group", "null-is-absent",
-		"final-deletes", "history")
+		"final-deletes", "history", "shards")
 }
 
 func (f *settingFlags) check() error {
@@ -70,6 +72,7 @@ func checkSettings(config handler.Config) error {
 		_, problem, _ := strings.Cut(err.Error(), "Config.")
 		asFlags := strings.NewReplacer(
 			"Groups", "--group",
+			"Shards", "--shards",
 			"NullIsAbsent", "--null-is-absent",
 			"Granularity PerField", "--granularity field",
 			"Granularity WholeRecord", "--granularity record",
@@ -85,6 +88,9 @@ func (f *settingFlags) config(ctx context.Context, stored *state.Namespace) (c h
 	c = handler.Config{Lease: 3 * time.Second, MaxInFlight: 4096, MaxInFlightBytes: 16 << 20}
 	if err := f.parse(&c); err != nil || stored == nil || !stored.Schema.NoCode {
 		return c, err
+	}
+	if !f.flags.Changed("shards") {
+		c.Shards = stored.Schema.Shards
 	}
 	saved, err := stored.Rows.Get(ctx, format.PolicyRef)
 	if err != nil || saved.Value == nil { // it was killed before it had saved any
@@ -130,6 +136,7 @@ var (
 func (f *settingFlags) parse(c *handler.Config) error {
 	c.History = f.history
 	c.FinalDeletes = f.finalDeletes
+	c.Shards = f.shards
 	for _, source := range f.prefer {
 		if source = strings.TrimSpace(source); source == "" || slices.Contains(c.Prefer, source) {
 			return usagef("--prefer has an empty or repeated source: %q", f.prefer)

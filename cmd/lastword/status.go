@@ -18,6 +18,7 @@ import (
 	"github.com/lastword/lastword/internal/finding"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/state"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -37,11 +38,13 @@ func (a *app) statusCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				statuses, err := admin.Status(ctx, store, handler)
-				if err != nil {
-					return err
-				}
-				return a.printStatuses(ctx, queue, statuses, asJSON)
+				return despiteGaps(ctx, func(ctx context.Context) error {
+					statuses, err := admin.Status(ctx, store, handler)
+					if err != nil {
+						return err
+					}
+					return a.printStatuses(ctx, queue, statuses, asJSON)
+				})
 			})
 		},
 	}
@@ -54,12 +57,13 @@ type handlerStatus struct {
 	admin.HandlerStatus
 	consumer conflicts.Consumer
 	today    map[string]int
+	gaps     int // shards that the counts leave out
 }
 
 func (a *app) printStatuses(
 	ctx context.Context, queue *conflicts.Queue, statuses []admin.HandlerStatus, asJSON bool,
 ) error {
-	if len(statuses) == 0 {
+	if len(statuses) == 0 && state.GapsIn(ctx).Err("") == nil {
 		a.advise("The store is empty.")
 	}
 	for i, status := range statuses {
@@ -82,7 +86,7 @@ func (a *app) printStatuses(
 }
 
 func withConsumer(ctx context.Context, queue *conflicts.Queue, status admin.HandlerStatus) (*handlerStatus, error) {
-	if status.Restoring {
+	if status.Restoring || status.Migrating {
 		return &handlerStatus{HandlerStatus: status}, nil
 	}
 	consumers, err := queue.Consumers(ctx, status.Name)
@@ -90,7 +94,8 @@ func withConsumer(ctx context.Context, queue *conflicts.Queue, status admin.Hand
 		return nil, err
 	}
 	today, err := queue.Today(ctx, status.Name)
-	return &handlerStatus{status, consumers[0], today.Verdicts}, err
+	gaps := state.GapsIn(ctx).List(status.Name)
+	return &handlerStatus{status, consumers[0], today.Verdicts, len(gaps)}, err
 }
 
 func modeOf(s *handlerStatus) string {
@@ -112,18 +117,29 @@ func (a *app) printStatus(s *handlerStatus) {
 		a.results.printf("Handler %s is being restored, or that was interrupted and must be run again.", s.Name)
 		return
 	}
+	if s.Migrating {
+		a.results.printf("Handler %s is being migrated, or that was interrupted and must be run again.", s.Name)
+		return
+	}
 	a.results.printf("Handler %s: %s", s.Name, kindOf(s))
 	if s.Refusal != "" {
 		a.results.printf("  It refuses to run: %s.\n  Remedy: %s", prose(s.Refusal), checkpoint.Remedy(s.Name))
 	} else if s.consumer.Problem != "" {
 		a.results.printf("  It needs attention: %s.", prose(s.consumer.Problem))
 	}
+	if s.gaps > 0 {
+		a.results.printf("  These figures are of only %d of its %d shards.", s.Shards-s.gaps, s.Shards)
+	}
 	a.results.table("  ", statusRows(s))
 }
 
 func kindOf(s *handlerStatus) string {
+	shards := ""
+	if s.Shards > 1 {
+		shards = ", on " + plural(s.Shards, "shard")
+	}
 	if s.Middleware {
-		return "an idempotency middleware"
+		return "an idempotency middleware" + shards
 	}
 	kind := "a service's"
 	if s.NoCode {
@@ -133,7 +149,7 @@ func kindOf(s *handlerStatus) string {
 	if s.Order == handler.ByVersion {
 		kind += ", ordered by version"
 	}
-	return kind
+	return kind + shards
 }
 
 func statusRows(s *handlerStatus) [][]string {
@@ -216,6 +232,9 @@ func ago(t time.Time) string { return finding.Span(max(time.Since(t), 0)) + " ag
 type statusLine struct {
 	Handler        string                  `json:"handler"`
 	Restoring      bool                    `json:"restoring"`
+	Migrating      bool                    `json:"migrating,omitempty"`
+	Shards         int                     `json:"shards"`
+	ShardsMissing  int                     `json:"shards_missing,omitempty"`
 	Refusal        string                  `json:"refusal,omitempty"`
 	Problem        string                  `json:"problem,omitempty"`
 	Mode           string                  `json:"mode"`
@@ -250,6 +269,9 @@ func statusLineOf(s *handlerStatus) statusLine {
 	return statusLine{
 		Handler:        s.Name,
 		Restoring:      s.Restoring,
+		Migrating:      s.Migrating,
+		Shards:         s.Shards,
+		ShardsMissing:  s.gaps,
 		Refusal:        s.Refusal,
 		Problem:        s.consumer.Problem,
 		Mode:           modeOf(s),

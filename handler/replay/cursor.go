@@ -23,17 +23,18 @@ import (
 // Reset the handler, use another, or set Options.Restart to go ahead.
 var ErrMappingChanged = errors.New("this input has been replayed here with another mapping")
 
-// cursor is how far a replay has come, and where that is stored.
+// cursor is how far a replay has come, and where that is stored. Each
+// shard has a copy, so that one which loses some rows also loses the claim to have had them.
 type cursor struct {
 	format.ReplayCursor
-	namespace *state.Namespace // nil if the cursor is not stored
-	ref       storage.Ref
+	shards state.Shards // nil if the cursor is not stored
+	ref    storage.Ref
 }
 
 // openCursor returns a cursor that is where the last replay of the input stopped, or else at its start.
 func (r *run) openCursor(ctx context.Context) (*cursor, error) {
 	input := r.source.info()
-	namespace, err := r.cursorNamespace(ctx)
+	shards, err := r.cursorShards(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -41,8 +42,8 @@ func (r *run) openCursor(ctx context.Context) (*cursor, error) {
 		ReplayCursor: format.ReplayCursor{
 			Input: input.identity, Spec: input.reader.Spec(), End: input.last, Ends: input.ends,
 		},
-		namespace: namespace,
-		ref:       format.CursorRef(r.cursorName()),
+		shards: shards,
+		ref:    format.CursorRef(r.cursorName()),
 	}
 	last, err := c.load(ctx)
 	if err != nil {
@@ -54,7 +55,7 @@ func (r *run) openCursor(ctx context.Context) (*cursor, error) {
 		}
 	}
 	if r.valid == 0 { // a mapping that reads no row must not stand in the way of a better one
-		c.namespace = nil
+		c.shards = nil
 	}
 	if err := r.savePreset(ctx, c); err != nil {
 		return nil, err
@@ -62,17 +63,17 @@ func (r *run) openCursor(ctx context.Context) (*cursor, error) {
 	return c, c.save(ctx)
 }
 
-// cursorNamespace returns the handler's, or for a broker the store's own, or nil if there is no store.
-func (r *run) cursorNamespace(ctx context.Context) (*state.Namespace, error) {
+// cursorShards returns the handler's, or for a broker the store's own namespace, or nil if there is no store.
+func (r *run) cursorShards(ctx context.Context) (state.Shards, error) {
 	if r.engine != nil {
-		return r.engine.Namespace(ctx)
+		return r.engine.Shards(ctx)
 	}
 	driver := driverOf(r.target.store)
 	if driver == nil {
 		return nil, nil
 	}
 	directory := state.Directory(driver)
-	return directory, driver.Check(ctx, directory.Name)
+	return state.Shards{directory}, driver.Check(ctx, directory.Name)
 }
 
 func (r *run) cursorName() rule.Digest {
@@ -219,24 +220,45 @@ func describeChanges(settings []setting) []string {
 	return changes
 }
 
-// load returns what is stored under the cursor's name, or nil.
-func (c *cursor) load(ctx context.Context) (*format.ReplayCursor, error) {
-	if c.namespace == nil {
-		return nil, nil
+// load returns what is stored under the cursor's name, or nil. It has come only as far as every shard's copy.
+func (c *cursor) load(ctx context.Context) (least *format.ReplayCursor, _ error) {
+	startsAgain := false
+	for _, ns := range c.shards {
+		row, err := ns.Rows.Get(ctx, c.ref)
+		if err != nil {
+			return nil, state.InShard(ns.Shard, len(c.shards), err)
+		}
+		if row.Value == nil {
+			startsAgain = true
+			continue
+		}
+		stored, err := format.DecodeReplayCursor(row.Value)
+		if err != nil {
+			return nil, err
+		}
+		switch {
+		case least == nil:
+			least = stored
+		case stored.Finished || stored.Input != least.Input:
+			startsAgain = true
+		case stored.Rows < least.Rows && !least.Finished:
+			least = stored
+		}
 	}
-	row, err := c.namespace.Rows.Get(ctx, c.ref)
-	if err != nil || row.Value == nil {
-		return nil, err
+	if least != nil && startsAgain {
+		least.Rows = 0
 	}
-	return format.DecodeReplayCursor(row.Value)
+	return least, nil
 }
 
 func (c *cursor) save(ctx context.Context) error   { return c.write(ctx, c.Encode()) }
 func (c *cursor) remove(ctx context.Context) error { return c.write(ctx, nil) }
 
 func (c *cursor) write(ctx context.Context, value []byte) error {
-	if c.namespace == nil {
-		return nil
+	for _, ns := range c.shards {
+		if err := ns.Rows.Write(ctx, storage.Set(c.ref, value)); err != nil {
+			return state.InShard(ns.Shard, len(c.shards), err)
+		}
 	}
-	return c.namespace.Rows.Write(ctx, storage.Set(c.ref, value))
+	return nil
 }

@@ -16,14 +16,16 @@ import (
 // wrote them: see state.KnownValues. For a handler, it looks for such rows here, where history can be
 // read. For a broker, it marks every row, so that each consumer looks in its own records.
 func (r *run) sendLineForm(ctx context.Context, sink sink, t *tracker, after uint64) error {
-	finder, err := r.newExportFinder(ctx)
+	finders, err := r.newExportFinders(ctx)
 	if err != nil {
 		return err
 	}
 	return eachBatch(ctx, r.source, after, func(rows []*item) error {
-		verdicts, err := finder.verdicts(ctx, rows)
-		if err != nil {
-			return err
+		verdicts := map[*item]rule.Verdict{}
+		for _, finder := range finders {
+			if err := finder.addVerdicts(ctx, rows, verdicts); err != nil {
+				return err
+			}
 		}
 		for _, it := range rows {
 			row, err := t.start(ctx, it)
@@ -47,9 +49,10 @@ func (r *run) sendLineForm(ctx context.Context, sink sink, t *tracker, after uin
 	})
 }
 
-// exportFinder finds the rows of a handler's own exports. It takes no locks, since such a row changes nothing.
+// exportFinder finds the rows of a handler's own exports, in one shard.
+// It takes no locks, since such a row changes nothing.
 type exportFinder struct {
-	namespace *state.Namespace // nil if there is nothing that could have been exported
+	namespace *state.Namespace
 	policy    *rule.Policy
 	reader    *wire.Reader // the handler's
 
@@ -60,60 +63,56 @@ type exportFinder struct {
 	hasHistory bool
 }
 
-func (r *run) newExportFinder(ctx context.Context) (*exportFinder, error) {
+// newExportFinders returns one for each shard that has anything which could have been exported.
+func (r *run) newExportFinders(ctx context.Context) (finders []*exportFinder, _ error) {
 	if r.engine == nil {
-		return &exportFinder{}, nil
-	}
-	namespace, err := r.engine.Namespace(ctx)
-	if err != nil {
-		return nil, err
-	}
-	records, err := namespace.Rows.Scan(ctx, storage.Span{Table: format.RecordsTable, Limit: 1})
-	if len(records) == 0 {
-		return &exportFinder{}, err
-	}
-	config := r.engine.Config()
-	return &exportFinder{namespace: namespace, policy: &config.Policy, reader: config.Reader}, err
-}
-
-// verdicts returns Duplicate or Stale for the rows that it recognises. The rule applies to the others.
-func (f *exportFinder) verdicts(ctx context.Context, rows []*item) (map[*item]rule.Verdict, error) {
-	if f.namespace == nil {
 		return nil, nil
 	}
-	const refsPerRow = 3
-	var valid []*item
-	var refs []storage.Ref
-	for _, it := range rows {
-		if it.isMessage() {
-			valid = append(valid, it)
-			// Format 1 put a mark under the ID as it was written.
-			refs = append(refs, format.RecordRef(it.Key), format.MarkRef(rule.CanonicalID(it.ID)), format.MarkRef(it.ID))
-		}
-	}
-	values, err := f.namespace.Driver.Get(ctx, f.namespace.Location, refs)
+	shards, err := r.engine.Shards(ctx)
 	if err != nil {
 		return nil, err
 	}
-
-	f.known = nil // the last batch may have changed that record
-	verdicts := map[*item]rule.Verdict{}
-	for i, it := range valid {
-		stored := values[refsPerRow*i:]
-		record := storage.Row{Ref: format.RecordRef(it.Key), Value: stored[0]}
-		markValue := stored[1]
-		if markValue == nil {
-			markValue = stored[2]
-		}
-		mark, err := format.DecodeIDRow(markValue)
+	config := r.engine.Config()
+	for _, ns := range shards {
+		records, err := ns.Rows.Scan(ctx, storage.Span{Table: format.RecordsTable, Limit: 1})
 		if err != nil {
 			return nil, err
 		}
-		if verdicts[it], err = f.verdict(ctx, &it.Parsed, record, &mark); err != nil {
-			return nil, err
+		if len(records) > 0 {
+			finders = append(finders, &exportFinder{namespace: ns, policy: &config.Policy, reader: config.Reader})
 		}
 	}
-	return verdicts, nil
+	return finders, nil
+}
+
+// addVerdicts gives Duplicate or Stale to the rows that it recognises. The rule applies to the others.
+func (f *exportFinder) addVerdicts(ctx context.Context, rows []*item, verdicts map[*item]rule.Verdict) error {
+	ns := f.namespace
+	var own []*item
+	var keys, ids []string
+	for _, it := range rows {
+		if it.isMessage() && format.ShardOf(it.Key, it.ID, ns.Schema.ShardCount()) == ns.Shard {
+			own = append(own, it)
+			keys = append(keys, it.Key)
+			ids = append(ids, it.ID)
+		}
+	}
+	records, err := ns.Rows.GetAll(ctx, format.RecordsTable, keys)
+	if err != nil {
+		return err
+	}
+	marks, err := ns.Marks(ctx, ids)
+	if err != nil {
+		return err
+	}
+
+	f.known = nil // the last batch may have changed that record
+	for i, it := range own {
+		if verdicts[it], err = f.verdict(ctx, &it.Parsed, records[i], &marks[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *exportFinder) verdict(

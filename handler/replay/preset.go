@@ -62,9 +62,10 @@ func (r *run) loadPreset(ctx context.Context) (*format.ReplayCursor, error) {
 	var err error
 	switch {
 	case r.engine != nil:
-		stored.namespace, err = state.Find(ctx, r.engine.Config().Driver, r.engine.Config().Name)
+		lenient, _ := state.AllowGaps(ctx) // any shard's copy will do
+		stored.shards, err = state.FindAll(lenient, r.engine.Config().Driver, r.engine.Config().Name)
 	case r.target.broker.subject != "": // otherwise each table's events go to its own subject
-		stored.namespace, err = r.cursorNamespace(ctx)
+		stored.shards, err = r.cursorShards(ctx)
 	}
 	if errors.Is(err, state.ErrNoHandler) {
 		return nil, nil
@@ -80,6 +81,6 @@ func (r *run) savePreset(ctx context.Context, beside *cursor) error {
 	if r.preset() == nil {
 		return nil
 	}
-	stored := cursor{ReplayCursor: format.ReplayCursor{Spec: r.preset()}, namespace: beside.namespace, ref: r.presetRef()}
+	stored := cursor{ReplayCursor: format.ReplayCursor{Spec: r.preset()}, shards: beside.shards, ref: r.presetRef()}
 	return stored.save(ctx)
 }

@@ -32,9 +32,9 @@ var (
 // under the stamps of the latest.
 //
 // It reads a page at a time, so a running handler's records are not all of one
-// moment. An error ends it.
+// moment. An error ends it, such as that of a shard that is down.
 func Records(ctx context.Context, store *dedupstore.Store, handler string) iter.Seq2[bus.Message, error] {
-	return readRecords(ctx, store, handler, func(q query.Reader, yield func(bus.Message) bool) error {
+	return readRecords(ctx, store, handler, keyOfMessage, func(q query.Reader, yield func(bus.Message) bool) error {
 		return q.Records(ctx, yield)
 	})
 }
@@ -45,7 +45,7 @@ func Records(ctx context.Context, store *dedupstore.Store, handler string) iter.
 func RecordsAt(
 	ctx context.Context, store *dedupstore.Store, handler string, at time.Time,
 ) iter.Seq2[bus.Message, error] {
-	return readRecords(ctx, store, handler, func(q query.Reader, yield func(bus.Message) bool) error {
+	return readRecords(ctx, store, handler, keyOfMessage, func(q query.Reader, yield func(bus.Message) bool) error {
 		if q.OrdersByVersion() {
 			return fmt.Errorf("handler %s orders by version, so its records have no state as of a time; "+
 				"read its history instead", handler)
@@ -91,7 +91,7 @@ func (v Version) IsCurrent() bool { return v.ValidTo.IsZero() && v.ValidToVersio
 // or else the greatest contender, so neither order nor repeats make a difference. At a
 // record's latest instant, what stands counts.
 func History(ctx context.Context, store *dedupstore.Store, handler string) iter.Seq2[Version, error] {
-	return readRecords(ctx, store, handler, func(q query.Reader, yield func(Version) bool) error {
+	return readRecords(ctx, store, handler, keyOfVersion, func(q query.Reader, yield func(Version) bool) error {
 		var current *query.Version // whose end is not yet known
 		more := true
 		err := q.Versions(ctx, "", func(next query.Version) bool {
@@ -115,10 +115,13 @@ func History(ctx context.Context, store *dedupstore.Store, handler string) iter.
 	})
 }
 
+func keyOfMessage(m bus.Message) string { return m.Key }
+func keyOfVersion(v Version) string     { return v.Key }
+
 // readRecords makes an iterator of a function that reads a handler's records. It fails if a
 // snapshot is incomplete before the reading, or after it, since one may have begun meanwhile.
 func readRecords[T any](
-	ctx context.Context, store *dedupstore.Store, handler string, each func(query.Reader, func(T) bool) error,
+	ctx context.Context, store *dedupstore.Store, handler string, keyOf func(T) string, each readFunc[T],
 ) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		stopped := false
@@ -127,19 +130,24 @@ func readRecords[T any](
 			if err != nil {
 				return err
 			}
-			engine.RunStranded(ctx, ns)
-			q := query.New(ns)
-			if err := checkSnapshotsComplete(ctx, q); err != nil {
+			shards, err := ns.Shards(ctx)
+			if err != nil {
 				return err
 			}
-			err = each(q, func(value T) bool {
+			for _, shard := range shards {
+				engine.RunStranded(ctx, shard)
+			}
+			if err := checkSnapshotsComplete(ctx, shards); err != nil {
+				return err
+			}
+			err = readMerged(shards, each, keyOf, func(value T) bool {
 				stopped = !yield(value, nil)
 				return !stopped
 			})
 			if err != nil || stopped {
 				return err
 			}
-			return checkSnapshotsComplete(ctx, q)
+			return checkSnapshotsComplete(ctx, shards)
 		}
 		if err := read(); err != nil && !stopped {
 			var none T
@@ -157,12 +165,17 @@ func findRecords(ctx context.Context, store *dedupstore.Store, handler string) (
 	return ns, err
 }
 
-func checkSnapshotsComplete(ctx context.Context, q query.Reader) error {
-	unfinished, err := q.UnfinishedSnapshots(ctx)
-	if err != nil || len(unfinished) == 0 {
-		return err
+func checkSnapshotsComplete(ctx context.Context, shards state.Shards) error {
+	for _, ns := range shards {
+		unfinished, err := query.New(ns).UnfinishedSnapshots(ctx)
+		if err != nil {
+			return err
+		}
+		if len(unfinished) > 0 {
+			return fmt.Errorf(
+				"%w: that of partition %s at %s is being loaded, or was interrupted; run it again, or a later one",
+				ErrSnapshotIncomplete, redact.Quote(unfinished[0].Partition), unfinished[0].At.Format(time.RFC3339Nano))
+		}
 	}
-	return fmt.Errorf(
-		"%w: that of partition %s at %s is being loaded, or was interrupted; run it again, or a later one",
-		ErrSnapshotIncomplete, redact.Quote(unfinished[0].Partition), unfinished[0].At.Format(time.RFC3339Nano))
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -49,8 +50,8 @@ type snapshotRun struct {
 	run *run
 
 	// These are set once the files have been checked, and the snapshot has begun.
-	namespace *state.Namespace
-	load      *snapshot.Load
+	shards state.Shards
+	loads  []*snapshot.Load // one for each shard, which has its own keys of every snapshot
 }
 
 func newSnapshotRun(r *run, from Input) (*snapshotRun, error) {
@@ -87,9 +88,9 @@ func impliedDelete(p wire.Parsed) *item {
 
 func (s *snapshotRun) read(results []wire.Result, reader *wire.Reader, raw bus.Envelope) []wire.Result {
 	results = snapshot.ReadRow(results, &s.Snapshot, reader, raw)
-	if s.namespace != nil { // the check, which comes before it is opened, needs only the IDs
+	if s.shards != nil { // the check, which comes before it is opened, needs only the IDs
 		for i := range results {
-			s.namespace.KeepKeySpelling(&results[i].Parsed)
+			s.shards[0].KeepKeySpelling(&results[i].Parsed)
 		}
 	}
 	return results
@@ -101,15 +102,19 @@ func (s *snapshotRun) beginAndLoad(ctx context.Context, load func(context.Contex
 	if s.run.valid == 0 && !s.run.Snapshot.AllowEmpty {
 		return ErrEmptySnapshot
 	}
-	if s.namespace, err = e.Namespace(ctx); err != nil {
+	if s.shards, err = e.Shards(ctx); err != nil {
 		return err
 	}
-	target := snapshot.Target{Namespace: s.namespace, Policy: &e.Config().Policy, Edit: e.Edit}
-	return e.WithLock(ctx, format.SnapshotLock, func(ctx context.Context) (err error) {
-		if s.load, err = snapshot.Begin(ctx, target, s.Snapshot); err != nil {
-			return err
+	return e.WithLock(ctx, format.SnapshotLock, func(ctx context.Context) error {
+		for _, ns := range s.shards {
+			target := snapshot.Target{Namespace: ns, Policy: &e.Config().Policy, Edit: e.Edit}
+			begun, err := snapshot.Begin(ctx, target, s.Snapshot)
+			if err != nil {
+				return err
+			}
+			s.loads = append(s.loads, begun)
 		}
-		if at := s.load.OvertakenAt(); !at.IsZero() {
+		if at := s.loads[0].OvertakenAt(); !at.IsZero() {
 			s.run.notef("partition %s has a later snapshot, at %s, which says what it holds now",
 				redact.Quote(s.Partition), at.Format(time.RFC3339Nano))
 		}
@@ -123,24 +128,35 @@ func (s *snapshotRun) send(ctx context.Context, sink sink, t *tracker, after uin
 	if err != nil {
 		return err
 	}
-	return s.load.MissingRecords(ctx, func(d snapshot.Delete) error {
-		return sink.add(impliedDelete(d.Parsed), func(o *task.Outcome) { s.countDelete(&d, o) })
-	})
+	for _, load := range s.loads {
+		err := load.MissingRecords(ctx, func(d snapshot.Delete) error {
+			return sink.add(impliedDelete(d.Parsed), func(o *task.Outcome) { s.countDelete(&d, o) })
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *snapshotRun) sendRows(ctx context.Context, sink sink, t *tracker, rows []*item) error {
-	keys := make([]string, 0, len(rows))
+	keys := make([][]string, len(s.shards))
 	for _, it := range rows {
 		if it.Err != nil {
 			return fmt.Errorf("%s: the file has changed since it was checked: %w", it.place, it.Err)
 		}
 		if !it.Skipped {
-			keys = append(keys, it.Key)
+			shard := s.shards.Of(it.Key, it.ID).Shard
+			keys[shard] = append(keys[shard], it.Key)
 		}
 	}
-	laterDeletes, err := s.load.PrepareRows(ctx, keys)
-	if err != nil {
-		return err
+	laterDeletes := map[string][]snapshot.Delete{}
+	for shard, load := range s.loads {
+		deletes, err := load.PrepareRows(ctx, keys[shard])
+		if err != nil {
+			return err
+		}
+		maps.Copy(laterDeletes, deletes)
 	}
 	for _, it := range rows {
 		row, err := t.start(ctx, it)
@@ -192,5 +208,10 @@ func (s *snapshotRun) finish(ctx context.Context) error {
 	if s.run.DryRun {
 		return nil
 	}
-	return s.load.Finish(ctx)
+	for _, load := range s.loads {
+		if err := load.Finish(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,20 +39,27 @@ type Doctor struct {
 	// ReadAll has every row of a handler read and decoded.
 	ReadAll bool
 
-	storeAhead time.Duration // how far the store's clock is ahead of this machine's
+	storeAhead time.Duration     // how far the store's clock is ahead of this machine's
+	ofServer   []finding.Finding // what Servers has found
 }
 
 // Servers checks the store's settings and clock, and reports whether the store could be reached.
 // On a cluster it checks the server that holds the given handler's state.
 func (d *Doctor) Servers(ctx context.Context, handler string) (findings []finding.Finding, reached bool) {
+	d.ofServer, d.storeAhead, reached = d.inspect(ctx, handler)
+	return slices.Clone(d.ofServer), reached
+}
+
+// inspect is Servers for the server that has a location. It also returns how far that server's clock is ahead.
+func (d *Doctor) inspect(ctx context.Context, location string) (_ []finding.Finding, _ time.Duration, reached bool) {
 	asked := time.Now()
-	inspection, err := d.Store.Inspect(ctx, handler)
+	inspection, err := d.Store.Inspect(ctx, location)
 	if err != nil {
 		return []finding.Finding{finding.Check("store").Found(finding.Problem, err.Error(),
-			"check --store, the network and the server's log")}, false
+			"check --store, the network and the server's log")}, 0, false
 	}
-	d.storeAhead = ahead(inspection.Clock, asked, time.Now())
-	return append(inspection.Findings, skew("the store", "this machine", d.storeAhead)), true
+	storeAhead := ahead(inspection.Clock, asked, time.Now())
+	return append(inspection.Findings, skew("the store", "this machine", storeAhead)), storeAhead, true
 }
 
 // ahead returns the least that a server's clock can be ahead of ours, negative if it is behind.
@@ -79,60 +87,87 @@ func skew(whose, against string, ahead time.Duration) finding.Finding {
 			"and consumers' decide what is in the future and when marks expire")
 }
 
+const stored = finding.Check("state")
+
 // Handler checks one handler's state, replicas and broker.
-func (d *Doctor) Handler(ctx context.Context, name string) []finding.Finding {
-	const stored = finding.Check("state")
-	ns, err := state.Find(ctx, d.Store, name)
-	var findings []finding.Finding
-	if err == nil {
-		findings, err = d.examine(ctx, ns)
+func (d *Doctor) Handler(ctx context.Context, name string) (findings []finding.Finding) {
+	ctx, gaps := state.AllowGaps(ctx)
+	shards, err := state.FindAll(ctx, d.Store, name)
+	for _, gap := range gaps.List(name) {
+		findings = append(findings, gapFinding(ctx, shards, gap))
 	}
-	if err != nil {
+	if len(shards) > 0 {
+		var more []finding.Finding
+		more, err = d.examine(ctx, shards)
+		findings = append(findings, more...)
+	}
+	switch {
+	case errors.Is(err, state.ErrMigrating):
+		findings = append(findings, stored.Found(finding.Problem, err.Error(), "wait for it, or run it again"))
+	case err != nil:
 		findings = append(findings, stored.Found(finding.Problem, err.Error(),
 			"use the Lastword that wrote it or a later one, or restore a backup"))
 	}
 	return findings
 }
 
-func (d *Doctor) examine(ctx context.Context, ns *state.Namespace) (findings []finding.Finding, err error) {
-	policy, err := ns.Policy(ctx)
+// examine is given the shards that can be read, starting with shard 0.
+func (d *Doctor) examine(ctx context.Context, shards []*state.Namespace) (findings []finding.Finding, _ error) {
+	first := shards[0]
+	policy, err := first.Policy(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if findings, err = refusal(ctx, ns); err != nil {
-		return nil, err
-	}
-	replicas, err := query.New(ns).Replicas(ctx)
-	if err != nil {
-		return nil, err
-	}
-	switch hasConsumers := !ns.Schema.NoCode || len(replicas) > 0 || d.Stream+d.Consumer != ""; {
-	case ns.Schema.ForRequests: // an idempotency middleware, which has no broker
-		findings = append(findings, d.replicas(replicas, "none is running Maintain, so no key or response expires")...)
-	case hasConsumers:
+	var decided, unpublished int
+	for _, ns := range shards {
+		refused, err := refusal(ctx, ns)
+		if err != nil {
+			return nil, err
+		}
 		backlog, err := query.New(ns).Backlog(ctx, 0)
 		if err != nil {
 			return nil, err
 		}
+		decided += backlog.Decided
+		unpublished += backlog.Announcements + backlog.Emitted
+		findings = slices.Concat(findings, refused, d.serverOf(ctx, ns))
+	}
+	replicas, err := query.ReplicasOf(ctx, shards)
+	if err != nil {
+		return nil, err
+	}
+	switch hasConsumers := !first.Schema.NoCode || len(replicas) > 0 || d.Stream+d.Consumer != ""; {
+	case first.Schema.ForRequests: // an idempotency middleware, which has no broker
+		findings = append(findings, d.replicas(replicas, "none is running Maintain, so no key or response expires")...)
+	case hasConsumers:
 		ifNone := fmt.Sprintf("none is running, and %d decisions and %d messages of the outbox wait for one",
-			backlog.Decided, backlog.Announcements+backlog.Emitted)
-		findings = slices.Concat(findings, d.replicas(replicas, ifNone), d.brokers(ctx, ns, &policy, replicas))
+			decided, unpublished)
+		findings = slices.Concat(findings, d.replicas(replicas, ifNone), d.brokers(ctx, first, &policy, replicas))
 	}
 	if !d.ReadAll {
 		return findings, nil
 	}
+	read, err := readAll(ctx, shards)
+	return append(findings, read...), err
+}
+
+func readAll(ctx context.Context, shards []*state.Namespace) ([]finding.Finding, error) {
+	if len(shards) < shards[0].Schema.ShardCount() {
+		return []finding.Finding{stored.Found(finding.Skipped, "the rows have not been read", "bring back every shard")}, nil
+	}
 	audit := new(backup.Audit)
-	rows := 0
-	if _, err = ns.Walk(ctx, audit); err == nil {
+	_, err := backup.Walk(ctx, shards, audit)
+	if err == nil {
 		err = audit.Finish()
 	}
 	if err != nil {
-		return findings, err
+		return nil, err
 	}
+	rows := 0
 	for _, count := range audit.Rows {
 		rows += count
 	}
-	return append(findings, finding.Check("state").Passed("all %d rows can be read", rows)), nil
+	return []finding.Finding{stored.Passed("all %d rows can be read", rows)}, nil
 }
 
 // replicas warns with ifNone if none is running.

@@ -27,7 +27,7 @@ func refusal(ctx context.Context, ns *state.Namespace) ([]finding.Finding, error
 		return nil, err
 	}
 	return []finding.Finding{
-		lostData.Found(finding.Problem, "the handler refuses to run: "+reason, checkpoint.Remedy(ns.Name)),
+		lostData.Found(finding.Problem, "the handler refuses to run: "+ns.NameShard(reason), checkpoint.Remedy(ns.Name)),
 	}, nil
 }
 

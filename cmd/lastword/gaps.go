@@ -1,0 +1,22 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/lastword/lastword/internal/state"
+)
+
+// despiteGaps lets a command print what it can read while some shards are down, and then fails with their names.
+func despiteGaps(ctx context.Context, print func(context.Context) error) error {
+	ctx, gaps := state.AllowGaps(ctx)
+	err := print(ctx)
+	missing := gaps.Err("")
+	if missing == nil {
+		return err
+	}
+	if _, isSame := errors.AsType[state.Gap](err); isSame {
+		err = nil
+	}
+	return withAdvice(errors.Join(missing, err), "So the answer is incomplete.")
+}

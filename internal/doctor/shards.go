@@ -1,0 +1,38 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/finding"
+	"github.com/lastword/lastword/internal/state"
+)
+
+// gapFinding is the problem of a shard that is not among those that can be read.
+func gapFinding(ctx context.Context, shards []*state.Namespace, gap state.Gap) finding.Finding {
+	if !errors.Is(gap, state.ErrNoShard) {
+		return stored.Found(finding.Problem, gap.Error(), "check the network, and the server that has it")
+	}
+	if reason, _ := shards[0].RefusalOfGap(ctx, gap); reason != "" { // it is a problem either way
+		return lostData.Found(finding.Problem, "the handler refuses to run: "+reason, checkpoint.Remedy(gap.Handler))
+	}
+	return lostData.Found(finding.Problem, gap.Error(),
+		"bring back the server as it was, or start the service, which repairs the shard or says why it cannot")
+}
+
+// serverOf returns the faults of the server that has one of several shards, apart from those that Servers has found.
+func (d *Doctor) serverOf(ctx context.Context, ns *state.Namespace) (faults []finding.Finding) {
+	if ns.Schema.ShardCount() == 1 {
+		return nil
+	}
+	findings, _, _ := d.inspect(ctx, ns.Location)
+	for _, f := range findings {
+		if f.Level != finding.OK && !slices.Contains(d.ofServer, f) {
+			f.Text = ns.NameShard(f.Text)
+			faults = append(faults, f)
+		}
+	}
+	return faults
+}
