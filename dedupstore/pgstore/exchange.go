@@ -29,6 +29,7 @@ func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage
 		reply.Values = queueRows(p, tx.namespace, b.Reads) // the locks just claimed keep them from changing
 		return p.send(ctx)
 	})
+	d.vacuumIfDue(b)
 	return reply, err
 }
 

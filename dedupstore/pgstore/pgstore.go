@@ -65,6 +65,8 @@ type driver struct {
 	extraConn    *semaphore.Weighted // held while a connection is open outside the pool
 	connsInCalls atomic.Int32        // the pool's connections that are in withConn or withConnInTime
 
+	vacuumer vacuumer
+
 	hasTables atomic.Bool // of the right version
 	closed    atomic.Bool
 }
@@ -87,6 +89,7 @@ func (d *driver) qualify(sql string) string {
 }
 
 func (d *driver) Close() error {
+	d.vacuumer.wait()
 	d.closed.Store(true)
 	return nil
 }
