@@ -178,6 +178,8 @@ var applyConsequences = map[Kind][]Consequence{
 	Future: {{Text: "Each message runs with the time that it has, and beats every update with an earlier time."}},
 	Deleted: {{Warning: true, Text: "Each deleted record comes back, " +
 		"with only the data of its updates since the delete."}},
+	Swept: {{Warning: true, Text: "Each message runs, although its record may have had a later update, or a delete, " +
+		"before it was swept. Any such is undone."}},
 	Reused: {{Warning: true, Text: "Each message runs under a new ID, besides the message that owns its ID. " +
 		"If it was only a corrected copy of that one, a command such as a payment is carried out twice."}},
 	Expired: {{Warning: true, Text: "Each command or event runs, although Lastword cannot tell whether it has run before. " +

@@ -134,16 +134,29 @@ func (f *forecast) explainApplied() {
 		f.say("The record will be created.")
 	case before.Deleted:
 		f.say("The record is deleted now, and will be brought back.")
+	case f.lacksCurrentData():
+		f.say("The record will change.")
 	default:
 		f.say("The record will change%s.", f.changedFields())
+	}
+	if f.c.Kind == format.KindTie && f.changes() && f.lacksCurrentData() {
+		f.warn("Only a digest of the record's current value is kept, so the tie may not be able to go back to that.")
 	}
 
 	switch {
 	case f.c.Kind == format.KindExpired:
 		f.warn("Lastword cannot tell whether this message has run before. If it has, it will run twice.")
+	case f.c.Kind == format.KindSwept:
+		f.warn("The record may have had a later update, or a delete, before it was swept. If so, this undoes that.")
 	case f.c.Kind == format.KindReused && f.policy.Mode.RunsEveryID():
 		f.warn("It will run beside the message that has its old ID. If both mean the same, that is done twice.")
 	}
+}
+
+// lacksCurrentData reports whether the record has a value, of which only a digest is kept.
+func (f *forecast) lacksCurrentData() bool {
+	before := f.run.Before
+	return f.policy.DigestOnly && before != nil && !before.Deleted && len(before.Data) == 0
 }
 
 // explainKey is about an edit that sends the message to another record than its own.

@@ -48,6 +48,7 @@ const (
 	//     arrival instead, and the message is then judged again.
 	//   - In a deleted case, the delete stops being final, and the message is judged again. That brings the
 	//     record back with only the message's data, or with Decision.Data in its place, and lets in later updates.
+	//   - In a swept case, the message is judged again, against only what its key has had since the sweep.
 	//
 	// For a future or reused message, Decision.Time may correct the time. For a reused
 	// one, Decision.Version may correct the version, if its handler orders by that.

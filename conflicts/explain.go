@@ -273,6 +273,8 @@ func messageStateOf(mark format.IDRow) *MessageState {
 	case mark.Verdict == rule.Dismissed:
 		f.Why = "A reviewer dismissed its case, or its key was forgotten, so it was not applied, " +
 			"and nothing more will be under its ID."
+	case mark.Verdict == rule.Stale && mark.CaseID != "":
+		f.Why = "It was left to a reviewer, since a record that has been swept might have beaten it."
 	case mark.Verdict == rule.Agreed:
 		f.Why = "There was nothing to do: it gave no field a value."
 	case mark.Verdict != "":

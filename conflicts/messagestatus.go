@@ -72,8 +72,8 @@ func holdsOwner(c *format.Case, id string, mark *format.IDRow) bool {
 	switch c.Kind {
 	case format.KindReused, format.KindUndeliverable, format.KindUncertain:
 		return false
-	case format.KindTie, format.KindSkew, format.KindDeleted: // only a message that has been settled gets into these
-		return contenderIn(c.Contenders, id) != nil
+	case format.KindTie, format.KindSkew, format.KindDeleted, format.KindSwept:
+		return contenderIn(c.Contenders, id) != nil // only a message that has been settled gets into these
 	default:
 		isMarked := mark.Verdict != "" && (c.ID == mark.CaseID || c.Fingerprint == mark.Fingerprint)
 		return isMarked && contenderIn(c.Contenders, id) != nil

@@ -98,6 +98,9 @@ func (r *Related) addCurrent(ctx context.Context, ns *state.Namespace, c *Case) 
 	switch {
 	case c.FieldGroup == "" && len(heads.Groups) > 0:
 		r.Current = new(format.MessageOfRecord(key, &heads, &ns.Schema.Granularity, format.InlineData))
+	case head.LacksData():
+		r.Notes = append(r.Notes, "Only a digest of the current value is kept. The service has the value itself, "+
+			"from message "+redact.Quote(head.Standing().ID)+".")
 	case head.Exists():
 		r.Current = new(format.MessageOf(head.Standing(), key, head.Position))
 		r.CurrentContender = slices.IndexFunc(c.Contenders, func(m bus.Message) bool { return isSame(&m, r.Current) })

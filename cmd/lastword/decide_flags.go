@@ -144,7 +144,7 @@ func (a *app) resolveCommand() *cobra.Command {
 	f.encoding.register(flags)
 	f.registerEdits(cmd)
 	flags.BoolVar(&apply, "apply", false,
-		"run a future, expired, skew or deleted message anyway, or a reused one under a new ID")
+		"run a future, expired, skew, deleted or swept message anyway, or a reused one under a new ID")
 	flags.StringVar(&f.dataFile, "data", "",
 		"bring a deleted case's record back with the data in `FILE`, in place of its message's")
 	flags.StringVar(&f.time, "time", "", "the corrected `TIME` of a future or reused message")

@@ -25,7 +25,7 @@ type filterFlags struct {
 func (f *filterFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kind, "kind", "",
 		"only one `KIND`: tie, overflow, uncertain, failed, invalid, reused, future, expired, undeliverable, "+
-			"skew or deleted")
+			"skew, deleted or swept")
 	flags.StringVar(&f.search, "search", "", "only those with this `KEY` or transaction ID")
 	flags.StringVar(&f.prefix, "key-prefix", "", "only those whose key starts with this `TEXT`")
 	flags.StringVar(&f.group, "error", "", "only one `GROUP` of errors, from 'anomalies list --by-error'")

@@ -30,6 +30,8 @@ var explanations = map[conflicts.Kind]string{
 		"Applying it takes the record back to honest time, and never overwrites an update that was really made later.",
 	conflicts.Deleted: "This update comes after its record was deleted, and deletes are final. " +
 		"Applying it brings the record back with only this data, so add any fields that it lacks.",
+	conflicts.Swept: "This message might have lost to a record that has since been swept. " +
+		"Check that the service has nothing later for its key before you apply it.",
 }
 
 const versionTieExplanation = "These updates to one record have the same version, and disagree. " +

@@ -93,6 +93,9 @@ func Reapply(
 	if ns.Schema.NoCode {
 		return result, fmt.Errorf("handler %s has no code to run: its records are all there is of it", handler)
 	}
+	if err := checkDataCanBeHad(ctx, ns); err != nil {
+		return result, err
+	}
 	shards, err := ns.Shards(ctx)
 	if err != nil {
 		return result, err
@@ -128,6 +131,16 @@ func Reapply(
 	}
 	err = result.follow(ctx, requests, report)
 	return result, err
+}
+
+// checkDataCanBeHad refuses a request that would only turn each record into a case.
+func checkDataCanBeHad(ctx context.Context, ns *state.Namespace) error {
+	policy, err := ns.Policy(ctx)
+	if err == nil && policy.DigestOnly && !policy.HasCurrent {
+		return fmt.Errorf("handler %s keeps only digests of its records (Config.DigestOnly), so it has nothing to reapply; "+
+			"give it a Config.Current that returns their data, or have the sources send them anew", ns.Name)
+	}
+	return err
 }
 
 // shardRequest is one shard's part of a request to reapply.

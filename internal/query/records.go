@@ -2,9 +2,11 @@ package query
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -20,6 +22,10 @@ func (q Reader) eachRecord(ctx context.Context, span storage.Span, use func(stri
 		}
 		if !record.Head.Exists() && len(record.Groups) == 0 { // all its runs have failed
 			continue
+		}
+		if record.Head.LacksData() {
+			return fmt.Errorf("handler %s has only a digest of record %s (see Config.DigestOnly); "+
+				"read its records from the service's own database", q.ns.Name, redact.Quote(row.Key))
 		}
 		if more, err := use(row.Key, &record); !more || err != nil {
 			return err

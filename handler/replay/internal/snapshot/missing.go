@@ -85,10 +85,15 @@ func (l *Load) deletesAmong(ctx context.Context, keys []string) ([]Delete, error
 		}
 	}
 	liveAt, err := l.liveRecords(ctx, toDelete)
-	deletes := make([]Delete, len(toDelete))
-	for i, key := range toDelete {
+	deletes := make([]Delete, 0, len(toDelete))
+	retention := l.target.Policy.RecordRetention
+	for _, key := range toDelete {
 		_, isLive := liveAt[key]
-		deletes[i] = Delete{l.snapshot.Delete(key), isLive}
+		// A delete that every snapshot renews would never grow old enough to be swept.
+		isLongGone := retention > 0 && holders[key].At.Before(lastComplete.Add(-retention))
+		if isLive || !isLongGone {
+			deletes = append(deletes, Delete{l.snapshot.Delete(key), isLive})
+		}
 	}
 	return deletes, err
 }
