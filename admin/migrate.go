@@ -28,6 +28,9 @@ type Migration struct {
 	Groups       map[string][]string
 	NullIsAbsent bool
 
+	// Shards, unless it is zero, is the handler's new Config.Shards. It cannot change together with the granularity.
+	Shards int
+
 	// DryRun checks and counts, and writes nothing. The service may be running.
 	DryRun bool
 
@@ -45,6 +48,9 @@ type MigrationSummary struct {
 
 	// Records counts the records that were converted.
 	Records int
+
+	// Moved counts the rows, of any kind, that went to another shard.
+	Moved int
 }
 
 // Migrate converts a handler's state to other settings, so that it can start with them without handler.ErrMismatch.
@@ -58,7 +64,7 @@ func Migrate(ctx context.Context, store *dedupstore.Store, handler string, m Mig
 	if err != nil {
 		return MigrationSummary{}, err
 	}
-	request := migrate.Request{DryRun: m.DryRun, Progress: m.Progress}
+	request := migrate.Request{Shards: m.Shards, DryRun: m.DryRun, Progress: m.Progress}
 	if request.Granularity, err = m.granularity(store, handler); err != nil {
 		return MigrationSummary{}, err
 	}
@@ -68,6 +74,7 @@ func Migrate(ctx context.Context, store *dedupstore.Store, handler string, m Mig
 		To:      state.DescribeSettings(&result.To),
 		Resumed: result.Resumed,
 		Records: result.Records,
+		Moved:   result.Moved,
 	}, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler/replay"
+	"github.com/lastword/lastword/internal/format"
 )
 
 type migrateFlags struct {
@@ -22,13 +23,17 @@ func (a *app) migrateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "migrate",
 		Short: "Convert a handler's state to other settings",
-		Long: `Convert a handler's state to another granularity or other groups. It runs no handler.
+		Long: `Convert a handler's state to another granularity, other groups or another number of shards. It runs no handler.
 Give all the groups that the handler is to have. Stop its service first, and start it with the new
 settings afterwards. If it is interrupted, run it again; with no settings, it finishes what was begun.`,
 		Example: "  lastword migrate --handler contacts --granularity field --dry-run\n" +
-			"  lastword migrate --handler contacts --group address=street,city,postcode",
+			"  lastword migrate --handler contacts --group address=street,city,postcode\n" +
+			"  lastword migrate --handler contacts --shards 3",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("shards") && (f.Shards < 1 || f.Shards > format.MaxShards) {
+				return usagef("--shards must be from 1 to %d", format.MaxShards)
+			}
 			if err := f.resolve(); err != nil {
 				return err
 			}
@@ -39,6 +44,7 @@ settings afterwards. If it is interrupted, run it again; with no settings, it fi
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	f.settings.registerGranularity(flags)
+	flags.IntVar(&f.Shards, "shards", 0, "spread the handler's keys over `N` shards, as Config.Shards does")
 	flags.BoolVar(&f.DryRun, "dry-run", false, "check and count, and write nothing")
 	flags.BoolVar(&f.confirmed, "yes", false, "do not ask")
 	flags.BoolVar(&f.json, "json", false, "print the result as one JSON object")
@@ -108,7 +114,11 @@ func (a *app) describeMigration(say func(string, ...any), s admin.MigrationSumma
 		verb = "would be"
 	}
 	say("Handler %s %s migrated.\n  from     %s\n  to       %s", a.handler, verb, s.From, s.To)
-	say("  records  %d", s.Records)
+	if s.Moved > 0 {
+		say("  moved    %d rows", s.Moved)
+	} else {
+		say("  records  %d", s.Records)
+	}
 	if s.Resumed {
 		say("An earlier run had done a part, which is not counted.")
 	}
@@ -121,8 +131,11 @@ type migrationLine struct {
 	To      string `json:"to"`
 	Resumed bool   `json:"resumed"`
 	Records int    `json:"records"`
+	Moved   int    `json:"moved"`
 }
 
 func migrationLineOf(handler string, s admin.MigrationSummary, dryRun bool) migrationLine {
-	return migrationLine{Handler: handler, DryRun: dryRun, From: s.From, To: s.To, Resumed: s.Resumed, Records: s.Records}
+	return migrationLine{
+		Handler: handler, DryRun: dryRun, From: s.From, To: s.To, Resumed: s.Resumed, Records: s.Records, Moved: s.Moved,
+	}
 }

@@ -82,6 +82,8 @@ func checkMeta(row storage.Row) (err error) {
 		err = checkEmpty("the note that old errors have been erased", row.Value)
 	case SizesRef:
 		_, err = DecodeSizes(row.Value)
+	case MovedMarksRef:
+		_, err = DecodeMovedMarks(row.Value)
 	case ReplicasRef:
 		_, err = DecodeReplicas(row.Value)
 	default:

@@ -5,6 +5,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,12 +29,13 @@ func refuse(text string, args ...any) error {
 // Request says what is to change. With no change, it asks to finish a migration that was interrupted.
 type Request struct {
 	Granularity *rule.Granularity // nil keeps it
+	Shards      int               // zero keeps it
 
 	DryRun   bool
 	Progress func(done, total int) // total is zero while checking
 }
 
-func (r *Request) asksForChange() bool { return r.Granularity != nil }
+func (r *Request) asksForChange() bool { return r.Granularity != nil || r.Shards != 0 }
 
 // Result says what a migration has done, or would do.
 type Result struct {
@@ -45,6 +47,7 @@ type Result struct {
 // Counts are those of one pass over the state.
 type Counts struct {
 	Records int // that have been converted
+	Moved   int // rows that have gone to another shard
 }
 
 // job is what a conversion is given.
@@ -66,6 +69,9 @@ type conversion func(context.Context, *job) error
 
 // conversionFor returns nil if the schemas are the same.
 func conversionFor(from, to *format.Schema) (conversion, error) {
+	if from.ShardCount() != to.ShardCount() {
+		return reshard, checkResharding(from, to)
+	}
 	if state.SameGranularity(&from.Granularity, &to.Granularity) {
 		return nil, nil
 	}
@@ -93,7 +99,7 @@ func run(ctx context.Context, first *state.Namespace, request *Request) (Result,
 	if err != nil {
 		return result, err
 	}
-	shards, err := first.ShardsToMigrate(ctx)
+	shards, err := oldShards(ctx, first)
 	if err != nil {
 		return result, err
 	}
@@ -138,6 +144,10 @@ func plan(ctx context.Context, first *state.Namespace, request *Request) (Result
 	if request.Granularity != nil {
 		result.To.Granularity = *request.Granularity
 	}
+	if request.Shards < 0 || request.Shards > format.MaxShards {
+		return result, refuse("the number of shards must be from 1 to %d", format.MaxShards)
+	}
+	result.To.Shards = cmp.Or(request.Shards, result.To.Shards)
 	if isOpen(first) {
 		return result, nil
 	}

@@ -143,6 +143,7 @@ func (ns *Namespace) AddLocks(set *LockSet, e *Entry) {
 			set.Rows = append(set.Rows, format.SweptRef)
 		}
 	}
+	marksFrom := len(set.Rows)
 	if !slices.Contains(set.Locks, e.idLock) {
 		set.Locks = append(set.Locks, e.idLock)
 		set.Rows = append(set.Rows, e.canonicalMarkRef())
@@ -150,6 +151,7 @@ func (ns *Namespace) AddLocks(set *LockSet, e *Entry) {
 	if ns.Schema.FromFormat1 {
 		ns.addFormerSpellings(set, e)
 	}
+	set.Rows = ns.withFilters(set.Rows, marksFrom)
 	if e.Decision.HasCase() {
 		set.Rows = append(set.Rows, format.CaseRef(e.Decision.Case))
 		if lock := e.Decision.CaseLock; lock != "" && !slices.Contains(set.Locks, lock) {

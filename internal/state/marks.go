@@ -19,7 +19,7 @@ func (ns *Namespace) Marks(ctx context.Context, ids []string) ([]format.IDRow, e
 	}
 	values := map[storage.Ref][]byte{}
 	for page := range slices.Chunk(refs, storage.PageSize) {
-		found, err := ns.Driver.Get(ctx, ns.Location, page)
+		found, err := ns.Get(ctx, page)
 		if err != nil {
 			return nil, err
 		}

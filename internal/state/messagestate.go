@@ -42,7 +42,7 @@ func (s *MessageState) Load(writeSet *WriteSet, e *Entry) error {
 	*s = MessageState{writeSet: writeSet, entry: e, parts: e.Parts}
 	s.loadMark()
 	if s.mode().RunsEveryID() {
-		s.Known.SweptBefore = writeSet.sweptBefore()
+		s.Known.SweptBefore = format.Later(writeSet.sweptBefore(), writeSet.sweptElsewhere)
 	}
 	if s.mode().KeepsRecords() {
 		s.loadRecord()

@@ -73,6 +73,8 @@ type Namespace struct {
 	epoch     string
 	restoring bool
 
+	movedMarks *format.MovedMarks // nil unless other shards may have marks of this one's keys
+
 	openedAt    time.Time
 	format1Gone *atomic.Bool // set once no replica of that format can have left an intent
 	sweepNotice *sweepNotice
@@ -140,10 +142,11 @@ func find(ctx context.Context, driver storage.Driver, name string) (*Namespace, 
 
 // findAt is find for the state at a given location.
 func findAt(ctx context.Context, driver storage.Driver, name, location string) (*Namespace, error) {
-	row, err := unguardedRows(driver, location).Get(ctx, format.IdentityRef)
+	values, err := driver.Get(ctx, location, []storage.Ref{format.IdentityRef, format.MovedMarksRef, format.LossRef})
 	if err != nil {
 		return nil, err
 	}
+	row := storage.Row{Ref: format.IdentityRef, Value: values[0]}
 	if row.Value == nil {
 		return nil, fmt.Errorf("%w: %q", ErrNoHandler, name)
 	}
@@ -160,6 +163,7 @@ func findAt(ctx context.Context, driver storage.Driver, name, location string) (
 		return ns, fmt.Errorf("handler %s: %w", name, err)
 	}
 	ns.Schema = identity.Schema
+	ns.movedMarks = movedMarksOf(values[1], values[2])
 	ns.epoch = identity.Epoch
 	ns.restoring = identity.Restoring
 	ns.MigratingTo = identity.MigratingTo

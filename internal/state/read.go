@@ -22,7 +22,7 @@ func (ns *Namespace) Mark(ctx context.Context, id string) (format.IDRow, error) 
 	for i, spelling := range spellings {
 		refs[i] = format.MarkRef(spelling)
 	}
-	values, err := ns.Driver.Get(ctx, ns.Location, refs)
+	values, err := ns.Get(ctx, refs)
 	if err != nil {
 		return format.IDRow{}, err
 	}

@@ -34,6 +34,9 @@ func (s *MessageState) MarkReceipt() Receipt {
 	if row == nil || !format.HasVerdict(row.Value) || mayBeTakenBack {
 		return Receipt{}
 	}
+	if !row.dirty && !row.Replaces { // it is another shard's
+		return Receipt{}
+	}
 	if !row.dirty {
 		const longAgo = 1 // an earlier mark's age is not known here
 		return Receipt{Ref: row.Ref, since: longAgo}

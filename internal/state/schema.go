@@ -34,7 +34,12 @@ func SameGranularity(a, b *rule.Granularity) bool {
 func SameSchema(a, b *format.Schema) bool { return checkSchema(*a, *b) == nil }
 
 // DescribeSettings describes what a migration can change of a schema.
-func DescribeSettings(s *format.Schema) string { return describeGranularity(&s.Granularity) }
+func DescribeSettings(s *format.Schema) string {
+	if s.ShardCount() == 1 {
+		return describeGranularity(&s.Granularity)
+	}
+	return fmt.Sprintf("%s, in %d shards", describeGranularity(&s.Granularity), s.Shards)
+}
 
 // differOnlyInParents is true of a state from before groups had paths, if a field of theirs has a dot.
 func differOnlyInParents(stored, wanted *rule.Granularity) bool {

@@ -21,10 +21,7 @@ func (s *WriteSet) sweptBefore() time.Time {
 	// announceSweep keeps the same time in another row.
 	loss, err := format.DecodeLoss(s.get(format.LossRef))
 	s.check(err)
-	if loss.SweptBefore == 0 {
-		return time.Time{}
-	}
-	return time.Unix(loss.SweptBefore, 0).UTC()
+	return sweptBeforeOf(&loss)
 }
 
 // rewriteSweptRow is for modes Once and Every. It replaces the row at format.SweptRef if that is damaged.

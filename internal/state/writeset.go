@@ -52,6 +52,9 @@ type WriteSet struct {
 	// emitted counts the messages that have been emitted. Runs on one write set share a token.
 	emitted uint32
 
+	// sweptElsewhere is how far any other shard that lacked a moved mark has swept.
+	sweptElsewhere time.Time
+
 	rows      []bufferedRow
 	firstRows [2]bufferedRow // backs rows for the usual record and mark, to save an allocation
 
@@ -64,6 +67,8 @@ type bufferedRow struct {
 	storage.Write
 	dirty  bool
 	absent bool // the store is known not to have it
+
+	soughtElsewhere bool // see getMoved
 }
 
 // Reset makes s a new write set that holds the given rows, which were read under the fetcher's locks.
@@ -158,15 +163,19 @@ func (s *WriteSet) findByIndex(ref storage.Ref) *bufferedRow {
 
 // get returns a row's value, or nil if it is absent. It fetches a row that was not read with the locks.
 func (s *WriteSet) get(ref storage.Ref) []byte {
-	if row := s.find(ref); row != nil {
-		return row.Value
+	row := s.find(ref)
+	if row == nil {
+		if s.err != nil {
+			return nil
+		}
+		value, err := s.fetcher.Fetch(ref)
+		s.check(err)
+		row = s.add(ref, value)
 	}
-	if s.err != nil {
-		return nil
+	if row.Value == nil && !row.dirty && s.ns.movedMarks != nil {
+		return s.getMoved(ref)
 	}
-	value, err := s.fetcher.Fetch(ref)
-	s.check(err)
-	return s.add(ref, value).Value
+	return row.Value
 }
 
 // put sets a row, or deletes it if value is nil.

@@ -43,7 +43,7 @@ func newWriteSet(padding int) (*WriteSet, *storedRows) {
 	values[0] = []byte("old")
 	rows := &storedRows{values: map[string]string{"unread": "old"}}
 	s := new(WriteSet)
-	s.Reset(nil, refs, values, rows, time.Now)
+	s.Reset(new(Namespace), refs, values, rows, time.Now)
 	return s, rows
 }
 

@@ -1,0 +1,148 @@
+package migrate
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// summary combines the rows that describe a whole shard. A new shard
+// has keys of any old one, so it must allow for what any of them says.
+type summary struct {
+	policy      []byte
+	sweptBefore time.Time
+	recordSweep []byte // nil if no shard has one
+	activity    map[storage.Ref]format.Counts
+	loss        checkpoint.Loss
+	checkpoints map[string]checkpoint.Checkpoint // by queue
+}
+
+// add leaves out a damaged row that its usual readers can do without.
+func (m *summary) add(s *source, w storage.Write) error {
+	var err error
+	switch {
+	case w.Ref == format.PolicyRef && s.Shard == 0:
+		m.policy = w.Value
+	case w.Ref == format.SweptRef:
+		var before time.Time
+		if before, err = format.DecodeSweptBefore(w.Value); err == nil {
+			m.sweptBefore = format.Later(m.sweptBefore, before)
+		}
+	case w.Ref == format.RecordSweepRef:
+		m.addRecordSweep(w.Value)
+	case w.Table == format.ActivityTable:
+		var counts format.Counts
+		if counts, err = format.DecodeCounts(w.Value); err == nil {
+			m.addActivity(w.Ref, counts)
+		}
+	}
+	if format.IsDamage(err) {
+		return nil
+	}
+	return err
+}
+
+// addRecordSweep keeps the latest floor, and has the round start again. A
+// damaged row is kept as it is, since its readers then assume the worst.
+func (m *summary) addRecordSweep(value []byte) {
+	earlier, earlierDamage := format.DecodeRecordSweep(m.recordSweep)
+	sweep, damage := format.DecodeRecordSweep(value)
+	switch {
+	case damage != nil:
+		m.recordSweep = value
+	case earlierDamage == nil:
+		m.recordSweep = format.RecordSweep{Through: format.Later(earlier.Through, sweep.Through)}.Encode()
+	}
+}
+
+func (m *summary) addActivity(period storage.Ref, counts format.Counts) {
+	for i, earlier := range m.activity[period] {
+		counts[i] += earlier
+	}
+	if m.activity == nil {
+		m.activity = map[storage.Ref]format.Counts{}
+	}
+	m.activity[period] = counts
+}
+
+// addSources takes the losses and the checkpoints. Those of shard 0 go on as they are, since the broker has their copies.
+func (m *summary) addSources(sources []*source) {
+	m.loss = sources[0].loss
+	m.checkpoints = map[string]checkpoint.Checkpoint{}
+	var saltsDiffer bool
+	var saltOfAll uint32
+	for _, s := range slices.Backward(sources) {
+		m.loss.SweptBefore = max(m.loss.SweptBefore, s.loss.SweptBefore)
+		saltsDiffer = saltsDiffer || s.loss.Salt != m.loss.Salt
+		saltOfAll = 31*saltOfAll + s.loss.Salt
+		for queue, c := range s.checkpoints {
+			m.checkpoints[queue] = c
+		}
+	}
+	if saltsDiffer { // no key may get back a salt that it had before a loss
+		m.loss.Salt = 31*saltOfAll | 1
+	}
+	if m.loss.SweptBefore != 0 { // which also stands in for a damaged row
+		m.sweptBefore = format.Later(m.sweptBefore, time.Unix(m.loss.SweptBefore, 0))
+	}
+}
+
+// redate returns a row of the waiting table as it is to be in a new shard. A message
+// that waits shows by its copy of the loss whether data has been lost since it was stored.
+func (m *summary) redate(from *source, row storage.Row) []byte {
+	w, err := format.DecodeWaiting(row)
+	if format.IsWaitingDue(row.Ref) || err != nil {
+		return row.Value
+	}
+	follows := func(loss *checkpoint.Loss) bool { return w.Salt == loss.Salt && w.RestoredAt == loss.RestoredAt }
+	salt := m.loss.Salt
+	if !follows(&from.loss) && !follows(&m.loss) { // the second is true once it has been through here
+		salt = ^salt
+	}
+	w.Salt = salt
+	w.RestoredAt = m.loss.RestoredAt
+	return w.Encode()
+}
+
+func (m *summary) ofEveryShard() []storage.Write {
+	writes := []storage.Write{
+		storage.Set(format.LossRef, format.EncodeLoss(&m.loss)),
+		storage.Set(format.RecordSweepRef, m.recordSweep),
+	}
+	if !m.sweptBefore.IsZero() {
+		writes = append(writes, storage.Set(format.SweptRef, format.EncodeSweptBefore(m.sweptBefore)))
+	}
+	return writes
+}
+
+// ofNewShard returns the rows for any shard but the first.
+func (m *summary) ofNewShard(now storage.Token) []storage.Write {
+	writes := append(m.ofEveryShard(), storage.Set(format.PolicyRef, m.policy))
+	for queue, c := range m.checkpoints {
+		// The broker may have a series from an earlier time with this many shards. This one's numbers are above it.
+		first := checkpoint.Checkpoint{
+			Number: uint64(now), Nonces: []uint32{rand.Uint32()}, Token: max(now, m.loss.AcceptedBefore),
+			Position: c.Position, Partitions: c.Partitions,
+		}
+		writes = append(writes, storage.Set(format.CheckpointRef(queue), format.EncodeCheckpoint(&first)))
+	}
+	return writes
+}
+
+// ofFirstShard also deletes the rows that speak of the shard as it was.
+func (m *summary) ofFirstShard() []storage.Write {
+	writes := append(m.ofEveryShard(), storage.Set(format.SizesRef, nil), storage.Set(format.OldErrorsErasedRef, nil))
+	for _, digit := range "0123456789abcdef" {
+		writes = append(writes, storage.Set(format.KeysListedRef(string(digit)), nil))
+	}
+	for period, counts := range m.activity {
+		w := storage.Set(period, counts.Encode())
+		w.Since = format.ActivityStart(period).Unix()
+		writes = append(writes, w)
+	}
+	return writes
+}
