@@ -68,9 +68,14 @@ func (s *Schema) Place(row storage.Row) (Placement, error) {
 		return s.inEveryShard(), nil // that of a case does not say which shard the case was in
 	case SnapshotsTable:
 		return s.inEveryShard(), nil
+	case reapplyTable:
+		if strings.HasPrefix(row.Key, requestPrefix) { // it starts over, and marks spare the records that are done
+			return s.inEveryShard(), nil
+		}
+		return Placement{}, nil
 	case cursorsTable:
 		return inShard(0), nil
-	case dataTable, CaseIndexTable, ScheduleTable, metaTable, ActivityTable, reapplyTable:
+	case dataTable, CaseIndexTable, ScheduleTable, metaTable, ActivityTable:
 		return Placement{}, nil
 	}
 	return Placement{}, fmt.Errorf("%w: the table %s cannot be divided among shards", storage.ErrVersion, row.Table.Name)
@@ -79,6 +84,12 @@ func (s *Schema) Place(row storage.Row) (Placement, error) {
 // IsDependent reports whether a row is of a kind that other rows have among their Dependents.
 func IsDependent(ref storage.Ref) bool {
 	return ref.Table == dataTable || ref.Table == CaseIndexTable || ref.Table == ScheduleTable || IsWaitingDue(ref)
+}
+
+// SpeaksOfShardsKeys reports whether a row is true only as long as its shard has the keys that it has now.
+func SpeaksOfShardsKeys(ref storage.Ref) bool {
+	isProgress := ref.Table == reapplyTable && strings.HasPrefix(ref.Key, progressPrefix)
+	return isProgress || ref == SizesRef || ref == OldErrorsErasedRef || (ref.Table == metaTable && isKeysListedRef(ref))
 }
 
 // QueueOfCheckpoint is the inverse of CheckpointRef. It returns false for any other row.

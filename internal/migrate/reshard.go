@@ -196,7 +196,7 @@ func (r *resharding) move(ctx context.Context) error {
 	}
 	// This replaces rows that the summary is made from, so it must end the stage.
 	done := saveProgress(format.MigrationProgress{Stage: stageDrop})
-	return commit(ctx, r.first, append(r.summary.ofFirstShard(), moved, done)...)
+	return commit(ctx, r.first, append(r.summary.ofFirstShard(r.sources[0]), moved, done)...)
 }
 
 // commit returns when some writes, and all before them, are on the shard's disk.

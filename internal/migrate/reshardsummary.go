@@ -19,6 +19,7 @@ type summary struct {
 	activity    map[storage.Ref]format.Counts
 	loss        checkpoint.Loss
 	checkpoints map[string]checkpoint.Checkpoint // by queue
+	outdated    []storage.Ref                    // in shard 0
 }
 
 // add leaves out a damaged row that its usual readers can do without.
@@ -27,6 +28,8 @@ func (m *summary) add(s *source, w storage.Write) error {
 	switch {
 	case w.Ref == format.PolicyRef && s.Shard == 0:
 		m.policy = w.Value
+	case format.SpeaksOfShardsKeys(w.Ref) && s.Shard == 0:
+		m.outdated = append(m.outdated, w.Ref)
 	case w.Ref == format.SweptRef:
 		var before time.Time
 		if before, err = format.DecodeSweptBefore(w.Value); err == nil {
@@ -133,11 +136,17 @@ func (m *summary) ofNewShard(now storage.Token) []storage.Write {
 	return writes
 }
 
-// ofFirstShard also deletes the rows that speak of the shard as it was.
-func (m *summary) ofFirstShard() []storage.Write {
-	writes := append(m.ofEveryShard(), storage.Set(format.SizesRef, nil), storage.Set(format.OldErrorsErasedRef, nil))
-	for _, digit := range "0123456789abcdef" {
-		writes = append(writes, storage.Set(format.KeysListedRef(string(digit)), nil))
+// ofFirstShard returns the writes for shard 0.
+func (m *summary) ofFirstShard(first *source) []storage.Write {
+	writes := m.ofEveryShard()
+	for _, ref := range m.outdated {
+		writes = append(writes, storage.Set(ref, nil))
+	}
+	for queue, c := range first.checkpoints {
+		if c.Token < m.loss.RestoredAt && c.Token >= m.loss.TablesLostAt { // checkCaughtUp has found that it lacks nothing
+			c.Token = m.loss.RestoredAt
+			writes = append(writes, storage.Set(format.CheckpointRef(queue), format.EncodeCheckpoint(&c)))
+		}
 	}
 	for period, counts := range m.activity {
 		w := storage.Set(period, counts.Encode())

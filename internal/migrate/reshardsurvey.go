@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -89,8 +90,8 @@ func (r *resharding) surveySource(ctx context.Context, s *source) (err error) {
 
 func (r *resharding) surveyRow(s *source, w storage.Write) error {
 	if r.dryRun {
-		if err := format.Check(w.Row); err != nil && !format.IsDamage(err) {
-			return refuse("%v", err)
+		if err := checkMovable(w.Row); err != nil {
+			return err
 		}
 	}
 	placement, err := r.noteClaims(w.Row)
@@ -110,6 +111,27 @@ func (r *resharding) surveyRow(s *source, w storage.Write) error {
 		return nil
 	}
 	return s.listed.add(w)
+}
+
+func checkMovable(row storage.Row) error {
+	err := format.Check(row)
+	switch {
+	case format.IsDamage(err):
+		return nil
+	case err != nil:
+		return refuse("%v", err)
+	case row.Table != format.CasesTable:
+		return nil
+	}
+	// Such a retry runs under one idempotency key in its case's shard, and under another elsewhere.
+	c, err := format.DecodeCase(row.Key, row.Value)
+	if err != nil || c.State != format.StateDecided || c.Decision.Action != format.Retry || !c.Decision.Begun {
+		return err
+	}
+	if c.Kind == format.KindInvalid || cmp.Or(c.Decision.Key, c.Key) != c.Key {
+		return refuse("the retry of case %s has begun, and may be for another key; let its service finish that first", c.ID)
+	}
+	return nil
 }
 
 func (r *resharding) noteClaims(row storage.Row) (format.Placement, error) {
@@ -134,14 +156,6 @@ func (s *source) note(row storage.Row) (err error) {
 // checkCaughtUp refuses a shard that has work left to do for its present keys, which the new shards would not do.
 func (s *source) checkCaughtUp(ctx context.Context) error {
 	const remedy = "start its service as it is, wait until that is healthy, and stop it again"
-	requests, err := s.Rows.Count(ctx, format.ReapplyRequestsSpan())
-	if err != nil {
-		return err
-	}
-	if requests[0] > 0 {
-		return refuse("it has yet to finish reapplying records; let its service do that first")
-	}
-
 	var consumes, checkedSinceLoss bool
 	for queue, c := range s.checkpoints {
 		if c.Reread.Pending() || c.ReapplyDue {
