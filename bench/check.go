@@ -12,7 +12,7 @@ import (
 func (h *harness) runChecked(tr trial) *result {
 	r := h.run(tr)
 	c := contestants[tr.Contestant]
-	if c.store != inRedis {
+	if c.store != inRedis && c.store != inRedisCluster {
 		return r
 	}
 	want := make([]int32, len(r.Runs))

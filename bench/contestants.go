@@ -10,6 +10,7 @@ type storeKind int
 
 const (
 	inRedis storeKind = iota
+	inRedisCluster
 	inPostgres
 	inSQLite
 )
@@ -48,6 +49,9 @@ var contestants = map[string]contestant{
 	"lastword":        {title: "Lastword", consume: lastwordOnRedis},
 
 	"unsplit": {title: "Lastword at " + unsplitCommit[:7], commit: unsplitCommit},
+
+	"cluster":        {title: "One shard", store: inRedisCluster, consume: lastwordOnCluster(1)},
+	"cluster_shards": {title: "Three shards", store: inRedisCluster, consume: lastwordOnCluster(3)},
 
 	"kafka_watermill":    {title: "Watermill's Deduplicator", broker: onKafka, consume: watermillOnKafka},
 	"kafka_lastword":     {title: "Lastword", broker: onKafka, consume: lastwordOnRedis},

@@ -26,6 +26,7 @@ type harness struct {
 	// These are started when first needed.
 	kafka    *kafkaenv.Cluster
 	rabbit   *rabbitenv.VHost
+	cluster  *testenv.RedisCluster
 	postgres *testenv.Postgres
 	database testenv.Database
 
@@ -69,6 +70,11 @@ func (h *harness) emptyStore(kind storeKind) (address string, db *sql.DB) {
 	case inRedis:
 		testenv.Must(h.t, h.redis.Do("FLUSHALL", "SYNC").Err())
 		return h.redis.Addr(), nil
+	case inRedisCluster:
+		for _, node := range h.clusterNodes() {
+			testenv.Must(h.t, node.Do("FLUSHALL", "SYNC").Err())
+		}
+		return h.redisAddress(kind), nil
 	case inPostgres:
 		if h.postgres == nil {
 			h.postgres = testenv.StartPostgres(h.t)
@@ -89,6 +95,14 @@ func (h *harness) emptyStore(kind storeKind) (address string, db *sql.DB) {
 	return address, db
 }
 
+// redisAddress returns that of the single server, unless a contestant uses the cluster.
+func (h *harness) redisAddress(kind storeKind) string {
+	if kind == inRedisCluster {
+		return h.clusterNodes()[0].Addr()
+	}
+	return h.redis.Addr()
+}
+
 // delayed returns an address of Redis or PostgreSQL at which every round trip takes longer.
 func (h *harness) delayed(kind storeKind, address string, delay time.Duration) string {
 	if kind == inRedis {
@@ -100,13 +114,17 @@ func (h *harness) delayed(kind storeKind, address string, delay time.Duration) s
 	return parsed.String()
 }
 
-// storeCPU returns the processor time that a store's server has used so far.
-func (h *harness) storeCPU(kind storeKind) time.Duration {
+// storeCPU returns the processor time that each of a store's servers has used so far.
+func (h *harness) storeCPU(kind storeKind) (times []time.Duration) {
 	switch kind {
 	case inRedis:
-		return h.redis.CPUTime()
+		times = append(times, h.redis.CPUTime())
+	case inRedisCluster:
+		for _, node := range h.clusterNodes() {
+			times = append(times, node.CPUTime())
+		}
 	case inPostgres:
-		return h.postgres.CPUTime()
+		times = append(times, h.postgres.CPUTime())
 	}
-	return 0
+	return times
 }

@@ -74,8 +74,20 @@ func lastwordCoalescing(ctx context.Context, c *consumer) error {
 	return c.runOnRedis(ctx, config)
 }
 
+func lastwordOnCluster(shards int) consumeFunc {
+	return func(ctx context.Context, c *consumer) error {
+		config := c.config(0)
+		config.Shards = shards
+		return c.runOn(ctx, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{c.Store}}), config)
+	}
+}
+
 func (c *consumer) runOnRedis(ctx context.Context, config handler.Config) error {
-	store := redisstore.New(redis.NewClient(&redis.Options{Addr: c.Store}))
+	return c.runOn(ctx, redis.NewClient(&redis.Options{Addr: c.Store}), config)
+}
+
+func (c *consumer) runOn(ctx context.Context, client redis.UniversalClient, config handler.Config) error {
+	store := redisstore.New(client)
 	h, err := handler.New(handlerName, store, func(_ context.Context, m *handler.Message[[]byte]) error {
 		return c.handle(numberOf(m.Value))
 	}, config)

@@ -39,6 +39,7 @@ type section struct {
 var sections = []section{
 	{"redis", redisContest.run},
 	{"unsplit", unsplitContest.run},
+	{"shards", (*harness).shards},
 	{"kafka", kafkaContest.run},
 	{"rabbitmq", rabbitContest.run},
 	{"hot", hotKeyContest.run},

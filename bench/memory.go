@@ -31,10 +31,10 @@ func (h *harness) growth() {
 func (h *harness) space() {
 	usedAfter := func(w workload) (bytes float64, records int) {
 		r := h.runChecked(trial{Contestant: "lastword", Workload: w})
-		return h.redisMemory(), len(r.workload.latest())
+		return h.memoryOf(h.redis), len(r.workload.latest())
 	}
 	h.emptyStore(inRedis)
-	empty := h.redisMemory()
+	empty := h.memoryOf(h.redis)
 	w := workload{Messages: usual.Messages, Keys: 1000, Bytes: usual.Bytes}
 	withFew, few := usedAfter(w)
 	w.Keys = w.Messages
@@ -46,8 +46,8 @@ func (h *harness) space() {
 	t.add("A record, beyond its data", single(perRecord-float64(w.Bytes)))
 }
 
-func (h *harness) redisMemory() (bytes float64) {
-	stats, err := h.redis.Do("MEMORY", "STATS").Slice()
+func (h *harness) memoryOf(server *testenv.Redis) (bytes float64) {
+	stats, err := server.Do("MEMORY", "STATS").Slice()
 	testenv.Must(h.t, err)
 	for i := 0; i < len(stats); i += 2 {
 		if stats[i] == "dataset.bytes" {

@@ -52,6 +52,7 @@ type result struct {
 	took         time.Duration
 
 	consumerCPU, storeCPU, brokerCPU time.Duration
+	nodeCPU                          [clusterSize]time.Duration // storeCPU by server
 }
 
 func (r *result) rate() float64 { return float64(r.acknowledged) / r.took.Seconds() }
@@ -76,7 +77,7 @@ func (h *harness) run(tr trial) *result {
 	q := h.newQueue(tr)
 	defer q.remove()
 	tr.BrokerAddress = q.address()
-	tr.Store = h.redis.Addr()
+	tr.Store = h.redisAddress(kind)
 	if !tr.keepStore {
 		address, db := h.emptyStore(kind)
 		tr.Store = address
@@ -102,7 +103,10 @@ func (h *harness) measure(tr trial, q queue) *result {
 		for _, p := range processes {
 			r.consumerCPU += sign * testenv.CPUTime(p.cmd.Process.Pid)
 		}
-		r.storeCPU += sign * h.storeCPU(contestants[tr.Contestant].store)
+		for node, used := range h.storeCPU(contestants[tr.Contestant].store) {
+			r.storeCPU += sign * used
+			r.nodeCPU[node] += sign * used
+		}
 		r.brokerCPU += sign * q.cpuTime()
 	}
 
