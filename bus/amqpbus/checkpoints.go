@@ -14,6 +14,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/amqpcheck"
 	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 const checkpointsExchange = amqpcheck.CheckpointsExchange
@@ -40,11 +41,20 @@ type streamReader struct {
 	isNew   bool // it may not have come to the stream's end yet
 }
 
-var _ checkpoint.QueueWitness = (*subscription)(nil)
+var (
+	_ checkpoint.QueueWitness = (*subscription)(nil)
+	_ checkpoint.ShardKeeper  = (*subscription)(nil)
+)
 
 func newCheckpointLog(b *Broker, c *connector, queue string, subscriber bus.Subscriber) *checkpointLog {
 	stream := amqpcheck.CheckpointsStream(subscriber.Handler, queue)
 	return &checkpointLog{broker: b, connector: c, stream: stream, log: subscriber.Log, turn: make(chan struct{}, 1)}
+}
+
+// WitnessOfShard gives each shard a stream of its own.
+func (s *subscription) WitnessOfShard(shard, count int) checkpoint.Witness {
+	queue := storage.ShardNamespace(s.queue, shard, count)
+	return newCheckpointLog(s.broker, s.connector, queue, bus.Subscriber{Handler: s.handler, Log: s.log})
 }
 
 func (l *checkpointLog) LoadCheckpoint(ctx context.Context) (_ checkpoint.Checkpoint, revision uint64, _ error) {

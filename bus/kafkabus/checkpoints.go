@@ -16,19 +16,46 @@ import (
 // A replica can commit only its own partitions, so each has a copy, and the latest of them all counts.
 // A record's position in its partition is its offset plus one.
 
-// LoadCheckpoint implements checkpoint.Witness.
-func (s *subscription) LoadCheckpoint(ctx context.Context) (_ checkpoint.Checkpoint, revision uint64, _ error) {
+// shardWitness implements checkpoint.Witness for one shard of the handler. For the first, count does not matter.
+type shardWitness struct {
+	sub          *subscription
+	shard, count int
+}
+
+// shardCheckpoint is a checkpoint on its way into a commit.
+type shardCheckpoint struct {
+	checkpoint.Checkpoint
+	shard, count int
+}
+
+func (w shardWitness) LoadCheckpoint(ctx context.Context) (_ checkpoint.Checkpoint, revision uint64, _ error) {
 	var copies []checkpoint.Checkpoint
-	err := s.eachCommit(ctx, func(_ kadm.Offset, note *checkpoint.Note) {
-		copies = append(copies, checkpoint.Unpack(note.Checkpoint))
+	err := w.sub.eachCommit(ctx, func(_ kadm.Offset, note *checkpoint.Note) {
+		copies = append(copies, note.OfShard(w.shard, w.count))
 	})
 	return checkpoint.Latest(copies...), 0, err
 }
 
-// SaveCheckpoint implements checkpoint.Witness. It saves nothing while
-// the replica has no partition, since its acknowledgements then move no offset.
-func (s *subscription) SaveCheckpoint(ctx context.Context, c checkpoint.Checkpoint, _ uint64) error {
-	return s.commitPatiently(ctx, &c)
+// SaveCheckpoint saves nothing while the replica has no partition, since its acknowledgements then move no offset.
+func (w shardWitness) SaveCheckpoint(ctx context.Context, c checkpoint.Checkpoint, _ uint64) error {
+	return w.sub.commitPatiently(ctx, &shardCheckpoint{c, w.shard, w.count})
+}
+
+var _ checkpoint.ShardKeeper = (*subscription)(nil)
+
+// WitnessOfShard implements checkpoint.ShardKeeper.
+func (s *subscription) WitnessOfShard(shard, count int) checkpoint.Witness {
+	return shardWitness{s, shard, count}
+}
+
+// LoadCheckpoint implements checkpoint.Witness.
+func (s *subscription) LoadCheckpoint(ctx context.Context) (_ checkpoint.Checkpoint, revision uint64, _ error) {
+	return shardWitness{sub: s}.LoadCheckpoint(ctx)
+}
+
+// SaveCheckpoint implements checkpoint.Witness.
+func (s *subscription) SaveCheckpoint(ctx context.Context, c checkpoint.Checkpoint, revision uint64) error {
+	return shardWitness{sub: s}.SaveCheckpoint(ctx, c, revision)
 }
 
 // Progress implements checkpoint.Queue.
@@ -71,13 +98,16 @@ func (s *subscription) ownNote(note commitNote, offset int64) checkpoint.Note {
 }
 
 // nextNote returns the note for a partition's next commit, with the checkpoint c unless that is nil. The caller holds s.mu.
-func (s *subscription) nextNote(p *partition, c *checkpoint.Checkpoint) checkpoint.Note {
+func (s *subscription) nextNote(p *partition, c *shardCheckpoint) checkpoint.Note {
 	note := p.note
 	note.Through = max(note.Through, uint64(p.next.Offset))
 	if c == nil {
 		return note
 	}
-	note.Checkpoint = c.Pack()
+	note.SetOfShard(c.shard, c.count, &c.Checkpoint)
+	if c.shard > 0 { // the origin is that of them all
+		return note
+	}
 	id := s.checkpointID(p.id)
 	for _, stored := range c.Partitions {
 		if stored.ID == id { // a reset moves the origin

@@ -66,7 +66,7 @@ func (s *subscription) keepCommitting() {
 func (s *subscription) commit(ctx context.Context) error { return s.commitWith(ctx, nil) }
 
 // commitPatiently is commitWith, but waits out a rebalance.
-func (s *subscription) commitPatiently(ctx context.Context, c *checkpoint.Checkpoint) error {
+func (s *subscription) commitPatiently(ctx context.Context, c *shardCheckpoint) error {
 	err := s.commitWith(ctx, c)
 	for failures := 0; isRebalance(err) && ctx.Err() == nil; failures++ {
 		backOff(ctx, failures)
@@ -85,7 +85,7 @@ type partitionCommit struct {
 //
 // It makes the request itself. The client's own commits wait for a rebalance to end,
 // which after a member's crash takes until that one's session has expired.
-func (s *subscription) commitWith(ctx context.Context, c *checkpoint.Checkpoint) error {
+func (s *subscription) commitWith(ctx context.Context, c *shardCheckpoint) error {
 	s.committing.Lock()
 	defer s.committing.Unlock()
 	request, commits := s.commitRequest(c)
@@ -111,7 +111,7 @@ func (s *subscription) commitWith(ctx context.Context, c *checkpoint.Checkpoint)
 	return nil
 }
 
-func (s *subscription) commitRequest(c *checkpoint.Checkpoint) (*kmsg.OffsetCommitRequest, map[*partition]partitionCommit) {
+func (s *subscription) commitRequest(c *shardCheckpoint) (*kmsg.OffsetCommitRequest, map[*partition]partitionCommit) {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group = s.group
 	// The generation is read first, so that the broker refuses the request if a partition has moved since.

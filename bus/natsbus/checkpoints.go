@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // CheckpointsStream is created to keep one small message for each consumer, by which a handler
@@ -28,6 +29,12 @@ func (b *Broker) newWitness(series string) *witness {
 
 func (b *Broker) consumerWitness(handler, stream, consumer string) *witness {
 	return b.newWitness(handler + "." + stream + "." + consumer)
+}
+
+var _ checkpoint.ShardKeeper = (*subscription)(nil)
+
+func (s *subscription) WitnessOfShard(shard, count int) checkpoint.Witness {
+	return &witness{broker: s.broker, subject: storage.ShardNamespace(s.subject, shard, count)}
 }
 
 // witness keeps a checkpoint as the last message on a subject. Its revision is that message's sequence number.

@@ -54,7 +54,6 @@ func (g *gauges) watch(ns *state.Namespace) {
 // observe never returns an error, since some exporters would then drop all of the process's metrics.
 func (g *gauges) observe(ctx context.Context, o metric.Observer) error {
 	const timeout = 3 * time.Second
-	const maxCount = 100_000 // a store that is slow to count may stop there
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	g.mu.Lock()
@@ -69,7 +68,7 @@ func (g *gauges) observe(ctx context.Context, o metric.Observer) error {
 	readings := make(chan reading, len(unread))
 	for name, ns := range unread {
 		go func() { // since a store's client may ignore the context
-			backlog, err := query.New(ns).Backlog(ctx, maxCount)
+			backlog, err := readBacklog(ctx, ns)
 			readings <- reading{name, backlog, err}
 		}()
 	}
@@ -89,6 +88,40 @@ func (g *gauges) observe(ctx context.Context, o metric.Observer) error {
 		o.ObserveInt64(g.up, 0, metric.WithAttributes(handlerKey.String(name)))
 	}
 	return nil
+}
+
+// readBacklog adds up all the shards of the handler that ns is one of. It fails unless it can read each.
+func readBacklog(ctx context.Context, ns *state.Namespace) (query.Backlog, error) {
+	const maxCount = 100_000 // a store that is slow to count may stop there
+	sum := query.Backlog{Open: make([]int, len(format.Kinds))}
+	shards, err := ns.Shards(ctx)
+	if err != nil {
+		return sum, err
+	}
+	for _, shard := range shards {
+		b, err := query.New(shard).Backlog(ctx, maxCount)
+		if err != nil {
+			return sum, err
+		}
+		for kind, count := range b.Open {
+			sum.Open[kind] += count
+		}
+		sum.Decided += b.Decided
+		sum.Announcements += b.Announcements
+		sum.Emitted += b.Emitted
+		sum.Stored += b.Stored
+		sum.OldestOpen = earlier(sum.OldestOpen, b.OldestOpen)
+		sum.FirstDue = earlier(sum.FirstDue, b.FirstDue)
+	}
+	return sum, nil
+}
+
+// earlier takes a zero time for none.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
 }
 
 func (g *gauges) report(o metric.Observer, handler attribute.KeyValue, b *query.Backlog) {

@@ -46,6 +46,7 @@ func (k Keeper) witnessOf(series string) Witness { return (*k.newWitness)(series
 
 // WitnessOf returns the witness of a series of checkpoints, or nil if sender embeds no Keeper.
 // A series is named after its handler, followed by a dot and the Name of its Queue if it has one.
+// storage.ShardNamespace gives that of a shard.
 func WitnessOf(sender bus.Sender, series string) Witness {
 	if keeper, ok := sender.(interface{ witnessOf(string) Witness }); ok {
 		return keeper.witnessOf(series)
@@ -60,6 +61,12 @@ type QueueWitness interface {
 
 	// Name is the same for all the replicas that share the queue, and is not empty.
 	Name() string
+}
+
+// ShardKeeper is a QueueWitness that also keeps a series for each further shard of its handler. Its own is shard 0's.
+type ShardKeeper interface {
+	// WitnessOfShard is called once for each. The calls of different shards' witnesses may overlap.
+	WitnessOfShard(shard, count int) Witness
 }
 
 // Queue is a bus.Subscription on a stream that numbers and keeps its messages.

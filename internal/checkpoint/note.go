@@ -18,6 +18,34 @@ type Note struct {
 	Through uint64 `json:"through,omitempty"`
 
 	Checkpoint []byte `json:"checkpoint,omitempty"` // see Pack
+
+	// Shards has the checkpoints of the handler's shards after the first, if it has any.
+	Shards [][]byte `json:"shards,omitempty"`
+}
+
+// OfShard returns the checkpoint of one of count shards, or zero if the note has none.
+func (n *Note) OfShard(shard, count int) Checkpoint {
+	switch {
+	case shard == 0:
+		return Unpack(n.Checkpoint)
+	case len(n.Shards) == count-1:
+		return Unpack(n.Shards[shard-1])
+	}
+	return Checkpoint{}
+}
+
+// SetOfShard is the inverse of OfShard. It drops the checkpoints of another number of shards.
+func (n *Note) SetOfShard(shard, count int, c *Checkpoint) {
+	if shard == 0 {
+		n.Checkpoint = c.Pack()
+		return
+	}
+	shards := make([][]byte, count-1) // copies of the note share the old list
+	if len(n.Shards) == len(shards) {
+		copy(shards, n.Shards)
+	}
+	shards[shard-1] = c.Pack()
+	n.Shards = shards
 }
 
 // packedHead is followed by the nonces.

@@ -22,6 +22,7 @@ type Facts struct {
 
 	Mode     rule.Mode
 	Volatile bool // the store starts empty with every process
+	IsShard  bool // the state is one of several
 }
 
 // Plan is what to store next.
@@ -35,7 +36,7 @@ type Plan struct {
 // LostOrReplaced reports whether the store has lost data or the consumer has been replaced.
 func (f *Facts) LostOrReplaced() bool {
 	replaced := f.Stored.Number > 0 && !SameConsumer(f.Stored.ConsumerCreated, f.Progress.ConsumerCreated)
-	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables()
+	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables() || f.isRestoredShard()
 }
 
 // NeedsCheckpoint reports whether there is anything to record, although no work has been done.
@@ -54,6 +55,12 @@ func (f *Facts) NeedsCheckpoint() bool {
 
 func (f *Facts) lostTables() bool {
 	return f.Stored.Number > 0 && f.Stored.Token < f.Loss.TablesLostAt
+}
+
+// isRestoredShard is true of a shard from a backup that the queue has since gone past. The broker's copy
+// would not show that if the handler has had another number of shards meanwhile, and so other series.
+func (f *Facts) isRestoredShard() bool {
+	return f.IsShard && f.Stored.Number > 0 && f.Stored.Token < f.Loss.RestoredAt && f.Stored.Floor < f.Progress.Floor
 }
 
 // Plan decides what to store next. It returns a *Refusal if the handler must not run.
@@ -77,7 +84,7 @@ func (f *Facts) Plan() (Plan, error) {
 		return Plan{Checkpoint: next}, nil
 	case behind:
 		return f.repair(f.Confirmed, f.Confirmed.Token)
-	case f.lostTables():
+	case f.lostTables(), f.isRestoredShard():
 		return f.repair(f.Stored, f.Stored.Token)
 	case f.Stored.Number == 0: // a new consumer, or one that has run without checkpoints
 		return Plan{Checkpoint: Checkpoint{Position: f.Progress.Position, Partitions: f.Progress.Partitions}}, nil

@@ -68,12 +68,36 @@ func newBacklogs(r *Receiver) *backlogs {
 
 func (b *backlogs) isEmpty() bool { return b.count.Load() == 0 }
 
-func (b *backlogs) isFull() bool {
-	count, bytes := int(b.count.Load()), int(b.bytes.Load())
-	if b.partitions.hasPaused() {
-		bytes -= b.limits.Bytes / 4 // or what one key had in flight before the pause could take all the room
+// parkedLoad is what some backlogs hold.
+type parkedLoad struct {
+	count, bytes int
+	hasPaused    bool // some partition
+}
+
+func (b *backlogs) addLoad(sum *parkedLoad) {
+	sum.count += int(b.count.Load())
+	sum.bytes += int(b.bytes.Load())
+	sum.hasPaused = sum.hasPaused || b.partitions.hasPaused()
+}
+
+func (l parkedLoad) fills(limits task.Limits) bool {
+	if l.hasPaused {
+		l.bytes -= limits.Bytes / 4 // or what one key had in flight before the pause could take all the room
 	}
-	return count > 0 && (count >= b.limits.Tasks || bytes >= b.limits.Bytes)
+	return l.count > 0 && (l.count >= limits.Tasks || l.bytes >= limits.Bytes)
+}
+
+func (b *backlogs) isFull() bool {
+	var own parkedLoad
+	b.addLoad(&own)
+	return own.fills(b.limits)
+}
+
+// resumePartitions is for a shard that is down, whose backlogs must not keep the other shards' messages from being fetched.
+func (b *backlogs) resumePartitions() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.partitions.resumeAll()
 }
 
 // queueOrPark parks the deliveries whose keys have a backlog, and queues the others.
@@ -208,6 +232,10 @@ func (b *backlogs) reload(next []parked) ([][]*received, error) {
 	for i, p := range next {
 		if part, isPart := p.delivery.(*part); isPart {
 			deliveries[i] = []*received{part.receive()}
+			continue
+		}
+		if share, isShare := p.delivery.(*share); isShare {
+			deliveries[i] = share.receive(b.receiver)
 			continue
 		}
 		group.Go(func() (err error) {

@@ -73,7 +73,7 @@ func test(t *testing.T, test func(*testing.T, *fixture)) {
 			LossGuard:  p.LossGuard,
 			Caller:     p.Caller,
 			Workers:    p.Workers,
-			WaitList:   consume.NewWaitList(p.Namespace, 1000, time.Now),
+			WaitList:   consume.NewWaitList(p.Namespace, new(atomic.Int64), 1000, time.Now),
 			Limits:     task.Limits{Tasks: maxInFlight, Bytes: 1 << 20},
 			ParkLimits: task.Limits{Tasks: 1000, Bytes: 1 << 20},
 			Capacity:   8,

@@ -59,9 +59,12 @@ func (r *Receiver) parseInbox() {
 				r.awaitRoom()
 				count = min(count, r.envelopesFor(h.Limits.Tasks))
 			}
-			if h.Processor.Config().Reader.HasMapper() {
+			switch {
+			case h.Processor.Config().Reader.HasMapper():
 				r.mapAndQueue(deliveries[:count])
-			} else {
+			case h.Namespace.Schema.ShardCount() > 1:
+				r.parseForShards(deliveries[:count])
+			default:
 				r.parseAndQueue(deliveries[:count:count])
 			}
 			deliveries = deliveries[count:]
@@ -85,8 +88,36 @@ func (r *Receiver) parseAndQueue(deliveries []*received) {
 		ready = append(ready, d)
 	}
 	r.noteFanOut(len(deliveries), len(ready))
-	r.decode(r.backlogs.queueOrPark(ready))
+	r.start(ready)
 	r.noteParsed(len(deliveries), bytes)
+}
+
+// parseForShards is parseAndQueue for a handler with shards, at the cost of keeping each result.
+func (r *Receiver) parseForShards(deliveries []*received) {
+	var count, bytes int
+	var ready []*received
+	for i, d := range deliveries {
+		deliveries[i] = nil
+		messages := r.handler.Processor.Parse(nil, d.envelope)
+		count += len(messages)
+		bytes += len(d.envelope.Body)
+		ready = append(ready, r.receiveParsed(d, messages)...)
+	}
+	r.noteFanOut(len(deliveries), count)
+	r.start(ready)
+	r.noteParsed(len(deliveries), bytes)
+}
+
+// receiveParsed is receiveMapped for messages that may belong in any shard. It returns what is to be given to start.
+func (r *Receiver) receiveParsed(d *received, messages []process.Incoming) []*received {
+	switch {
+	case r.router != nil:
+		r.router.route(d, messages)
+		return nil
+	case r.handler.Namespace.Schema.ShardCount() > 1:
+		return r.receiveOwn(d, messages)
+	}
+	return r.receiveMapped(d, messages)
 }
 
 // noteParsed is called only once the submitter's counts have risen, so that Room never sees too few.
@@ -117,7 +148,7 @@ func (r *Receiver) envelopesFor(messages int) int {
 func (r *Receiver) awaitRoom() {
 	const lookEvery = 100 * time.Millisecond // parking makes room too
 	defer r.isAwaitingRoom.Store(false)
-	for int(r.submitter.Tasks.Load()) >= r.handler.Limits.Tasks || r.backlogs.isFull() {
+	for r.isOverLimits() {
 		if !r.isAwaitingRoom.Swap(true) {
 			r.submitter.Changed.Notify() // so that Room looks for keys to park
 		}

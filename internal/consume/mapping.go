@@ -47,11 +47,11 @@ func (r *Receiver) mapAndQueue(deliveries []*received) {
 			r.noteParsed(1, 0)
 			continue
 		}
-		ready := r.receiveMapped(d, d.call.messages)
-		d.call = nil
 		envelopes++
-		messages += len(ready)
-		r.decode(r.backlogs.queueOrPark(ready))
+		messages += len(d.call.messages)
+		ready := r.receiveParsed(d, d.call.messages)
+		d.call = nil
+		r.start(ready)
 		r.noteFanOut(envelopes, messages)
 		r.noteParsed(1, len(d.envelope.Body))
 	}

@@ -12,7 +12,7 @@ func (g *ackGroup) isAwaited() bool {
 	if len(g.deliveries) == 0 {
 		return false
 	}
-	_, isAwaited := g.deliveries[len(g.deliveries)-1].Delivery.(bus.Awaited)
+	_, isAwaited := fromBroker(g.deliveries[len(g.deliveries)-1].Delivery).(bus.Awaited)
 	return isAwaited
 }
 

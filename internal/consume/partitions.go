@@ -25,10 +25,7 @@ func (l *partitionLoads) hasPaused() bool { return l.pausedCount.Load() > 0 }
 
 // add changes the load of a delivery's partition, if it has one. free is the room that is left after that.
 func (l *partitionLoads) add(d bus.Delivery, bytes, free int) {
-	if part, isPart := d.(*part); isPart {
-		d = part.whole.delivery
-	}
-	partitioned, ok := d.(bus.Partitioned)
+	partitioned, ok := fromBroker(d).(bus.Partitioned)
 	if !ok {
 		return
 	}
@@ -46,4 +43,13 @@ func (l *partitionLoads) add(d bus.Delivery, bytes, free int) {
 	if l.bytes[p] == 0 {
 		delete(l.bytes, p)
 	}
+}
+
+// resumeAll lasts until the next call of add for each partition.
+func (l *partitionLoads) resumeAll() {
+	for p := range l.paused {
+		p.Resume()
+	}
+	clear(l.paused)
+	l.pausedCount.Store(0)
 }

@@ -2,10 +2,10 @@
 // deliveries into tasks. An Acknowledger acknowledges them in groups, each after a checkpoint,
 // and reads a range of the stream again if the store has lost data. Where the broker cannot delay
 // a retry, the message waits in the store, and a Retrier runs it when it is due.
+// A Router shares one subscription among the receivers of a handler's shards.
 package consume
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"sync"
@@ -46,7 +46,7 @@ type Handler struct {
 	DrainTimeout  time.Duration
 }
 
-func (h *Handler) log() *slog.Logger { return h.Processor.Config().Log }
+func (h *Handler) log() *slog.Logger { return h.Caller.Log() }
 func (h *Handler) now() time.Time    { return h.Processor.Config().Clock() }
 
 // TimeToReturn is how long runs get to return at shutdown, once their contexts have been cancelled.
@@ -61,6 +61,7 @@ type Receiver struct {
 	backlogs  *backlogs
 	onDone    func(*task.Task) // the method answer, bound once
 	suspects  *suspectRecords  // nil unless it reads the stream again after a loss
+	router    *Router          // nil unless it only parses, for the receivers of the handler's shards
 
 	// These belong to the caller of Room.
 	finishRate rateMeter
@@ -109,6 +110,15 @@ func (r *Receiver) queue(d *received) (needsDecoding bool) {
 	d.task.Decoding = needsDecoding
 	h.Queues.Add(d.task)
 	return needsDecoding
+}
+
+// start queues the tasks of some deliveries, or parks them, and has them decoded. It takes over the slice.
+func (r *Receiver) start(ready []*received) {
+	if r.router != nil {
+		r.router.flush()
+		return
+	}
+	r.decode(r.backlogs.queueOrPark(ready))
 }
 
 // decode calls the user's decoder on other goroutines. One that blocks holds up only its own key.
@@ -197,103 +207,4 @@ func (r *Receiver) isStopping() bool {
 	default:
 		return false
 	}
-}
-
-// Room implements bus.Receiver. It asks for a message for each idle worker, and for as many more as
-// have lately been finished in a moment. Quick handlers then get full batches, while slow
-// ones leave the rest of the queue to other replicas.
-func (r *Receiver) Room(ctx context.Context) (messages, bytes int, err error) {
-	for ctx.Err() == nil {
-		messages, bytes, isCrowded := r.room()
-		var lookAgain <-chan time.Time
-		if isCrowded {
-			lookAgain = r.backlogs.parkSlowKeys()
-		}
-		if messages > 0 && bytes > 0 {
-			return messages, bytes, nil
-		}
-		select {
-		case <-r.submitter.Changed:
-		case <-lookAgain:
-		case <-ctx.Done():
-		}
-	}
-	return 0, 0, ctx.Err()
-}
-
-// lookAhead is how many more keys than workers are fetched while some key has a parked backlog.
-// Otherwise hot keys that occupy every worker would keep other keys from ever getting a turn.
-const lookAhead = 32
-
-// room also reports whether a few keys have taken most of the room.
-func (r *Receiver) room() (messages, bytes int, isCrowded bool) {
-	h := r.handler
-	s := r.submitter
-	if r.acks.isFull() || (s.Reread == nil && r.acks.checkpointer.IsRepairing()) {
-		return 0, 0, false
-	}
-	active := r.unparsedMessages() // before the submitter's counts, to which these move
-	if r.isAwaitingRoom.Load() {
-		active = 0 // they cannot start until some keys are parked
-	}
-	messages, bytes = r.roomWithinLimits()
-	active += int(s.ActiveKeys.Load())
-	isCrowded = active < h.Capacity+lookAhead && (messages < h.Limits.Tasks/4 || bytes < h.Limits.Bytes/4)
-
-	wanted := h.Capacity + r.finishRate.recent(int(s.Finished.Load())) - active
-	if !r.backlogs.isEmpty() {
-		wanted += lookAhead
-	}
-	if waiting := active - h.Capacity; wanted <= waiting/4 {
-		wanted = 0 // with work to spare, a request for a few is not worth its cost
-	}
-	messages = r.limitByWaiting(min(messages, wanted))
-	if messages > 0 {
-		messages = r.envelopesFor(messages)
-	}
-	return messages, bytes, isCrowded
-}
-
-// unparsedMessages estimates the messages in the deliveries that have not become tasks yet.
-func (r *Receiver) unparsedMessages() int {
-	unparsed := r.unparsed.Load() * max(r.messagesPerEnvelope.Load(), 1)
-	return int(unparsed + r.overdueCount.Load())
-}
-
-// roomWithinLimits counts a few free places as none while many messages are waiting.
-// Otherwise a hot key would have its messages fetched one by one.
-func (r *Receiver) roomWithinLimits() (messages, bytes int) {
-	h := r.handler
-	s := r.submitter
-	unparsed, unparsedBytes := r.unparsedMessages(), int(r.unparsedBytes.Load())
-	messages, bytes = s.Room(h.Limits)
-	messages -= unparsed
-	waiting := int(s.Tasks.Load()) - min(int(s.ActiveKeys.Load()), h.Capacity)
-	if messages <= waiting/8 || r.backlogs.isFull() {
-		messages = 0
-	}
-	return messages, bytes - unparsedBytes
-}
-
-// IsFull reports whether the limits on messages in flight keep any more from being fetched, or any more of some partition.
-func (r *Receiver) IsFull() bool {
-	messages, bytes := r.roomWithinLimits()
-	return messages <= 0 || bytes <= 0 || r.backlogs.partitions.hasPaused()
-}
-
-// rateMeter turns a running total into the count of the last moment.
-type rateMeter struct {
-	windowStart  time.Time
-	totalAtStart int
-	lastWindow   int
-}
-
-func (m *rateMeter) recent(total int) int {
-	const window = 100 * time.Millisecond
-	if elapsed := time.Since(m.windowStart); elapsed >= window {
-		m.lastWindow = int(time.Duration(total-m.totalAtStart) * window / elapsed)
-		m.windowStart = time.Now()
-		m.totalAtStart = total
-	}
-	return max(m.lastWindow, total-m.totalAtStart)
 }

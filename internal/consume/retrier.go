@@ -42,13 +42,14 @@ type Retrier struct {
 	refillAt int // the number in flight at which another poll is asked for
 }
 
-// NewRetrier returns a retrier whose tasks are the receiver's. It takes
+// NewRetrier returns a retrier whose tasks are the receiver's. Those of all the shards take
 // up to a quarter of the room for messages in flight, whatever new messages have taken.
 func (r *Receiver) NewRetrier() *Retrier {
 	all := r.handler.Limits
+	parts := 4 * r.handler.Namespace.Schema.ShardCount()
 	return &Retrier{
 		receiver: r,
-		limits:   task.Limits{Tasks: all.Tasks / 4, Bytes: all.Bytes / 4},
+		limits:   task.Limits{Tasks: all.Tasks / parts, Bytes: all.Bytes / parts},
 		inFlight: map[string]bool{},
 		byLock:   map[string]int{},
 	}

@@ -60,7 +60,7 @@ func NewWaitEdits(retries []state.Retry, s *task.Submitter) (edits []*task.Task)
 
 // waitsInStore reports whether a delivery's messages are to be stored if they must be tried again.
 func (r *Receiver) waitsInStore(d bus.Delivery) bool {
-	_, isUndelayed := d.(bus.Undelayed)
+	_, isUndelayed := fromBroker(d).(bus.Undelayed)
 	return isUndelayed && !r.isStopping()
 }
 
@@ -77,16 +77,21 @@ func (r *Receiver) storeRetries(d bus.Delivery, retries []state.Retry, settled [
 			r.retry(d, h.retryDelay(err), settled)
 			return
 		}
-		for _, retry := range retries {
-			size := max(len(retry.Entry.Data), minHeldSize)
-			settled = append(settled, settledMessage{receipt: state.WaitingReceipt(retry.Entry), size: size, entry: retry.Entry})
-		}
-		r.acks.hold(heldDelivery{Delivery: d, from: r}, settled...)
+		r.acks.hold(heldDelivery{Delivery: d, from: r}, appendWaiting(settled, retries)...)
 	}
 	for _, edit := range edits {
 		edit.Done = done
 		h.Queues.Add(edit)
 	}
+}
+
+// appendWaiting appends what the acknowledger must check of messages that have been stored to wait.
+func appendWaiting(settled []settledMessage, retries []state.Retry) []settledMessage {
+	for _, retry := range retries {
+		size := max(len(retry.Entry.Data), minHeldSize)
+		settled = append(settled, settledMessage{receipt: state.WaitingReceipt(retry.Entry), size: size, entry: retry.Entry})
+	}
+	return settled
 }
 
 // giveBack has the broker deliver again after a wait. One that cannot delay gets here only at shutdown, or
@@ -108,7 +113,7 @@ func (r *Receiver) giveBack(d bus.Delivery, after time.Duration) {
 // findSettledRetries corrects the statuses of messages that no longer wait because they have had their retry already.
 func (h *Handler) findSettledRetries(ctx context.Context, messages []settledMessage, statuses []state.ReceiptStatus) error {
 	for i, status := range statuses {
-		if status != state.VerdictLost || !messages[i].receipt.IsWaiting() {
+		if status != state.VerdictLost || !messages[i].receipt.IsWaiting() || messages[i].entry == nil { // a diverted one has none
 			continue
 		}
 		isSettled, err := h.Namespace.IsSettled(ctx, messages[i].entry)
@@ -132,7 +137,7 @@ func (r *Receiver) limitByWaiting(messages int) int {
 	if messages <= 0 || !list.IsFull() || r.submitter.Reread != nil {
 		return messages
 	}
-	if !r.handler.Processor.IsPaused() || list.count.Load()/2 >= list.limit || time.Since(r.lastProbe) < probeEvery {
+	if !r.handler.Processor.IsPaused() || list.total.Load()/2 >= list.limit || time.Since(r.lastProbe) < probeEvery {
 		return 0
 	}
 	r.lastProbe = time.Now()

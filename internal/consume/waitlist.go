@@ -25,6 +25,7 @@ type WaitList struct {
 	clock     func() time.Time
 
 	count atomic.Int64
+	total *atomic.Int64  // the counts of all the handler's shards, which the limit is on
 	due   workers.Signal // notified when there may be a message to run
 
 	mu        sync.Mutex // guards the rest
@@ -33,12 +34,18 @@ type WaitList struct {
 }
 
 // NewWaitList returns a list that is full when limit messages wait. It does no I/O.
-func NewWaitList(ns *state.Namespace, limit int, clock func() time.Time) *WaitList {
-	return &WaitList{namespace: ns, limit: int64(max(limit, 1)), clock: clock, due: workers.NewSignal()}
+// The lists of a handler's shards share one total.
+func NewWaitList(ns *state.Namespace, total *atomic.Int64, limit int, clock func() time.Time) *WaitList {
+	return &WaitList{namespace: ns, total: total, limit: int64(max(limit, 1)), clock: clock, due: workers.NewSignal()}
 }
 
 // IsFull reports whether no new message should be taken, since it might have to wait too.
-func (l *WaitList) IsFull() bool { return l.count.Load() >= l.limit }
+func (l *WaitList) IsFull() bool { return l.total.Load() >= l.limit }
+
+func (l *WaitList) add(change int64) {
+	l.count.Add(change)
+	l.total.Add(change)
+}
 
 // Recount asks the store, unless that has been done within the last second.
 func (l *WaitList) Recount(ctx context.Context) error {
@@ -55,7 +62,7 @@ func (l *WaitList) Recount(ctx context.Context) error {
 	before := l.count.Load()
 	count, err := l.namespace.CountWaiting(ctx, 0)
 	if err == nil {
-		l.count.Add(int64(count) - before) // which keeps what has been committed meanwhile
+		l.add(int64(count) - before) // which keeps what has been committed meanwhile
 	}
 	return err
 }
@@ -76,7 +83,7 @@ func (l *WaitList) OnCommit(writes []storage.Write) {
 		}
 	}
 	if change != 0 {
-		l.count.Add(change)
+		l.add(change)
 	}
 }
 

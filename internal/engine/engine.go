@@ -5,18 +5,14 @@ package engine
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
-	"github.com/lastword/lastword/internal/backoff"
-	"github.com/lastword/lastword/internal/format"
-	"github.com/lastword/lastword/internal/lossguard"
+	"github.com/lastword/lastword/internal/leaseexec"
 	"github.com/lastword/lastword/internal/process"
-	"github.com/lastword/lastword/internal/report"
 	"github.com/lastword/lastword/internal/state"
 	"github.com/lastword/lastword/internal/storage"
-	"github.com/lastword/lastword/internal/storecall"
 	"github.com/lastword/lastword/internal/task"
 	"github.com/lastword/lastword/internal/telemetry"
 	"github.com/lastword/lastword/internal/wire"
@@ -55,22 +51,17 @@ type Config struct {
 
 // Engine is one handler in one process. It is safe for concurrent use.
 type Engine struct {
-	cfg          Config
-	meter        telemetry.Meter // nil without telemetry
-	caller       *storecall.Caller
-	processor    *process.Processor
-	reporter     *report.Reporter
-	unrepeatable lossguard.Unrepeatable
-	workers      workers.Group
+	cfg       Config
+	meter     telemetry.Meter // nil without telemetry
+	processor *process.Processor
+	workers   workers.Group
+	callers   *task.Submitter // of Process
 
-	callers    *task.Submitter // of Process
-	firstCheck firstCheck
-	sessions   workers.Registry[*session]
+	shards []*shard // at least one
 
-	// The handler's state is opened at its first use. The parts that need it are made then.
-	opening chan struct{} // held meanwhile
-	parts   atomic.Pointer[parts]
-	refusal atomic.Pointer[error] // of the last try at opening, if that was because the store has lost data
+	// The shards share these.
+	slots   leaseexec.Slots
+	waiting atomic.Int64 // messages that wait in the store for a retry
 }
 
 // New returns an engine. It does no I/O.
@@ -78,16 +69,22 @@ func New(cfg Config) *Engine {
 	e := &Engine{
 		cfg:     cfg,
 		callers: task.NewSubmitter(context.Background(), task.FromCaller),
-		opening: make(chan struct{}, 1),
+		slots:   leaseexec.NewSlots(cfg.Concurrency),
 	}
 	if cfg.Telemetry != nil {
 		e.meter = cfg.Telemetry.Meter(cfg.Name)
 	}
-	e.caller = storecall.New(storecall.Config{Handler: cfg.Name, Log: cfg.Log, Meter: e.meter, BeforeHalt: e.beforeHalt})
 	e.processor = process.New(cfg.Config, e.meter)
-	e.reporter = report.New(cfg.Log, cfg.Observe, &e.unrepeatable)
+	for i := range max(cfg.Shards, 1) {
+		e.shards = append(e.shards, e.newShard(i))
+	}
 	return e
 }
+
+func (e *Engine) hasShards() bool { return e.cfg.Shards > 1 }
+
+// named puts the handler's name before an error.
+func (e *Engine) named(err error) error { return fmt.Errorf("handler %s: %w", e.cfg.Name, err) }
 
 // Config returns the engine's settings, which must not be modified.
 func (e *Engine) Config() *Config { return &e.cfg }
@@ -101,9 +98,9 @@ func (e *Engine) Check(in *process.Incoming) error { return e.processor.Check(in
 // Skips reports whether there is nothing to settle for a message.
 func (e *Engine) Skips(in *process.Incoming) bool { return e.processor.Skips(in) }
 
-// Namespace opens the handler's state.
+// Namespace opens the handler's state, or shard 0 of it.
 func (e *Engine) Namespace(ctx context.Context) (*state.Namespace, error) {
-	p, err := e.open(ctx)
+	p, err := e.shards[0].open(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -112,99 +109,23 @@ func (e *Engine) Namespace(ctx context.Context) (*state.Namespace, error) {
 
 // Shards opens all of the handler's state.
 func (e *Engine) Shards(ctx context.Context) (state.Shards, error) {
-	first, err := e.Namespace(ctx)
-	if err != nil {
-		return nil, err
+	all, err := e.openAll(ctx)
+	var shards state.Shards
+	for _, p := range all {
+		shards = append(shards, p.namespace)
 	}
-	return first.Shards(ctx)
+	return shards, err
 }
 
-// open returns the handler's parts. The first call that succeeds opens its state, and makes them.
-func (e *Engine) open(ctx context.Context) (*parts, error) {
-	if p := e.parts.Load(); p != nil {
-		return p, e.caller.HaltError()
-	}
-	select {
-	case e.opening <- struct{}{}:
-		defer func() { <-e.opening }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if p := e.parts.Load(); p != nil {
-		return p, nil
-	}
-
-	ns, err := e.openNamespace(ctx, e.cfg.Driver)
-	if errors.Is(err, storage.ErrBehind) {
-		e.refusal.Store(&err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	e.refusal.Store(nil)
-	return e.keep(ns), nil
-}
-
-// openNamespace goes through a driver that need not be the handler's own: see storage.Nested.
-func (e *Engine) openNamespace(ctx context.Context, through storage.Driver) (*state.Namespace, error) {
-	policy := &e.cfg.Policy
-	schema := format.Schema{
-		Mode: policy.Mode, ByVersion: policy.ByVersion, NoCode: e.cfg.Code == nil, Granularity: policy.Granularity,
-		ForRequests: e.cfg.ForRequests, Shards: e.cfg.Shards,
-	}
-	ns, err := state.Open(ctx, through, e.cfg.Name, schema, state.OptionsFor(policy, e.cfg.Ties))
-	if err == nil {
-		err = ns.MayRun(ctx)
-	}
-	if err != nil {
-		return nil, e.caller.Named(lossguard.WithRemedy(e.cfg.Name, err))
-	}
-	if ns.Created {
-		e.cfg.Log.Info("the store had no state for this handler, which starts empty")
-	}
-	saved := *policy
-	saved.HasCurrent = e.cfg.Current != nil
-	var spec *wire.Spec
-	if !schema.NoCode { // a reviewer runs the others' decisions without their Config, and each invalid case has a spec
-		spec = e.cfg.Reader.Spec()
-	}
-	if err := ns.SavePolicy(ctx, &saved, spec); err != nil {
-		return nil, e.caller.Named(err)
-	}
-	return ns.WithDriver(e.cfg.Driver), nil
-}
-
-// keep makes the parts for a namespace, unless another goroutine has just done so, and returns those that are in use.
-func (e *Engine) keep(ns *state.Namespace) *parts {
-	if e.parts.CompareAndSwap(nil, e.newParts(ns)) && e.meter != nil {
-		e.meter.Watch(ns)
-	}
-	return e.parts.Load()
-}
-
-// openPatiently waits out an outage. It returns ctx's error if that ends first.
-func (e *Engine) openPatiently(ctx context.Context) (*parts, error) {
-	outageLog := e.caller.NewOutageLog()
-	for {
-		p, err := e.open(ctx)
-		switch {
-		case err == nil:
-			outageLog.Succeeded()
-			return p, nil
-		case storage.IsFatal(err) || errors.Is(err, state.ErrMismatch):
+// openAll returns the parts of each shard.
+func (e *Engine) openAll(ctx context.Context) ([]*parts, error) {
+	all := make([]*parts, len(e.shards))
+	for i, sh := range e.shards {
+		var err error
+		all[i], err = sh.open(ctx)
+		if err != nil {
 			return nil, err
-		case ctx.Err() != nil || !backoff.Sleep(ctx, outageLog.Failed(err)):
-			return nil, ctx.Err()
 		}
 	}
-}
-
-func (e *Engine) beforeHalt(cause error) error {
-	if p := e.parts.Load(); p != nil {
-		if changed := p.lossGuard.ChangeOnPurpose(cause); changed != nil {
-			return changed
-		}
-		p.lossGuard.StoreRefusal(cause)
-	}
-	return lossguard.WithRemedy(e.cfg.Name, cause)
+	return all, nil
 }

@@ -160,7 +160,7 @@ func TestFatalErrorEndsRunAndShowsInHealth(t *testing.T) {
 			f.store.Intercept(func(context.Context, func() (*storage.Reply, error)) (*storage.Reply, error) { return nil, fatal })
 			enginetest.Sleep(6 * time.Second)
 			f.expectHealth(want)
-			statetest.Equal(t, "sessions", len(f.sessions.All()), 0)
+			statetest.Equal(t, "sessions", len(f.shards[0].sessions.All()), 0)
 			statetest.Equal(t, "Run returns the cause", errors.Is(stop(), fatal), true)
 			f.expectProcess("a", fatal, 0)
 		})

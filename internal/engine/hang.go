@@ -11,7 +11,7 @@ const runsHang = "its runs hang, and no other message can start"
 
 // hangWatch marks a session as hung, and logs that, while no message can start and no run has returned for a long time.
 type hangWatch struct {
-	engine    *Engine
+	shard     *shard
 	session   *session
 	submitter *task.Submitter
 	maxCalls  int
@@ -20,13 +20,13 @@ type hangWatch struct {
 	progressThen int64
 }
 
-func (e *Engine) newHangWatch(p *parts, s *session, submitter *task.Submitter) *hangWatch {
-	return &hangWatch{engine: e, session: s, submitter: submitter, maxCalls: p.maxCalls, lastProgress: time.Now()}
+func (sh *shard) newHangWatch(p *parts, s *session, submitter *task.Submitter) *hangWatch {
+	return &hangWatch{shard: sh, session: s, submitter: submitter, maxCalls: p.maxCalls, lastProgress: time.Now()}
 }
 
 func (w *hangWatch) runOnce(context.Context) error {
-	log := w.engine.cfg.Log
-	runs := w.engine.processor.Runs()
+	log := w.shard.log
+	runs := w.shard.engine.processor.Runs()
 	progress := runs.Returned()
 	if runs.Running() == 0 { // only decoders can be stuck, and their calls are not counted
 		progress += w.submitter.Finished.Load()
@@ -51,15 +51,15 @@ func (w *hangWatch) runOnce(context.Context) error {
 // isSaturated reports whether the user's code occupies every worker, or the
 // messages that are queued behind it take up all the room for more.
 func (w *hangWatch) isSaturated() bool {
-	runs := w.engine.processor.Runs()
+	runs := w.shard.engine.processor.Runs()
 	busy := runs.Running() + runs.Decoding()
-	return busy >= w.maxCalls || (busy > 0 && w.session.receiver.IsFull())
+	return busy >= w.maxCalls || (busy > 0 && w.session.isFull())
 }
 
 // limit is a minute, or more for a handler whose runs have proved to be slow.
 // A run that is well past its Timeout hangs in any case.
 func (w *hangWatch) limit() time.Duration {
 	const timeToHeedTimeout = time.Second
-	usual := max(time.Minute, 2*w.engine.processor.Runs().LongestSuccess())
-	return min(usual-timeToHeedTimeout, w.engine.cfg.Timeout) + timeToHeedTimeout
+	usual := max(time.Minute, 2*w.shard.engine.processor.Runs().LongestSuccess())
+	return min(usual-timeToHeedTimeout, w.shard.engine.cfg.Timeout) + timeToHeedTimeout
 }

@@ -3,7 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/consume"
@@ -31,48 +34,75 @@ const (
 	storeFails     = "the store is down or refuses writes"
 	storeIsBehind  = "it refuses to run because the store has lost data"
 	stoppedForGood = "it has stopped for good"
+	notRunning     = "it is not running"
 )
 
 // Health returns an error that wraps a *HealthError, unless a message that came now would be handled.
+// If only some shards have a problem, its summary names them.
 func (e *Engine) Health(ctx context.Context) error {
-	if problem := e.findProblem(ctx); problem != nil {
-		return e.caller.Named(problem)
+	isRunning := slices.ContainsFunc(e.shards, func(sh *shard) bool { return len(sh.sessions.All()) > 0 })
+	var first *HealthError
+	var failing []string
+	for _, sh := range e.shards {
+		problem := sh.findProblem(ctx, isRunning)
+		if problem == nil {
+			continue
+		}
+		if first == nil || (first.Summary == notRunning && problem.Summary != notRunning) {
+			first = problem
+			failing = nil
+		}
+		if problem.Summary == first.Summary {
+			failing = append(failing, strconv.Itoa(sh.index))
+		}
+		if ctx.Err() != nil { // the rest could not be asked
+			break
+		}
 	}
-	return nil
+	switch {
+	case first == nil:
+		return nil
+	case len(failing) < len(e.shards):
+		first.Summary = fmt.Sprintf("shard %s of %d: %s", strings.Join(failing, " and "), len(e.shards), first.Summary)
+	}
+	return e.named(first)
 }
 
-func (e *Engine) findProblem(ctx context.Context) *HealthError {
-	switch err := e.caller.HaltError(); {
+func (sh *shard) findProblem(ctx context.Context, othersRun bool) *HealthError {
+	switch err := sh.caller.HaltError(); {
 	case errors.Is(err, storage.ErrBehind):
 		return &HealthError{storeIsBehind, err}
 	case err != nil:
 		return &HealthError{stoppedForGood, err}
 	}
-	sessions := e.sessions.All()
+	sessions := sh.sessions.All()
 	if len(sessions) == 0 {
-		if refusal := e.refusal.Load(); refusal != nil {
+		if refusal := sh.refusal.Load(); refusal != nil {
 			return &HealthError{storeIsBehind, *refusal}
 		}
-		return &HealthError{Summary: "it is not running"}
+		if othersRun {
+			return &HealthError{Summary: storeFails}
+		}
+		return &HealthError{Summary: notRunning}
 	}
 
 	// This comes before the store, which a transaction that hangs can block.
 	if slices.ContainsFunc(sessions, func(s *session) bool { return s.isHung.Load() }) {
 		return &HealthError{Summary: runsHang}
 	}
-	if problem := e.storeProblem(ctx); problem != nil {
+	if problem := sh.storeProblem(ctx); problem != nil {
 		return problem
 	}
 	for _, s := range sessions {
-		if problem := e.sessionProblem(s); problem != nil {
+		if problem := sh.sessionProblem(s); problem != nil {
 			return problem
 		}
 	}
 	return nil
 }
 
-func (e *Engine) storeProblem(ctx context.Context) *HealthError {
-	p := e.parts.Load()
+func (sh *shard) storeProblem(ctx context.Context) *HealthError {
+	p := sh.parts.Load()
 	if err := p.locks.Err(); err != nil { // each replica writes every few seconds, however idle
 		return &HealthError{storeFails, err}
 	}
@@ -89,14 +119,14 @@ func (e *Engine) storeProblem(ctx context.Context) *HealthError {
 
 	switch {
 	case errors.Is(err, storage.ErrBehind):
-		return &HealthError{storeIsBehind, lossguard.WithRemedy(e.cfg.Name, err)}
+		return &HealthError{storeIsBehind, lossguard.WithRemedy(sh.engine.cfg.Name, err)}
 	case err != nil:
 		return &HealthError{storeFails, err}
 	}
 	return nil
 }
 
-func (e *Engine) sessionProblem(s *session) *HealthError {
+func (sh *shard) sessionProblem(s *session) *HealthError {
 	if queue, ok := s.subscription.(bus.Monitored); ok {
 		if err := queue.Trouble(); err != nil {
 			return &HealthError{brokerSummary(err), err}
@@ -105,7 +135,7 @@ func (e *Engine) sessionProblem(s *session) *HealthError {
 	if s.acks.IsRepairing() {
 		return &HealthError{Summary: lossguard.ErrRepairing.Error()}
 	}
-	if unchecked, _ := e.firstCheck.pending(); unchecked != nil {
+	if unchecked, _ := sh.firstCheck.pending(); unchecked != nil {
 		return &HealthError{errUnchecked.Error(), s.acks.Err()}
 	}
 	if s.subscription == nil { // what follows does not hold back Process
@@ -114,10 +144,10 @@ func (e *Engine) sessionProblem(s *session) *HealthError {
 	if err := s.acks.Err(); err != nil {
 		return &HealthError{"messages cannot be acknowledged, because no checkpoint can be written", err}
 	}
-	if e.processor.IsPaused() {
+	if sh.engine.processor.IsPaused() {
 		return &HealthError{Summary: process.ErrPaused.Error()}
 	}
-	if e.parts.Load().consume.WaitList.IsFull() {
+	if sh.parts.Load().consume.WaitList.IsFull() {
 		return &HealthError{Summary: consume.ErrTooManyWaiting.Error()}
 	}
 	return nil

@@ -20,7 +20,7 @@ type Loader struct {
 	Eager bool
 
 	engine         *Engine
-	parts          *parts
+	shards         []*parts
 	submitter      *task.Submitter
 	fail           context.CancelCauseFunc
 	releaseWorkers func()
@@ -42,14 +42,14 @@ type idInFlight struct {
 
 // NewLoader opens the handler's state. The caller must Close the loader.
 func (e *Engine) NewLoader(ctx context.Context) (*Loader, error) {
-	p, err := e.open(ctx)
+	all, err := e.openAll(ctx)
 	if err != nil {
 		return nil, err
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	return &Loader{
 		engine:         e,
-		parts:          p,
+		shards:         all,
 		submitter:      task.NewSubmitter(ctx, task.FromLoader),
 		fail:           fail,
 		releaseWorkers: e.workers.Use(),
@@ -62,7 +62,8 @@ func (e *Engine) NewLoader(ctx context.Context) (*Loader, error) {
 func (l *Loader) Add(in *process.Incoming, settled func(*task.Outcome)) error {
 	e := l.engine
 	s := l.submitter
-	t := e.processor.NewTask(l.parts.namespace, in, s)
+	p := l.shards[e.shardOf(in).index]
+	t := e.processor.NewTask(p.namespace, in, s)
 	t.Done = func(t *task.Task) { l.finish(t, settled) }
 	reserve := func() bool {
 		tasks, bytes := s.Room(e.cfg.Limits)
@@ -79,10 +80,10 @@ func (l *Loader) Add(in *process.Incoming, settled func(*task.Outcome)) error {
 	e.processor.BeginSpan(t, &in.Raw)
 	lock := t.Lock
 	if !l.Eager {
-		l.parts.queues.Add(t)
+		p.queues.Add(t)
 		return nil
 	}
-	group := l.parts.queues.Append(t)
+	group := p.queues.Append(t)
 	l.unstartedSize++
 	if lock != l.unstartedLock || l.unstartedSize == dispatch.MaxGroup {
 		l.start()
@@ -148,10 +149,13 @@ func (l *Loader) Close() error {
 		return err
 	}
 
-	maintenance := l.parts.maintenance
-	maintenance.FlushCounts()
-	if l.engine.cfg.Code != nil {
-		return nil
+	var err error
+	for _, p := range l.shards {
+		m := p.maintenance
+		m.FlushCounts()
+		if l.engine.cfg.Code == nil {
+			err = errors.Join(err, m.CatchUp(s.Ctx, format.DecisionsDue), m.CatchUp(s.Ctx, format.ClosedCases))
+		}
 	}
-	return errors.Join(maintenance.CatchUp(s.Ctx, format.DecisionsDue), maintenance.CatchUp(s.Ctx, format.ClosedCases))
+	return err
 }

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+
 	"github.com/lastword/lastword/internal/consume"
 	"github.com/lastword/lastword/internal/dispatch"
 	"github.com/lastword/lastword/internal/leaseexec"
@@ -13,7 +15,7 @@ import (
 	"github.com/lastword/lastword/internal/txexec"
 )
 
-// parts are those of an engine that need the handler's state to be open.
+// parts are those of a shard that need its state to be open.
 type parts struct {
 	namespace   *state.Namespace
 	locks       *lock.Client
@@ -27,11 +29,11 @@ type parts struct {
 }
 
 // newParts wires the parts together. It does no I/O, and starts no goroutine.
-func (e *Engine) newParts(ns *state.Namespace) *parts {
-	cfg := &e.cfg
+func (sh *shard) newParts(ns *state.Namespace) *parts {
+	cfg := &sh.engine.cfg
 	isTransactional := cfg.Transactor != nil
 	outbox := maintenance.NewOutboxSignals()
-	waitList := consume.NewWaitList(ns, cfg.MaxWaiting, cfg.Clock)
+	waitList := consume.NewWaitList(ns, &sh.engine.waiting, cfg.MaxWaiting, cfg.Clock)
 	onCommit := func(writes []storage.Write) {
 		outbox.OnCommit(writes)
 		waitList.OnCommit(writes)
@@ -42,52 +44,55 @@ func (e *Engine) newParts(ns *state.Namespace) *parts {
 		Namespace: ns,
 		Lease:     cfg.Lease,
 		Clock:     cfg.Clock,
-		Log:       cfg.Log,
-		Caller:    e.caller,
-		Workers:   &e.workers,
+		Log:       sh.log,
+		Caller:    sh.caller,
+		Workers:   &sh.engine.workers,
 		OnCommit:  onCommit,
 	})
 	p.lossGuard = lossguard.New(lossguard.Config{
 		Namespace:     ns,
 		Transactional: isTransactional,
-		Unrepeatable:  &e.unrepeatable,
-		Caller:        e.caller,
-		Log:           cfg.Log,
+		Unrepeatable:  &sh.unrepeatable,
+		Caller:        sh.caller,
+		Log:           sh.log,
 	})
 
-	p.requests = e.newRequestExecutor(p)
-	executor, capacity := e.newExecutor(p, onCommit)
+	p.requests = sh.newRequestExecutor(p)
+	executor, capacity := sh.newExecutor(p, onCommit)
 	p.queues = dispatch.New(dispatch.Config{
 		Executor:       executor,
-		Workers:        &e.workers,
-		Report:         e.reporter.Report,
-		GroupsMessages: e.groupsMessages(),
+		Workers:        &sh.engine.workers,
+		Report:         sh.reporter.Report,
+		GroupsMessages: sh.engine.groupsMessages(),
 		Coalesce:       cfg.Coalesce,
 		Lease:          cfg.Lease,
-		Halted:         e.caller.Halted().Done(),
+		Halted:         sh.caller.Halted().Done(),
 	})
 
 	p.maintenance = &maintenance.Handler{
-		Namespace:     ns,
-		Processor:     e.processor,
-		Queues:        p.queues,
-		Locks:         p.locks,
-		Reporter:      e.reporter,
-		Caller:        e.caller,
-		Workers:       &e.workers,
-		Outbox:        outbox,
+		Namespace: ns,
+		Processor: sh.engine.processor,
+		Queues:    p.queues,
+		Locks:     p.locks,
+		Reporter:  sh.reporter,
+		Caller:    sh.caller,
+		Workers:   &sh.engine.workers,
+		Outbox:    outbox,
+		QueuesOf: func(ctx context.Context, shard int) (*dispatch.Queues, error) {
+			return sh.engine.shards[shard].queues(ctx)
+		},
 		Limits:        cfg.Limits,
 		Lease:         cfg.Lease,
 		CaseRetention: cfg.CaseRetention,
 	}
 	p.consume = &consume.Handler{
 		Namespace:     ns,
-		Processor:     e.processor,
+		Processor:     sh.engine.processor,
 		Queues:        p.queues,
 		Locks:         p.locks,
 		LossGuard:     p.lossGuard,
-		Caller:        e.caller,
-		Workers:       &e.workers,
+		Caller:        sh.caller,
+		Workers:       &sh.engine.workers,
 		Limits:        cfg.Limits,
 		ParkLimits:    cfg.ParkLimits,
 		WaitList:      waitList,
@@ -99,16 +104,16 @@ func (e *Engine) newParts(ns *state.Namespace) *parts {
 }
 
 // newExecutor also sets p.maxCalls, and returns how many messages the executor can run at once.
-func (e *Engine) newExecutor(p *parts, onCommit func([]storage.Write)) (_ dispatch.Executor, capacity int) {
-	cfg := &e.cfg
+func (sh *shard) newExecutor(p *parts, onCommit func([]storage.Write)) (_ dispatch.Executor, capacity int) {
+	cfg := &sh.engine.cfg
 	leases := leaseexec.New(leaseexec.Config{
 		Namespace:   p.namespace,
-		Processor:   e.processor,
+		Processor:   sh.engine.processor,
 		Locks:       p.locks,
 		LossGuard:   p.lossGuard,
-		Caller:      e.caller,
-		Workers:     &e.workers,
-		Concurrency: cfg.Concurrency,
+		Caller:      sh.caller,
+		Workers:     &sh.engine.workers,
+		Slots:       sh.engine.slots,
 		MaxCall:     cfg.Batch,
 		RecoverOnly: cfg.Transactor != nil,
 	})
@@ -117,7 +122,7 @@ func (e *Engine) newExecutor(p *parts, onCommit func([]storage.Write)) (_ dispat
 		return leases, cfg.Concurrency * cfg.Batch
 	}
 
-	txConfig := e.txConfig(p.namespace, cfg.Transactor)
+	txConfig := sh.txConfig(p.namespace, cfg.Transactor)
 	txConfig.Leases = leases
 	txConfig.OnCommit = onCommit
 	transactions := txexec.New(txConfig)
@@ -125,18 +130,18 @@ func (e *Engine) newExecutor(p *parts, onCommit func([]storage.Write)) (_ dispat
 	return transactions, capacity
 }
 
-func (e *Engine) txConfig(ns *state.Namespace, transactor storage.Transactor) txexec.Config {
+func (sh *shard) txConfig(ns *state.Namespace, transactor storage.Transactor) txexec.Config {
 	return txexec.Config{
 		Namespace:   ns,
 		Transactor:  transactor,
-		Limits:      e.cfg.TxLimits,
-		Processor:   e.processor,
-		Caller:      e.caller,
-		Workers:     &e.workers,
+		Limits:      sh.engine.cfg.TxLimits,
+		Processor:   sh.engine.processor,
+		Caller:      sh.caller,
+		Workers:     &sh.engine.workers,
 		OnCommit:    func([]storage.Write) {},
-		Concurrency: e.cfg.Concurrency,
-		Batch:       e.cfg.Batch,
-		Lease:       e.cfg.Lease,
+		Concurrency: sh.engine.cfg.Concurrency,
+		Batch:       sh.engine.cfg.Batch,
+		Lease:       sh.engine.cfg.Lease,
 	}
 }
 

@@ -2,17 +2,19 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/process"
 	"github.com/lastword/lastword/internal/state"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/task"
-	"github.com/lastword/lastword/internal/txexec"
 	"github.com/lastword/lastword/internal/wire"
 )
 
@@ -48,33 +50,26 @@ func (e *Engine) checkKeepable(data []byte) error {
 		return nil
 	}
 	const text = "data is %d bytes, over the limit of %d MiB, and too large even to keep in a case (%d MiB)"
-	return e.caller.Named(fmt.Errorf(text, len(data), bus.MaxDataBytes>>20, MaxKeptBytes>>20))
+	return e.named(fmt.Errorf(text, len(data), bus.MaxDataBytes>>20, MaxKeptBytes>>20))
 }
 
 func (e *Engine) process(ctx context.Context, nested storage.Nested, messages []process.Incoming) (task.Outcome, error) {
-	if err := e.firstCheck.await(ctx); err != nil {
-		return task.Outcome{}, &task.RetryError{Err: e.caller.Named(err), After: e.cfg.MinBackoff}
+	if nested != nil { // a transactional handler has one shard
+		return e.shards[0].processNested(ctx, nested, messages)
 	}
-	if nested != nil {
-		return e.processNested(ctx, nested, messages)
-	}
-	p, err := e.open(ctx)
-	if err != nil {
-		return task.Outcome{}, err
-	}
-
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	tasks := make([]*task.Task, 0, 1)
-	for i := range messages {
-		t := e.processor.NewTask(p.namespace, &messages[i], e.callers)
-		t.Ctx = ctx
-		e.processor.BeginSpan(t, &messages[i].Raw)
-		tasks = append(tasks, t)
+	tasks, unopened := e.newTasks(ctx, make([]*task.Task, 0, 1), messages)
+	if len(tasks) == 0 {
+		return task.Outcome{}, unopened
 	}
-	err = e.submitAndWait(ctx, p, tasks...)
+
+	err := e.submitAndWait(ctx, tasks...)
+	if unopened != nil {
+		return task.Outcome{}, unopened
+	}
 	if err != nil && e.cfg.StoreRetries {
-		err = e.storeRetries(ctx, p, tasks, err)
+		err = e.storeRetries(ctx, tasks, err)
 	}
 	if err != nil {
 		return task.Outcome{}, err
@@ -82,9 +77,87 @@ func (e *Engine) process(ctx context.Context, nested storage.Nested, messages []
 	return task.CombinedOutcome(tasks), nil
 }
 
+// newTasks appends the tasks of an envelope's messages. It leaves out those of any shard
+// that cannot be opened, and returns why, so that the others need not wait for it.
+func (e *Engine) newTasks(
+	ctx context.Context, tasks []*task.Task, messages []process.Incoming,
+) (_ []*task.Task, unopened error) {
+	var failed [format.MaxShards]bool
+	for i := range messages {
+		in := &messages[i]
+		sh := e.shardOf(in)
+		if failed[sh.index] {
+			continue
+		}
+		p, err := sh.openForCaller(ctx)
+		if err == nil && e.shardOf(in) != sh { // it was a guess
+			sh = e.shardOf(in)
+			p, err = sh.openForCaller(ctx)
+		}
+		if err != nil {
+			failed[sh.index] = true
+			unopened = cmp.Or(unopened, err)
+			continue
+		}
+		t := e.processor.NewTask(p.namespace, in, e.callers)
+		t.Ctx = ctx
+		t.Shard = sh.index
+		e.processor.BeginSpan(t, &in.Raw)
+		tasks = append(tasks, t)
+	}
+	return tasks, unopened
+}
+
+// shardOf returns the shard of a message. That can depend on the stored state, so while none is open it is a guess.
+func (e *Engine) shardOf(in *process.Incoming) *shard {
+	for _, sh := range e.shards {
+		if p := sh.parts.Load(); p != nil {
+			return e.shards[e.processor.ShardOf(p.namespace, in)]
+		}
+	}
+	return e.shards[format.ShardOf(in.Key, in.ID, len(e.shards))]
+}
+
+func (sh *shard) openForCaller(ctx context.Context) (*parts, error) {
+	if err := sh.awaitFirstCheck(ctx); err != nil {
+		return nil, err
+	}
+	return sh.open(ctx)
+}
+
+func (sh *shard) awaitFirstCheck(ctx context.Context) error {
+	if err := sh.firstCheck.await(ctx); err != nil {
+		return &task.RetryError{Err: sh.caller.Named(err), After: sh.engine.cfg.MinBackoff}
+	}
+	return nil
+}
+
+// submitAndWait is shard.submitAndWait for tasks of any shards, which are open. One that is down holds up no other.
+func (e *Engine) submitAndWait(ctx context.Context, tasks ...*task.Task) error {
+	if !slices.ContainsFunc(tasks, func(t *task.Task) bool { return t.Shard != tasks[0].Shard }) {
+		return e.shards[tasks[0].Shard].submitAndWait(ctx, tasks...)
+	}
+	errs := make([]error, len(e.shards))
+	var group sync.WaitGroup
+	for _, sh := range e.shards {
+		own := slices.DeleteFunc(slices.Clone(tasks), func(t *task.Task) bool { return t.Shard != sh.index })
+		if len(own) > 0 {
+			group.Go(func() { errs[sh.index] = sh.submitAndWait(ctx, own...) })
+		}
+	}
+	group.Wait()
+	combined := task.NewSiblings(len(errs))
+	for _, err := range errs {
+		combined.Finish("", err)
+	}
+	return combined.Err()
+}
+
 // submitAndWait returns early if ctx ends, or the store stays down. A task
 // that has started by then goes on, so the caller must then cancel its context.
-func (e *Engine) submitAndWait(ctx context.Context, p *parts, tasks ...*task.Task) error {
+func (sh *shard) submitAndWait(ctx context.Context, tasks ...*task.Task) error {
+	e := sh.engine
+	p := sh.parts.Load()
 	storeDown := p.locks.Down()
 	if e.cfg.Transactor != nil { // transactions have their own patience, and in SQLite a long one holds up the lock client
 		storeDown = context.Background()
@@ -115,7 +188,7 @@ func (e *Engine) submitAndWait(ctx context.Context, p *parts, tasks ...*task.Tas
 	case <-done:
 		return task.ErrOf(tasks)
 	case <-ctx.Done():
-		err = e.caller.Named(ctx.Err())
+		err = sh.caller.Named(ctx.Err())
 	case <-storeDown.Done():
 		err = context.Cause(storeDown)
 	}
@@ -126,56 +199,6 @@ func (e *Engine) submitAndWait(ctx context.Context, p *parts, tasks ...*task.Tas
 		}
 	}
 	return err
-}
-
-// processNested stops at the first error, after which the caller's transaction may be of no more use.
-func (e *Engine) processNested(
-	ctx context.Context, nested storage.Nested, messages []process.Incoming,
-) (task.Outcome, error) {
-	ns, err := e.openBeside(ctx, nested)
-	if err != nil {
-		return task.Outcome{}, err
-	}
-	tasks := make([]*task.Task, 0, 1)
-	for i := range messages {
-		t := e.processor.NewTask(ns, &messages[i], e.callers)
-		t.Ctx = ctx
-		e.processor.BeginSpan(t, &messages[i].Raw)
-		err := e.runNested(ns, nested, t)
-		t.EndSpan(err)
-		if err != nil {
-			return task.Outcome{}, err
-		}
-		e.unrepeatable.Note(t, state.Receipt{}) // and not its mark, since the caller may yet roll back
-		tasks = append(tasks, t)
-	}
-	return task.CombinedOutcome(tasks), nil
-}
-
-func (e *Engine) runNested(ns *state.Namespace, nested storage.Nested, t *task.Task) error {
-	if t.Kind == task.Skip {
-		return nil
-	}
-	return txexec.RunNested(e.txConfig(ns, nested), t, func(lapsed string) {
-		if p := e.parts.Load(); p != nil {
-			p.queues.Add(task.New(task.ClearLock, lapsed, e.callers))
-		}
-	})
-}
-
-// openBeside opens the handler's state without waiting for the caller's transaction.
-func (e *Engine) openBeside(ctx context.Context, nested storage.Nested) (ns *state.Namespace, err error) {
-	if p := e.parts.Load(); p != nil {
-		return p.namespace, e.caller.HaltError()
-	}
-	isDurable, err := nested.WithSeparateConn(ctx, func(beside storage.Driver) (err error) {
-		ns, err = e.openNamespace(ctx, beside)
-		return err
-	})
-	if isDurable && err == nil {
-		e.keep(ns)
-	}
-	return ns, err
 }
 
 // Arrival is a message, or else an envelope, for ProcessTogether. That sets its Outcome or Err.
@@ -190,7 +213,7 @@ type Arrival struct {
 // ProcessTogether settles messages as if they had all become ready at one moment, so that a bulk
 // handler gets them in one call. It is for handlertest, and its calls must not overlap.
 func (e *Engine) ProcessTogether(ctx context.Context, arrivals []Arrival) error {
-	p, err := e.open(ctx)
+	all, err := e.openAll(ctx)
 	if err != nil {
 		return err
 	}
@@ -198,7 +221,9 @@ func (e *Engine) ProcessTogether(ctx context.Context, arrivals []Arrival) error 
 	tasks := make([][]*task.Task, len(arrivals))
 	for i := range arrivals {
 		for _, in := range e.parseArrival(&arrivals[i]) {
-			tasks[i] = append(tasks[i], e.processor.NewTask(p.namespace, &in, submitter))
+			t := e.processor.NewTask(all[0].namespace, &in, submitter)
+			t.Shard = e.shardOf(&in).index
+			tasks[i] = append(tasks[i], t)
 		}
 		siblings := task.Join(tasks[i])
 		for _, t := range tasks[i] {
@@ -207,7 +232,7 @@ func (e *Engine) ProcessTogether(ctx context.Context, arrivals []Arrival) error 
 	}
 	e.workers.Delay(func() {
 		for _, t := range slices.Concat(tasks...) {
-			p.queues.Add(t)
+			all[t.Shard].queues.Add(t)
 		}
 	})
 	if err := submitter.AwaitEmpty(ctx); err != nil {
@@ -232,10 +257,19 @@ func (e *Engine) parseArrival(a *Arrival) []process.Incoming {
 // InHand counts the messages that Process has queued and not yet finished. It is for tests.
 func (e *Engine) InHand() int { return int(e.callers.Tasks.Load()) }
 
-// Edit calls edit under locks, and commits what it writes, as lock.Client.Edit does.
-// A leased handler first settles any message that a crashed replica has left with those locks.
+// Edit is the EditorOf shard 0.
 func (e *Engine) Edit(ctx context.Context, locks state.LockSet, edit func(*state.WriteSet) error) error {
-	p, err := e.open(ctx)
+	return e.shards[0].edit(ctx, locks, edit)
+}
+
+// EditorOf returns the editor of one shard.
+func (e *Engine) EditorOf(shard int) state.Editor { return e.shards[shard].edit }
+
+// edit calls edit under locks, and commits what it writes, as lock.Client.Edit does.
+// A leased handler first settles any message that a crashed replica has left with those locks.
+func (sh *shard) edit(ctx context.Context, locks state.LockSet, edit func(*state.WriteSet) error) error {
+	e := sh.engine
+	p, err := sh.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -246,12 +280,12 @@ func (e *Engine) Edit(ctx context.Context, locks state.LockSet, edit func(*state
 	defer cancel()
 	t := task.NewEdit(locks, e.callers, edit)
 	t.Ctx = ctx
-	return e.submitAndWait(ctx, p, t)
+	return sh.submitAndWait(ctx, t)
 }
 
-// WithLock waits for a lock, and calls use with a context that ends before its lease does.
+// WithLock waits for a lock of shard 0, and calls use with a context that ends before its lease does.
 func (e *Engine) WithLock(ctx context.Context, lock string, use func(context.Context) error) error {
-	p, err := e.open(ctx)
+	p, err := e.shards[0].open(ctx)
 	if err != nil {
 		return err
 	}

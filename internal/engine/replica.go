@@ -14,23 +14,23 @@ import (
 // The reports have only fixed words, since an error may quote a message, or an address with its password.
 
 // replicaReport describes a session. It leaves out the store's health, which storing the report proves.
-func (e *Engine) replicaReport(s *session) format.Replica {
+func (sh *shard) replicaReport(s *session) format.Replica {
 	replica := format.Replica{Name: maintenance.ReplicaName(), Queue: s.queueName()}
 
 	// Sessions of one name and queue share an entry in the list, so each must give the same report.
-	for _, alike := range append(e.sessionsOn(replica.Queue), s) {
+	for _, alike := range append(sh.sessionsOn(replica.Queue), s) {
 		replica.Consumes = replica.Consumes || alike.subscription != nil
 		if alike.isHung.Load() {
 			replica.Problem = runsHang
-		} else if problem := e.sessionProblem(alike); problem != nil && replica.Problem == "" {
+		} else if problem := sh.sessionProblem(alike); problem != nil && replica.Problem == "" {
 			replica.Problem = problem.Summary
 		}
 	}
 	return replica
 }
 
-func (e *Engine) sessionsOn(queueName string) []*session {
-	return slices.DeleteFunc(slices.Clone(e.sessions.All()), func(s *session) bool { return s.queueName() != queueName })
+func (sh *shard) sessionsOn(queueName string) []*session {
+	return slices.DeleteFunc(slices.Clone(sh.sessions.All()), func(s *session) bool { return s.queueName() != queueName })
 }
 
 func (s *session) queueName() string {
@@ -41,16 +41,16 @@ func (s *session) queueName() string {
 }
 
 // reportStop is for a session that has ended, with the error of its subscription if that was the cause.
-func (e *Engine) reportStop(p *parts, s *session, receiveErr error) {
+func (sh *shard) reportStop(p *parts, s *session, receiveErr error) {
 	replica := format.Replica{Name: maintenance.ReplicaName(), Queue: s.queueName(), Consumes: s.subscription != nil}
-	switch halt := e.caller.HaltError(); {
+	switch halt := sh.caller.HaltError(); {
 	case errors.Is(halt, storage.ErrUnsafe):
 		replica.Problem = stoppedForGood + ", because " + storage.ErrUnsafe.Error()
 	case errors.Is(halt, storage.ErrVersion):
 		replica.Problem = stoppedForGood + ", because " + storage.ErrVersion.Error()
 	case halt != nil:
 		return // the store is closed, or has lost data and now holds the refusal
-	case len(e.sessionsOn(replica.Queue)) > 0:
+	case len(sh.sessionsOn(replica.Queue)) > 0:
 		return
 	case receiveErr != nil:
 		replica.Problem = "it has stopped because it can no longer use its consumer on the broker; its log says why"

@@ -12,27 +12,27 @@ import (
 func (e *Engine) RunRequest(ctx context.Context, r *state.Request, endpoint requestexec.Endpoint) (state.KeyState, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.cfg.Lease)
 	defer cancel()
-	p, err := e.open(ctx)
+	p, err := e.shards[0].open(ctx)
 	if err != nil {
 		return state.KeyState{}, err
 	}
 	return p.requests.Run(ctx, r, endpoint)
 }
 
-func (e *Engine) newRequestExecutor(p *parts) *requestexec.Executor {
+func (sh *shard) newRequestExecutor(p *parts) *requestexec.Executor {
 	return requestexec.New(requestexec.Config{
 		Namespace:    p.namespace,
-		Transactor:   e.cfg.Transactor,
+		Transactor:   sh.engine.cfg.Transactor,
 		Locks:        p.locks,
 		LossGuard:    p.lossGuard,
-		Unrepeatable: &e.unrepeatable,
-		Caller:       e.caller,
-		Workers:      &e.workers,
-		Count:        e.reporter.Count,
-		Clock:        e.cfg.Clock,
-		Log:          e.cfg.Log,
-		Lease:        e.cfg.Lease,
-		Timeout:      e.cfg.Timeout,
-		Retention:    e.cfg.Policy.Retention,
+		Unrepeatable: &sh.unrepeatable,
+		Caller:       sh.caller,
+		Workers:      &sh.engine.workers,
+		Count:        sh.reporter.Count,
+		Clock:        sh.engine.cfg.Clock,
+		Log:          sh.log,
+		Lease:        sh.engine.cfg.Lease,
+		Timeout:      sh.engine.cfg.Timeout,
+		Retention:    sh.engine.cfg.Policy.Retention,
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,25 +19,41 @@ import (
 	"github.com/lastword/lastword/internal/task"
 )
 
-// session is a call of Run or Maintain that has got as far as serving.
+// session is one shard's part in a call of Run or Maintain that has got as far as serving.
 type session struct {
-	subscription bus.Subscription // nil for Maintain
-	sender       bus.Sender       // may be nil
-	acks         *consume.Acknowledger
-	receiver     *consume.Receiver
-	isHung       atomic.Bool // set by hangWatch
+	subscription bus.Subscription        // nil for Maintain
+	queue        checkpoint.QueueWitness // nil unless the subscription keeps checkpoints
+	sender       bus.Sender              // may be nil
+
+	// These are nil unless the subscription is shared with other shards.
+	router  *consume.Router
+	stopAll func()
+
+	acks     *consume.Acknowledger
+	receiver *consume.Receiver
+	isHung   atomic.Bool // set by hangWatch
+}
+
+func (s *session) isFull() bool {
+	if s.router != nil {
+		return s.router.IsFull()
+	}
+	return s.receiver.IsFull()
 }
 
 // Run consumes a source, and maintains the handler, until ctx ends.
 func (e *Engine) Run(ctx context.Context, source bus.Source) error {
-	defer e.firstCheck.expect()()
-	p, err := e.openPatiently(ctx)
-	if err != nil {
-		return unlessEnded(ctx, err)
+	for _, sh := range e.shards {
+		defer sh.firstCheck.expect()()
+	}
+	subscribeAndServe := e.subscribeAndServe
+	if e.hasShards() {
+		subscribeAndServe = e.subscribeAndServeShards
 	}
 	for {
-		err := e.subscribeAndServe(ctx, p, source)
-		if !errors.Is(err, checkpoint.ErrReplaced) || e.caller.HaltError() != nil {
+		err := subscribeAndServe(ctx, source)
+		hasHalted := slices.ContainsFunc(e.shards, func(sh *shard) bool { return sh.caller.HaltError() != nil })
+		if !errors.Is(err, checkpoint.ErrReplaced) || hasHalted {
 			return err
 		}
 		if hasEnded(ctx) {
@@ -46,34 +63,65 @@ func (e *Engine) Run(ctx context.Context, source bus.Source) error {
 	}
 }
 
-func (e *Engine) subscribeAndServe(ctx context.Context, p *parts, source bus.Source) error {
-	subscription, err := source.Subscribe(ctx, bus.Subscriber{Handler: e.cfg.Name, Log: e.cfg.Log})
+func (e *Engine) subscribeAndServe(ctx context.Context, source bus.Source) error {
+	sh := e.shards[0]
+	p, err := sh.openPatiently(ctx)
 	if err != nil {
-		return unlessEnded(ctx, e.caller.Named(err))
+		return unlessEnded(ctx, err)
 	}
-	queue, keepsCheckpoints := subscription.(checkpoint.QueueWitness)
-	acks := p.consume.NewAcknowledger(queue, nil, e.firstCheck.pass)
-	if !keepsCheckpoints { // there is nothing to compare the store with
-		e.firstCheck.pass()
-	} else if err := acks.CheckPatiently(ctx); err != nil {
-		return errors.Join(unlessEnded(ctx, err), subscription.Close())
+	subscription, err := e.subscribe(ctx, p, source)
+	if err != nil {
+		return unlessEnded(ctx, err)
+	}
+	queue, _ := subscription.(checkpoint.QueueWitness)
+	err = sh.checkAndServe(ctx, p, &session{subscription: subscription, queue: queue, sender: source})
+	return errors.Join(err, subscription.Close())
+}
+
+// subscribe takes the parts of any shard.
+func (e *Engine) subscribe(ctx context.Context, p *parts, source bus.Source) (bus.Subscription, error) {
+	subscription, err := source.Subscribe(ctx, bus.Subscriber{Handler: p.namespace.Origin, Log: e.cfg.Log})
+	if err != nil {
+		return nil, e.named(err)
+	}
+	return subscription, nil
+}
+
+// checkAndServe compares the store with the broker's checkpoint before it takes any message.
+func (sh *shard) checkAndServe(ctx context.Context, p *parts, s *session) error {
+	s.acks = p.consume.NewAcknowledger(s.queue, nil, sh.firstCheck.pass)
+	if s.queue == nil { // there is nothing to compare the store with
+		sh.firstCheck.pass()
+	} else if err := s.acks.CheckPatiently(ctx); err != nil {
+		return unlessEnded(ctx, err)
 	}
 	_ = p.consume.WaitList.Recount(ctx) // before anything is fetched; the retry service repeats it, and reports a failure
-	err = e.serve(ctx, p, &session{subscription: subscription, sender: source, acks: acks})
-	return errors.Join(err, subscription.Close())
+	return sh.serve(ctx, p, s)
 }
 
 // Maintain only maintains the handler, until ctx ends. sender may be nil.
 func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
-	witness := checkpoint.WitnessOf(sender, e.cfg.Name)
-	onChecked := func() {}
-	if witness != nil {
-		onChecked = e.firstCheck.pass
-		defer e.firstCheck.expect()()
+	if checkpoint.WitnessOf(sender, e.cfg.Name) != nil {
+		for _, sh := range e.shards {
+			defer sh.firstCheck.expect()()
+		}
 	}
-	p, err := e.openPatiently(ctx)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	wait := e.startOnEachShard(stop, func(sh *shard) error { return sh.maintain(ctx, sender) })
+	return wait()
+}
+
+func (sh *shard) maintain(ctx context.Context, sender bus.Sender) error {
+	p, err := sh.openPatiently(ctx)
 	if err != nil {
 		return unlessEnded(ctx, err)
+	}
+	series := storage.ShardNamespace(p.namespace.Origin, sh.index, len(sh.engine.shards))
+	witness := checkpoint.WitnessOf(sender, series)
+	onChecked := func() {}
+	if witness != nil {
+		onChecked = sh.firstCheck.pass
 	}
 
 	// Maintenance does not wait for a broker that is down. The acknowledger repeats the check beside it.
@@ -81,7 +129,7 @@ func (e *Engine) Maintain(ctx context.Context, sender bus.Sender) error {
 	if err := acks.Check(ctx); storage.IsFatal(err) {
 		return err
 	}
-	return e.serve(ctx, p, &session{sender: sender, acks: acks})
+	return sh.serve(ctx, p, &session{sender: sender, acks: acks})
 }
 
 // unlessEnded drops the error of a start that the caller cut short.
@@ -95,11 +143,11 @@ func unlessEnded(ctx context.Context, err error) error {
 func hasEnded(ctx context.Context) bool { return ctx.Err() != nil }
 
 // serve receives messages and runs the maintenance services until ctx ends, and then shuts down.
-func (e *Engine) serve(ctx context.Context, p *parts, s *session) error {
-	if s.sender != nil && e.cfg.Telemetry != nil {
-		s.sender = e.cfg.Telemetry.Sender(s.sender)
+func (sh *shard) serve(ctx context.Context, p *parts, s *session) error {
+	if s.sender != nil && sh.engine.cfg.Telemetry != nil {
+		s.sender = sh.engine.cfg.Telemetry.Sender(s.sender)
 	}
-	releaseWorkers := e.workers.Use()
+	releaseWorkers := sh.engine.workers.Use()
 
 	// Runs that have started outlast ctx, until abortRuns.
 	runsCtx, abortRuns := context.WithCancel(context.WithoutCancel(ctx))
@@ -109,48 +157,51 @@ func (e *Engine) serve(ctx context.Context, p *parts, s *session) error {
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	defer context.AfterFunc(e.caller.Halted(), stop)()
+	defer context.AfterFunc(sh.caller.Halted(), stop)()
 	stopAcks := s.acks.Start(submitter, stop)
 	var services sync.WaitGroup
-	for _, service := range e.services(p, s, submitter) {
+	for _, service := range sh.services(p, s, submitter) {
 		services.Go(func() { p.maintenance.Repeat(ctx, service) })
 	}
 
-	receiveErr := e.receive(ctx, s)
+	receiveErr := sh.receive(ctx, s)
 
 	stop()
 	s.receiver.Stop()
-	drained := submitter.EmptiesWithin(e.cfg.DrainTimeout)
+	drained := submitter.EmptiesWithin(sh.engine.cfg.DrainTimeout)
 	abortRuns()
 	if queueErr := stopAcks(); receiveErr == nil && queueErr != nil {
-		receiveErr = e.caller.Named(queueErr)
+		receiveErr = sh.caller.Named(queueErr)
 	}
 	releaseWorkers()
 	returned := drained || submitter.EmptiesWithin(consume.TimeToReturn)
 	services.Wait()
 	returned = returned || submitter.Tasks.Load() == 0 // what waited for the store has now had as long as the services
-	e.reportStop(p, s, receiveErr)
-	e.flush(p, s.sender)
+	sh.reportStop(p, s, receiveErr)
+	sh.flush(p, s.sender)
 
 	var shutdownErr error
 	if !drained {
-		shutdownErr = e.drainError(returned)
+		shutdownErr = sh.drainError(returned)
 	}
 	if returned {
-		shutdownErr = errors.Join(shutdownErr, e.awaitWorkers())
+		shutdownErr = errors.Join(shutdownErr, sh.awaitWorkers())
 	}
-	return errors.Join(e.caller.HaltError(), receiveErr, shutdownErr)
+	return errors.Join(sh.caller.HaltError(), receiveErr, shutdownErr)
 }
 
-func (e *Engine) services(p *parts, s *session, submitter *task.Submitter) []maintenance.Service {
-	watch := e.newHangWatch(p, s, submitter)
+func (sh *shard) services(p *parts, s *session, submitter *task.Submitter) []maintenance.Service {
+	watch := sh.newHangWatch(p, s, submitter)
 	services := append(p.maintenance.Services(submitter, s.sender),
-		p.maintenance.Heartbeat(func() format.Replica { return e.replicaReport(s) }),
-		e.retryService(s),
+		p.maintenance.Heartbeat(func() format.Replica { return sh.replicaReport(s) }),
+		sh.retryService(s),
 		// Each checkpoint looks at the store too, but not while the broker is down.
 		maintenance.Service{Name: "checking the store", Every: time.Second, RunOnce: p.namespace.MayRun},
 		maintenance.Service{Name: "watching for runs that hang", Every: time.Second, RunOnce: watch.runOnce})
-	if _, keepsCheckpoints := s.subscription.(checkpoint.QueueWitness); keepsCheckpoints {
+	if sh.engine.hasShards() {
+		services = append(services, sh.forwardService(p))
+	}
+	if s.queue != nil {
 		services = append(services, maintenance.Service{
 			Name:    "reading the stream again",
 			Every:   time.Second,
@@ -162,21 +213,26 @@ func (e *Engine) services(p *parts, s *session, submitter *task.Submitter) []mai
 }
 
 // receive returns when ctx ends, or the subscription fails for good. Health counts the session until then.
-func (e *Engine) receive(ctx context.Context, s *session) error {
-	defer e.sessions.Add(s)()
+func (sh *shard) receive(ctx context.Context, s *session) error {
+	defer sh.sessions.Add(s)()
 	if s.subscription == nil {
 		<-ctx.Done()
 		return nil
 	}
+	if s.router != nil {
+		defer context.AfterFunc(ctx, s.stopAll)()
+		s.router.Feed(s.receiver)
+		return nil
+	}
 	if err := s.subscription.Receive(ctx, s.receiver); err != nil {
-		return e.caller.Named(err)
+		return sh.caller.Named(err)
 	}
 	return nil
 }
 
 // flush stores the last counts and publishes the last messages, if that can be done at once.
-func (e *Engine) flush(p *parts, sender bus.Sender) {
-	if e.caller.HaltError() != nil {
+func (sh *shard) flush(p *parts, sender bus.Sender) {
+	if sh.caller.HaltError() != nil {
 		return
 	}
 	p.maintenance.FlushCounts()
@@ -186,46 +242,46 @@ func (e *Engine) flush(p *parts, sender bus.Sender) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if err := p.maintenance.PublishOutbox(ctx, sender); err != nil {
-		e.cfg.Log.Warn("what has not been published stays in the outbox, for the next replica", "error", err)
+		sh.log.Warn("what has not been published stays in the outbox, for the next replica", "error", err)
 	}
 }
 
-func (e *Engine) drainError(returned bool) error {
+func (sh *shard) drainError(returned bool) error {
 	const text = "work was still in hand after DrainTimeout (%s), and was cancelled; its messages will be delivered again"
-	err := fmt.Errorf(text, e.cfg.DrainTimeout)
+	err := fmt.Errorf(text, sh.engine.cfg.DrainTimeout)
 	if !returned {
 		err = fmt.Errorf("%w; some of it has not returned", err)
 	}
-	return e.caller.Named(err)
+	return sh.caller.Named(err)
 }
 
 // awaitWorkers keeps goroutines from outliving Run, unless another user of the handler needs them.
-func (e *Engine) awaitWorkers() error {
-	if e.workers.Wait(consume.TimeToReturn) {
+func (sh *shard) awaitWorkers() error {
+	if sh.engine.workers.Wait(consume.TimeToReturn) {
 		return nil
 	}
-	if e.processor.Runs().Decoding() > 0 {
-		return e.caller.Named(errors.New("a call of Config.Map or of the decoder has not returned; its message will be delivered again"))
+	if sh.engine.processor.Runs().Decoding() > 0 {
+		return sh.caller.Named(errors.New("a call of Config.Map or of the decoder has not returned; its message will be delivered again"))
 	}
 	// A client that ignores contexts, as go-redis does by default, must first reach its own timeout.
-	e.workers.Wait(storecall.Timeout)
+	sh.engine.workers.Wait(storecall.Timeout)
 	return nil
 }
 
 // ReapplyAll gives the handler every record again, and waits for that. It is for tests.
 func (e *Engine) ReapplyAll(ctx context.Context) error {
-	p, err := e.open(ctx)
-	if err != nil {
-		return err
+	all, err := e.openAll(ctx)
+	for _, p := range all {
+		err = errors.Join(err, p.maintenance.ReapplyAll(ctx))
 	}
-	return p.maintenance.ReapplyAll(ctx)
+	return err
 }
 
 // Upkeep does, once, the maintenance that is due by the engine's clock. It is for tests.
 func (e *Engine) Upkeep(ctx context.Context, sender bus.Sender) error {
-	p, err := e.open(ctx)
-	if err != nil {
-		return err
+	all, err := e.openAll(ctx)
+	for _, p := range all {
+		err = errors.Join(err, p.maintenance.RunDue(ctx, sender))
 	}
-	return p.maintenance.RunDue(ctx, sender)
+	return err
 }

@@ -37,6 +37,7 @@ func FromStored(ctx context.Context, ns *state.Namespace) (*Engine, error) {
 		},
 		Driver:      ns.Driver,
 		Lease:       lock.OperatorLease,
+		Shards:      ns.Schema.Shards,
 		Concurrency: 64,
 		Batch:       1,
 		Limits:      task.Limits{Tasks: 2048, Bytes: 32 << 20},
@@ -62,14 +63,21 @@ func RunStranded(ctx context.Context, ns *state.Namespace) {
 	}
 }
 
-// RunDecisions carries out the waiting decisions of a handler with no code, which has no service to do so.
+// RunDecisions carries out the waiting decisions in one shard of a handler with no code, which has no service to do so.
 func RunDecisions(ctx context.Context, ns *state.Namespace) error {
 	e, err := FromStored(ctx, ns)
 	if err != nil {
 		return err
 	}
-	// A reviewer is in no position to say that the store has lost data, so a halt stores no refusal.
-	e.caller = storecall.New(storecall.Config{Handler: ns.Name, Log: e.cfg.Log})
-	p := e.keep(ns.WithOptions(state.OptionsFor(&e.cfg.Policy, state.TieSettings{})))
+	ns = ns.WithOptions(state.OptionsFor(&e.cfg.Policy, state.TieSettings{}))
+	for _, sh := range e.shards {
+		// A reviewer is in no position to say that the store has lost data, so a halt stores no refusal.
+		sh.caller = storecall.New(storecall.Config{Handler: ns.Name, Log: e.cfg.Log})
+		sh.find = func(ctx context.Context) (*state.Namespace, error) { return ns.FindShard(ctx, sh.index) }
+	}
+	p, err := e.shards[ns.Shard].open(ctx)
+	if err != nil {
+		return err
+	}
 	return p.maintenance.CatchUp(ctx, format.DecisionsDue)
 }

@@ -12,14 +12,14 @@ import (
 )
 
 // retryService runs the messages that wait in the store. Like Process, it waits for the first check of the store.
-func (e *Engine) retryService(s *session) maintenance.Service {
+func (sh *shard) retryService(s *session) maintenance.Service {
 	retrier := s.receiver.NewRetrier()
 	return maintenance.Service{
 		Name:  "running the messages that wait for a retry",
 		Every: consume.PollEvery,
 		Wake:  retrier.Due(),
 		RunOnce: func(ctx context.Context) error {
-			if unchecked, _ := e.firstCheck.pending(); unchecked != nil {
+			if unchecked, _ := sh.firstCheck.pending(); unchecked != nil {
 				return nil
 			}
 			return retrier.Poll(ctx)
@@ -29,33 +29,19 @@ func (e *Engine) retryService(s *session) maintenance.Service {
 
 // storeRetries is given the error of a call of Process. If that asks for a retry, it stores
 // the tasks' messages that must be tried again, and gives them the verdict Waiting. Otherwise it returns the error.
-func (e *Engine) storeRetries(ctx context.Context, p *parts, tasks []*task.Task, cause error) error {
+func (e *Engine) storeRetries(ctx context.Context, tasks []*task.Task, cause error) error {
 	if _, isRetry := errors.AsType[*task.RetryError](cause); !isRetry {
 		return cause
 	}
-	if err := p.consume.WaitList.Recount(ctx); err != nil {
-		return errors.Join(cause, err)
-	}
-	if p.consume.WaitList.IsFull() {
-		return errors.Join(cause, consume.ErrTooManyWaiting)
-	}
-
-	var retries []state.Retry
-	for _, t := range tasks {
-		if t.Err == nil {
-			continue
+	var edits []*task.Task
+	for _, sh := range e.shards {
+		ofShard, err := sh.newWaitEdits(ctx, tasks, cause)
+		if err != nil {
+			return err
 		}
-		retry, canWait := p.consume.RetryOf(t)
-		if !canWait {
-			return cause
-		}
-		retries = append(retries, retry)
+		edits = append(edits, ofShard...)
 	}
-	edits := consume.NewWaitEdits(retries, e.callers)
-	for _, edit := range edits {
-		edit.Ctx = ctx
-	}
-	if err := e.submitAndWait(ctx, p, edits...); err != nil {
+	if err := e.submitAndWait(ctx, edits...); err != nil {
 		return errors.Join(cause, err)
 	}
 
@@ -63,8 +49,40 @@ func (e *Engine) storeRetries(ctx context.Context, p *parts, tasks []*task.Task,
 		if t.Err != nil {
 			t.Outcome = task.Outcome{Message: t.Outcome.Message, Verdict: rule.Waiting, Reason: t.Err.Error()}
 			t.Err = nil
-			e.unrepeatable.Note(t, state.Receipt{})
+			e.shards[t.Shard].unrepeatable.Note(t, state.Receipt{})
 		}
 	}
 	return nil
+}
+
+// newWaitEdits returns the edits that store the messages of the shard's failed tasks. Its error includes cause.
+func (sh *shard) newWaitEdits(ctx context.Context, tasks []*task.Task, cause error) ([]*task.Task, error) {
+	p := sh.parts.Load()
+	var retries []state.Retry
+	for _, t := range tasks {
+		if t.Shard != sh.index || t.Err == nil {
+			continue
+		}
+		retry, canWait := p.consume.RetryOf(t)
+		if !canWait {
+			return nil, cause
+		}
+		retries = append(retries, retry)
+	}
+	if len(retries) == 0 {
+		return nil, nil
+	}
+
+	if err := p.consume.WaitList.Recount(ctx); err != nil {
+		return nil, errors.Join(cause, err)
+	}
+	if p.consume.WaitList.IsFull() {
+		return nil, errors.Join(cause, consume.ErrTooManyWaiting)
+	}
+	edits := consume.NewWaitEdits(retries, sh.engine.callers)
+	for _, edit := range edits {
+		edit.Ctx = ctx
+		edit.Shard = sh.index
+	}
+	return edits, nil
 }

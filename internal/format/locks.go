@@ -15,6 +15,7 @@ const (
 	OpeningLockPrefix    = "o" // held while such a case is opened; followed by its key
 	CheckpointLockPrefix = "x" // a queue's checkpoint
 	rereadLockPrefix     = "z"
+	divertedLockPrefix   = "d"
 )
 
 // The locks that a handler has one of.

@@ -157,9 +157,12 @@ func IsWaitingDue(ref storage.Ref) bool {
 func (d *WaitingDue) LockDigest() string { return d.Name[:min(len(d.Name), lockDigestSize)] }
 
 func checkWaiting(row storage.Row) (err error) {
-	if IsWaitingDue(row.Ref) {
+	switch {
+	case IsWaitingDue(row.Ref):
 		_, err = DecodeWaitingDue(row)
-	} else {
+	case IsDiverted(row.Ref):
+		_, err = DecodeDiverted(row.Value)
+	default:
 		_, err = DecodeWaiting(row)
 	}
 	return err

@@ -28,9 +28,7 @@ type Config struct {
 	LossGuard *lossguard.Guard
 	Caller    *storecall.Caller
 	Workers   *workers.Group
-
-	// Concurrency is the most calls of the user's code at once.
-	Concurrency int
+	Slots     Slots
 
 	// MaxCall is the most messages in one call. It is 1 unless the handler is a bulk one.
 	MaxCall int
@@ -44,8 +42,7 @@ type Config struct {
 type Executor struct {
 	cfg Config
 
-	slots      chan struct{} // a place for each call of the user's code
-	quarantine chan struct{} // one place, for messages that may be killing the process
+	slots, quarantine chan struct{} // those of Config.Slots
 
 	// mu guards the rest, and the batches that have not been sealed.
 	mu sync.Mutex
@@ -63,8 +60,8 @@ type Executor struct {
 func New(cfg Config) *Executor {
 	return &Executor{
 		cfg:        cfg,
-		slots:      make(chan struct{}, cfg.Concurrency),
-		quarantine: make(chan struct{}, 1),
+		slots:      cfg.Slots.calls,
+		quarantine: cfg.Slots.quarantine,
 		joiners:    map[int]chan []*attempt{},
 		unanswered: map[*task.Submitter][]*batch{},
 	}

@@ -138,7 +138,8 @@ func (a *attempt) gate() error {
 // coverFailedRun waits for a checkpoint. If the store lost the failed run unnoticed, that message would come again
 // under its first idempotency key, the target would skip it, and the older value of this run would stay there.
 func (a *attempt) coverFailedRun() error {
-	if err := a.executor.cfg.LossGuard.Cover(a.first.Ctx); err != nil {
+	x := a.executor
+	if err := x.awaitStore(func() error { return x.cfg.LossGuard.Cover(a.first.Ctx) }); err != nil {
 		return err
 	}
 	return a.flush() // which fails if the store lost the lease, and so perhaps that run, before the checkpoint
@@ -154,13 +155,16 @@ func (a *attempt) runInQuarantine() {
 	a.executor.run([]*attempt{a})
 }
 
-// flush stores what has been written so far, and renews the lease.
+// flush stores what has been written so far, and renews the lease. The caller holds a slot.
 func (a *attempt) flush() error {
 	writes, err := a.work.rows.AppendWrites(nil)
-	if err == nil {
-		_, err = a.renew(writes)
+	if err != nil {
+		return err
 	}
-	return err
+	return a.executor.awaitStore(func() error {
+		_, err := a.renew(writes)
+		return err
+	})
 }
 
 // callUserCode calls Config.Current and the tie rule for each attempt, and then the handler once

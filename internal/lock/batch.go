@@ -43,6 +43,8 @@ func (c *Client) sendUntilAnswered(requests []*Request) {
 	batch := c.assemble(requests)
 	firstSent := time.Now()
 	defer c.markDownAfterLease()()
+	c.unanswered.Store(batch.Number)
+	defer c.unanswered.Store(0)
 
 	var givenUp []*Request
 	for len(requests) > 0 {

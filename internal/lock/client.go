@@ -44,8 +44,9 @@ type Client struct {
 	down     context.Context
 	markDown context.CancelCauseFunc
 
-	failures atomic.Uint64
-	lastErr  atomic.Pointer[error]
+	failures   atomic.Uint64
+	lastErr    atomic.Pointer[error]
+	unanswered atomic.Uint64
 
 	// These belong to the goroutine that is sending.
 	session   string
@@ -95,3 +96,6 @@ func (c *Client) Err() error {
 
 // Failures counts the calls to the store that have failed.
 func (c *Client) Failures() uint64 { return c.failures.Load() }
+
+// Unanswered returns the number of the batch that is with the store, or zero if there is none.
+func (c *Client) Unanswered() uint64 { return c.unanswered.Load() }

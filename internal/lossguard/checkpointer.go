@@ -147,6 +147,7 @@ func (c *Checkpointer) gatherFacts(ctx context.Context) (facts checkpoint.Facts,
 	ns := c.guard.cfg.Namespace
 	_, facts.Volatile = ns.Driver.(storage.Volatile)
 	facts.Mode = ns.Schema.Mode
+	facts.IsShard = ns.Schema.ShardCount() > 1
 
 	if c.progress != nil {
 		facts.Progress = *c.progress

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/dispatch"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/process"
 	"github.com/lastword/lastword/internal/state"
@@ -68,8 +69,7 @@ func (p *casePoller) poll(ctx context.Context) (started int, _ error) {
 		if err != nil {
 			return started, err
 		}
-		if work.Task != nil {
-			p.start(ids[i], work)
+		if work.Task != nil && p.start(ctx, ids[i], work) {
 			started++
 		}
 	}
@@ -135,7 +135,7 @@ func (p *casePoller) decisionWork(ctx context.Context, c *state.FullCase) (proce
 		select {
 		case work := <-ready:
 			if work.Task != nil && p.isStillDecided(ctx, c.Case) {
-				p.start(c.ID, p.withSpans(work, c))
+				p.start(ctx, c.ID, p.withSpans(work, c))
 				return
 			}
 		case <-ctx.Done():
@@ -163,26 +163,56 @@ func (p *casePoller) withSpans(work process.CaseWork, c *state.FullCase) process
 	return work
 }
 
-func (p *casePoller) start(id string, work process.CaseWork) {
-	queues := p.handler.Queues
+// start reports false if the work needs a shard that is down. The next poll then finds the case again.
+func (p *casePoller) start(ctx context.Context, id string, work process.CaseWork) bool {
+	own := p.handler.Queues
+	queues, err := p.queuesFor(ctx, work.Before)
+	if err != nil {
+		for _, t := range work.Before {
+			t.EndSpan(err)
+		}
+		p.finish(id, err)
+		return false
+	}
 	p.mu.Lock()
 	p.inFlight[id] = true
 	p.mu.Unlock()
 	work.Task.Done = func(t *task.Task) { p.finish(id, t.Err) }
 	if len(work.Before) == 0 {
-		queues.Add(work.Task)
-		return
+		own.Add(work.Task)
+		return true
 	}
 
 	siblings := task.Join(work.Before)
-	for _, t := range work.Before {
+	for i, t := range work.Before {
 		t.Done = func(t *task.Task) {
 			if siblings.Finish(t.Lock, t.Err) {
-				queues.Add(work.Task)
+				own.Add(work.Task)
 			}
 		}
-		queues.Add(t)
+		queues[i].Add(t)
 	}
+	return true
+}
+
+// queuesFor returns the queues of each task's shard.
+func (p *casePoller) queuesFor(ctx context.Context, tasks []*task.Task) (queues []*dispatch.Queues, err error) {
+	if p.patience > 0 && len(tasks) > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.patience)
+		defer cancel()
+	}
+	for _, t := range tasks {
+		ofShard := p.handler.Queues
+		if t.CaseIsElsewhere {
+			ofShard, err = p.handler.QueuesOf(ctx, t.Shard)
+		}
+		if err != nil {
+			return nil, err
+		}
+		queues = append(queues, ofShard)
+	}
+	return queues, nil
 }
 
 func (p *casePoller) finish(id string, err error) {
@@ -208,10 +238,10 @@ func (h *Handler) CatchUp(ctx context.Context, schedule format.Schedule) error {
 	for {
 		started, err := poller.poll(ctx)
 		err = errors.Join(err, submitter.AwaitEmpty(ctx))
-		if err != nil || started == 0 {
+		if err != nil {
 			return err
 		}
-		if poller.err != nil { // no task is left to write it
+		if poller.err != nil || started == 0 { // no task is left to write it
 			return poller.err
 		}
 	}

@@ -34,12 +34,15 @@ type Handler struct {
 	Workers   *workers.Group
 	Outbox    OutboxSignals
 
+	// QueuesOf returns those of another of the handler's shards.
+	QueuesOf func(ctx context.Context, shard int) (*dispatch.Queues, error)
+
 	Limits        task.Limits
 	Lease         time.Duration
 	CaseRetention time.Duration // zero keeps closed cases for ever
 }
 
-func (h *Handler) log() *slog.Logger { return h.Processor.Config().Log }
+func (h *Handler) log() *slog.Logger { return h.Caller.Log() }
 func (h *Handler) now() time.Time    { return h.Processor.Config().Clock() }
 
 // Service is one kind of periodic work.

@@ -10,8 +10,8 @@ import (
 
 // CaseWork is what is to be done about a case.
 type CaseWork struct {
-	// Before settle the messages of an invalid envelope that turns out to hold several.
-	// Their caller joins them as siblings, and starts Task when they have all finished.
+	// Before settle the messages of an invalid envelope that turns out to hold several, or one that belongs in another
+	// shard. Their caller joins them as siblings, queues each in its Shard, and starts Task when they have all finished.
 	Before []*task.Task
 
 	// Task is nil if there is nothing that this program can do.
@@ -25,11 +25,13 @@ func (p *Processor) NewDecisionWork(ns *state.Namespace, c *state.FullCase, s *t
 		return p.retryInvalid(ns, c, s)
 	}
 	entry, err := ns.DecidedEntry(c, p.cfg.Reader)
-	return p.runDecided(c, &entry, err, s)
+	return p.runDecided(ns, c, &entry, err, s)
 }
 
 // runDecided returns the work for a decision's entry, unless that could not be read or does not decode.
-func (p *Processor) runDecided(c *state.FullCase, entry *state.Entry, unreadable error, s *task.Submitter) CaseWork {
+func (p *Processor) runDecided(
+	ns *state.Namespace, c *state.FullCase, entry *state.Entry, unreadable error, s *task.Submitter,
+) CaseWork {
 	if !entry.Decision.OfRecord() {
 		entry.Time = p.cfg.Policy.Cut(entry.Time)
 	}
@@ -38,6 +40,10 @@ func (p *Processor) runDecided(c *state.FullCase, entry *state.Entry, unreadable
 	}
 	if unreadable != nil {
 		return reopen(c, unreadable, s)
+	}
+	shard := format.ShardOf(entry.Key, entry.ID, ns.Schema.ShardCount())
+	if shard != ns.Shard && c.Decision.Action == format.Retry { // no other action can change the key
+		return p.runInOtherShard(c, entry, shard, s)
 	}
 	return CaseWork{Task: task.ForEntry(task.Decision, entry, s)}
 }

@@ -82,7 +82,8 @@ type Job struct {
 func (j *Job) Start(p *Processor, t *task.Task, rows *state.WriteSet, lease Lease) error {
 	*j = Job{Task: t, processor: p, rows: rows, lease: lease}
 	t.Wrote = task.WroteNothing
-	if t.FromCase != nil && !lease.Inherited && !rows.Stands(t.FromCase) { // a crashed holder's run is finished all the same
+	// A crashed holder's run is finished all the same.
+	if t.FromCase != nil && !t.CaseIsElsewhere && !lease.Inherited && !rows.Stands(t.FromCase) {
 		t.Outcome = task.Outcome{Message: t.Outcome.Message}
 		t.Err = nil
 		return nil

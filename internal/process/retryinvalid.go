@@ -149,7 +149,7 @@ func (p *Processor) retryOne(
 	if reader.HasMapper() && !c.Decision.Edited() { // a repeat will be read by the Map as it is now
 		entry.Fingerprint = state.NewEntry(&in.Parsed).Fingerprint
 	}
-	return p.runDecided(c, &entry, err, s)
+	return p.runDecided(ns, c, &entry, err, s)
 }
 
 // retrySeveral settles each message as if it had just arrived, so one that fails or is invalid opens a case
@@ -160,32 +160,50 @@ func (p *Processor) retrySeveral(
 	ns *state.Namespace, c *state.FullCase, messages []Incoming, fault error, s *task.Submitter,
 ) CaseWork {
 	ref := c.DecisionRef()
-	if !c.Decision.Begun { // they run without the case's lock, so it must not be withdrawn; the next poll goes on
-		return editCase(c, s, func(rows *state.WriteSet) error {
-			rows.SetBegun(ref, true)
-			return nil
-		})
+	if !c.Decision.Begun {
+		return begin(c, s)
 	}
 	tasks := make([]*task.Task, len(messages))
 	for i := range messages {
 		messages[i].Spec = c.Spec
-		tasks[i] = p.NewTask(ns, &messages[i], s)
-		tasks[i].FromCase = ref
+		t := p.NewTask(ns, &messages[i], s)
+		t.Shard = p.ShardOf(ns, &messages[i])
+		t.FromCase = ref
+		t.CaseIsElsewhere = t.Shard != ns.Shard
+		tasks[i] = t
 	}
-	work := editCase(c, s, func(rows *state.WriteSet) error {
-		err := task.ErrOf(tasks)
-		switch retry, isRetry := errors.AsType[*task.RetryError](err); {
-		case isRetry:
-			rows.Postpone(ref, retry.After, retry.Error())
-		case err != nil:
-			return err
-		case slices.ContainsFunc(tasks, func(t *task.Task) bool { return t.Outcome.Verdict == "" }): // it did not start
+	return closeAfter(c, tasks, s, func(rows *state.WriteSet) {
+		switch {
 		case fault != nil:
 			rows.Reopen(ref, fault.Error())
 		case slices.ContainsFunc(tasks, func(t *task.Task) bool { return t.Outcome.Case == c.ID }): // and has no other case
 			rows.Reopen(ref, "the case's own message is still invalid; the others are settled")
 		default:
 			rows.ResolveWithoutMessage(ref, p.outcomeOfSeveral(tasks), describeSettled(tasks))
+		}
+	})
+}
+
+// begin keeps a decision from being withdrawn, before its messages run without the case's lock. The next poll goes on.
+func begin(c *state.FullCase, s *task.Submitter) CaseWork {
+	return editCase(c, s, func(rows *state.WriteSet) error {
+		rows.SetBegun(c.DecisionRef(), true)
+		return nil
+	})
+}
+
+// closeAfter returns work that runs tasks, and then calls moveCase if they are all settled.
+func closeAfter(c *state.FullCase, tasks []*task.Task, s *task.Submitter, moveCase func(*state.WriteSet)) CaseWork {
+	work := editCase(c, s, func(rows *state.WriteSet) error {
+		err := task.ErrOf(tasks)
+		switch retry, isRetry := errors.AsType[*task.RetryError](err); {
+		case isRetry:
+			rows.Postpone(c.DecisionRef(), retry.After, retry.Error())
+		case err != nil:
+			return err
+		case slices.ContainsFunc(tasks, func(t *task.Task) bool { return t.Outcome.Verdict == "" }): // it did not start
+		default:
+			moveCase(rows)
 		}
 		return nil
 	})

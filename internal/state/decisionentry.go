@@ -140,3 +140,11 @@ func RereadEntry(c *format.Case, p *wire.Parsed) Entry {
 	}
 	return e
 }
+
+// WithoutDecision returns a decision's message as if its producer had sent it that way.
+func (e *Entry) WithoutDecision() Entry {
+	sent := *e
+	sent.Decision = nil
+	sent.Fingerprint = newEntry(e.Key, e.Position, e.Contender).Fingerprint
+	return sent
+}

@@ -81,6 +81,9 @@ func (c *Caller) Measure(ctx context.Context, call func(context.Context) error) 
 	return err
 }
 
+// Log returns the handler's logger, which also names the shard if there are several.
+func (c *Caller) Log() *slog.Logger { return c.cfg.Log }
+
 // Halted returns a context that ends, with its cause, when the handler has stopped for good.
 func (c *Caller) Halted() context.Context { return c.halted }
 

@@ -49,6 +49,7 @@ type Task struct {
 	Lock      string // the first lock that it needs, which names its queue
 	Submitter *Submitter
 	Size      int // in bytes, for flow control
+	Shard     int // where it belongs; set only by one who makes tasks for several shards
 
 	// Ctx is the parent of the handler's context.
 	Ctx context.Context
@@ -72,6 +73,9 @@ type Task struct {
 
 	// FromCase is the reviewer's retry that has found the message among several in an invalid envelope, or nil.
 	FromCase *format.DecisionRef
+
+	// CaseIsElsewhere is set if the case of FromCase is in another shard.
+	CaseIsElsewhere bool
 
 	// Done, if set, is called once the task has its result, from any goroutine.
 	// It is not called for a task that has been withdrawn.
@@ -167,8 +171,8 @@ type RowEdit struct {
 	// Apply is called again if its commit is refused. If it fails, it must have written nothing.
 	Apply func(*state.WriteSet) error
 
-	// Opens is the kind of the case that Apply opens, if any.
-	Opens format.Kind
+	// Case is the one that Apply opens, if any.
+	Case *format.Case
 
 	// FollowUp may be set by Apply. It runs next on the key, once the edit is committed.
 	FollowUp *Task
@@ -213,7 +217,7 @@ func NewEdit(locks state.LockSet, s *Submitter, apply func(*state.WriteSet) erro
 func OpenCase(c *format.Case, m bus.Message, s *Submitter) *Task {
 	t := NewEdit(state.LocksToOpen(c), s, nil)
 	t.Outcome = Outcome{Message: m, Reason: c.Reason}
-	t.Edit.Opens = c.Kind
+	t.Edit.Case = c
 	t.Edit.Apply = func(rows *state.WriteSet) error {
 		rows.Trace = t.Entry.Trace
 		t.Outcome.Case = ""
@@ -254,7 +258,7 @@ func (t *Task) Acquire(semaphore chan<- struct{}) error {
 
 // FollowsLateRun reports whether the task is the edit that follows a run whose commit was refused.
 func (t *Task) FollowsLateRun() bool {
-	return t.Edit != nil && t.Edit.Opens == format.KindUncertain
+	return t.Edit != nil && t.Edit.Case != nil && t.Edit.Case.Kind == format.KindUncertain
 }
 
 // Receipt names the row that shows that the task's outcome is stored.

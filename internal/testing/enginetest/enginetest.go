@@ -105,14 +105,14 @@ func newParts(t *testing.T, options Options) *Parts {
 		Workers:   p.Workers,
 	})
 	executor := leaseexec.New(leaseexec.Config{
-		Namespace:   p.Namespace,
-		Processor:   p.Processor,
-		Locks:       p.Locks,
-		LossGuard:   p.LossGuard,
-		Caller:      p.Caller,
-		Workers:     p.Workers,
-		Concurrency: cmp.Or(options.Concurrency, 8),
-		MaxCall:     cmp.Or(options.MaxCall, 1),
+		Namespace: p.Namespace,
+		Processor: p.Processor,
+		Locks:     p.Locks,
+		LossGuard: p.LossGuard,
+		Caller:    p.Caller,
+		Workers:   p.Workers,
+		Slots:     leaseexec.NewSlots(cmp.Or(options.Concurrency, 8)),
+		MaxCall:   cmp.Or(options.MaxCall, 1),
 	})
 	p.Queues = dispatch.New(dispatch.Config{
 		Executor: executor,
