@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -44,24 +45,24 @@ func Backup(ctx context.Context, w io.Writer, store *dedupstore.Store, handler s
 	if err != nil {
 		return BackupInfo{}, err
 	}
-	file := backup.NewWriter(w, handler, time.Now().UTC())
+	file := backup.NewWriter(w, shards[0].Origin, time.Now().UTC())
 	lastToken, err := backup.Walk(ctx, shards, backup.DroppingCredentials(file))
 	if err != nil {
 		return BackupInfo{}, err
 	}
 	summary, err := file.Finish(lastToken)
-	return infoOf(summary), err
+	return infoOf(summary, handler), err
 }
 
-func infoOf(s backup.Summary) BackupInfo { return BackupInfo{s.Handler, s.Taken, s.Rows} }
+func infoOf(s backup.Summary, name string) BackupInfo { return BackupInfo{name, s.Taken, s.Rows} }
 
 // CheckBackup reads a whole backup, and returns [ErrBadBackup] unless it could be restored.
 func CheckBackup(r io.ReadSeeker) (BackupInfo, error) {
-	summary, err := check(r)
-	return infoOf(summary), err
+	summary, name, err := check(r)
+	return infoOf(summary, name), err
 }
 
-func check(r io.ReadSeeker) (backup.Summary, error) {
+func check(r io.ReadSeeker) (_ backup.Summary, name string, _ error) {
 	audit := new(backup.Audit)
 	summary, err := backup.Read(r, format.Tables(), audit)
 	if err == nil {
@@ -70,11 +71,12 @@ func check(r io.ReadSeeker) (backup.Summary, error) {
 	if errors.Is(err, dedupstore.ErrVersion) {
 		err = backup.Bad("%w", err)
 	}
-	return summary, err
+	return summary, cmp.Or(audit.Name, summary.Handler), err
 }
 
 // Restore puts a backup into a store of any kind, under the name that its handler had, which
-// the store must not have. It checks the whole file before it writes anything.
+// the store must not have. It checks the whole file before it writes anything. If the handler has since
+// been renamed in that store, it keeps its new name, which the result has.
 //
 // Until it has finished, the handler's Run and Maintain wait, and Process fails. If it is
 // interrupted they go on doing so, until Restore is called again, or [Reset].
@@ -86,11 +88,11 @@ func Restore(ctx context.Context, store *dedupstore.Store, r io.ReadSeeker) (Bac
 	if err != nil {
 		return BackupInfo{}, err
 	}
-	checked, err := check(r)
+	checked, name, err := check(r)
 	if err != nil {
 		return BackupInfo{}, err
 	}
-	restoration, err := backup.BeginRestoration(ctx, driver, checked)
+	restoration, err := backup.BeginRestoration(ctx, driver, checked, name)
 	if err != nil {
 		return BackupInfo{}, err
 	}
@@ -104,5 +106,5 @@ func Restore(ctx context.Context, store *dedupstore.Store, r io.ReadSeeker) (Bac
 	if err != nil {
 		return BackupInfo{}, err
 	}
-	return infoOf(checked), nil
+	return infoOf(checked, restoration.Name()), nil
 }

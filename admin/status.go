@@ -100,6 +100,8 @@ func Status(ctx context.Context, store *dedupstore.Store, handler string) (statu
 		switch {
 		case errors.Is(err, state.ErrNoHandler) && handler == "":
 			continue // a handler is listed just before it is created
+		case errors.Is(err, state.ErrRenamed) && handler == "":
+			continue // it is listed under its other name too
 		case errors.Is(err, state.ErrRestoring):
 			status.Restoring = true
 		case errors.Is(err, state.ErrMigrating):

@@ -96,7 +96,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.replayCommand(), a.publishCommand(), a.exportCommand(), a.reapplyCommand())
 	addUnder(root, "Review:", anomalies, a.explainCommand(), a.serveCommand())
 	addUnder(root, "Operations:", a.statusCommand(), a.doctorCommand(), a.forgetCommand(), a.backupCommand(),
-		a.restoreCommand(), a.recoverCommand(), a.migrateCommand(), a.resetCommand(), a.schemaCommand())
+		a.restoreCommand(), a.recoverCommand(), a.renameCommand(), a.migrateCommand(), a.resetCommand(), a.schemaCommand())
 	a.addCompletion(root)
 	refuseRepeatedFlags(root)
 	return root

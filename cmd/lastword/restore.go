@@ -42,16 +42,18 @@ func (a *app) restore(ctx context.Context, file io.ReadSeeker, dryRun bool) erro
 		return withAdvice(err, "Nothing was written.")
 	case a.handlerGiven && a.handler != info.Handler:
 		return usagef("the backup is of handler %s, and cannot have another name: "+
-			"the IDs of its cases and its idempotency keys are made from that", info.Handler)
+			"restore it under that one, and then run \"lastword rename\"", info.Handler)
 	case dryRun:
 		a.results.printf("The file is a whole backup of %s.", describeBackup(info))
 		return nil
 	}
 	var isMiddleware bool
 	err = a.withStore(ctx, func(store *dedupstore.Store) error {
-		if _, err := admin.Restore(ctx, store, file); err != nil {
+		restored, err := admin.Restore(ctx, store, file)
+		if err != nil {
 			return err
 		}
+		info = restored
 		ns, err := state.Find(ctx, access.Unwrap(store), info.Handler)
 		isMiddleware = err == nil && ns.Schema.ForRequests
 		return err

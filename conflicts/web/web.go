@@ -22,6 +22,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
+	"github.com/lastword/lastword/internal/state"
 )
 
 // Config says who may use the page, and where.
@@ -183,7 +184,7 @@ func (s *server) statusOf(err error) int {
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, conflicts.ErrRefused):
 		return http.StatusBadRequest
-	case errors.Is(err, conflicts.ErrNotFound), errors.Is(err, conflicts.ErrNoHandler):
+	case errors.Is(err, conflicts.ErrNotFound), errors.Is(err, conflicts.ErrNoHandler), errors.Is(err, state.ErrRenamed):
 		return http.StatusNotFound
 	case !errors.Is(err, conflicts.ErrBusy) && !errors.Is(err, context.Canceled):
 		s.config.Logger.Error("the review page cannot use the store", "error", err)

@@ -11,6 +11,7 @@ import (
 type Audit struct {
 	Rows    map[string]int // by table
 	Intents int
+	Name    string // the handler's, if it has been renamed
 
 	shard int // that is being shown
 
@@ -28,6 +29,9 @@ func (a *Audit) Row(w storage.Write) error {
 	a.Rows[w.Table.Name]++
 	if w.Ref == format.IdentityRef {
 		a.identity = w.Value
+	}
+	if w.Ref == format.NameRef {
+		a.Name, _ = format.DecodeName(w.Value) // Check reports damage
 	}
 	if err := format.Check(w.Row); err != nil {
 		return fmt.Errorf("row %q of table %s: %w", format.Clip(w.Key, maxKeyShown), w.Table.Name, err)

@@ -43,7 +43,7 @@ type oneShard struct{ storage.Visitor }
 func (oneShard) NextShard() error { return errors.New("there is a second shard") }
 
 func beginRestoring(t *testing.T, driver storage.Driver, file []byte) *backup.Restoration {
-	r, err := backup.BeginRestoration(t.Context(), driver, backup.Summary{Handler: "h", Shards: 1})
+	r, err := backup.BeginRestoration(t.Context(), driver, backup.Summary{Handler: "h", Shards: 1}, "h")
 	statetest.Must(t, err)
 	_, err = backup.Read(bytes.NewReader(file), format.Tables(), r)
 	statetest.Must(t, err)
@@ -98,7 +98,7 @@ func TestRestoredStateIsTheSameUnderANewIdentity(t *testing.T) {
 	}
 	statetest.Equal(t, "contents", got, want)
 
-	if _, err := backup.BeginRestoration(t.Context(), driver, backup.Summary{Handler: "h", Shards: 1}); !errors.Is(err, state.ErrExists) {
+	if _, err := backup.BeginRestoration(t.Context(), driver, backup.Summary{Handler: "h", Shards: 1}, "h"); !errors.Is(err, state.ErrExists) {
 		t.Errorf("restoring over it: %v", err)
 	}
 }
@@ -116,7 +116,7 @@ func TestLaterRestoreOvertakesAnUnfinishedOne(t *testing.T) {
 
 func TestRestoreRefusesAStoreWhoseTokensWouldFall(t *testing.T) {
 	last := storage.Token(time.Now().Add(time.Hour).UnixMicro())
-	_, err := backup.BeginRestoration(t.Context(), statetest.NewDriver(), backup.Summary{Handler: "h", Shards: 1, LastToken: last})
+	_, err := backup.BeginRestoration(t.Context(), statetest.NewDriver(), backup.Summary{Handler: "h", Shards: 1, LastToken: last}, "h")
 	if err == nil || !strings.Contains(err.Error(), "fencing tokens would fall") {
 		t.Errorf("got %v", err)
 	}

@@ -25,7 +25,7 @@ const (
 
 // Summary is what a file says besides its rows.
 type Summary struct {
-	Handler   string
+	Handler   string // its origin: see state.Namespace
 	Taken     time.Time
 	Shards    int
 	Rows      int

@@ -29,8 +29,9 @@ type Restoration struct {
 }
 
 // BeginRestoration starts again from nothing if an earlier one has not finished.
-func BeginRestoration(ctx context.Context, driver storage.Driver, of Summary) (*Restoration, error) {
-	if err := errors.Join(state.CheckName(of.Handler), driver.Check(ctx, of.Handler)); err != nil {
+// name is the one that the handler had when it was backed up.
+func BeginRestoration(ctx context.Context, driver storage.Driver, of Summary, name string) (*Restoration, error) {
+	if err := errors.Join(state.CheckName(of.Handler), state.CheckName(name), driver.Check(ctx, of.Handler)); err != nil {
 		return nil, err
 	}
 	for shard := range of.Shards { // each may have a clock of its own
@@ -39,7 +40,11 @@ func BeginRestoration(ctx context.Context, driver storage.Driver, of Summary) (*
 			return nil, state.InShard(shard, of.Shards, err)
 		}
 	}
-	shards, err := state.BeginRestore(ctx, driver, of.Handler, of.Shards)
+	name, err := state.NameForRestore(ctx, driver, of.Handler, name, of.Shards)
+	if err != nil {
+		return nil, err
+	}
+	shards, err := state.BeginRestore(ctx, driver, name, of.Shards)
 	if err != nil {
 		return nil, err
 	}
@@ -47,6 +52,9 @@ func BeginRestoration(ctx context.Context, driver storage.Driver, of Summary) (*
 		ctx: ctx, shards: shards, identities: make([][]byte, len(shards)), writes: map[storage.Ref]storage.Write{},
 	}, nil
 }
+
+// Name returns the name under which the handler is being restored.
+func (r *Restoration) Name() string { return r.shards[0].Name }
 
 // awaitToken waits until the store's tokens, which follow its clock, are above the backup's last.
 // Fencing tokens then keep rising from one store to the next.
@@ -71,6 +79,7 @@ func (r *Restoration) Row(w storage.Write) error {
 	case format.IdentityRef:
 		r.identities[r.shard] = w.Value
 	case format.IdentityCopyRef: // the restored state gets a new identity
+	case format.NameRef: // state.NameForRestore has seen to it
 	case format.ReplicasRef: // none of them is running here
 	default:
 		r.writes[w.Ref] = w

@@ -24,7 +24,7 @@ func (d *Doctor) kafka(
 ) (findings []finding.Finding, _ error) {
 	isGuess := len(groups) == 0 && d.Stream+d.Consumer == ""
 	if len(groups) == 0 || d.Consumer != "" {
-		groups = []string{cmp.Or(d.Consumer, ns.Name)}
+		groups = []string{cmp.Or(d.Consumer, ns.Origin)}
 	}
 	for _, name := range groups {
 		group, err := d.findGroup(ctx, name)

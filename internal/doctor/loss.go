@@ -37,7 +37,7 @@ func (d *Doctor) checkpoints(ctx context.Context, ns *state.Namespace, q queue) 
 	var confirmed checkpoint.Checkpoint
 	_, err := d.JetStream.Stream(ctx, natsbus.CheckpointsStream) // which loading would create
 	if err == nil {
-		witness := checkpoint.WitnessOf(natsbus.New(d.JetStream), ns.Name+"."+name)
+		witness := checkpoint.WitnessOf(natsbus.New(d.JetStream), ns.Origin+"."+name)
 		confirmed, _, err = witness.LoadCheckpoint(ctx)
 	}
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -52,7 +52,7 @@ func groupCheckpoints(ctx context.Context, ns *state.Namespace, group *kafkaGrou
 	for _, commit := range group.committed.Sorted() {
 		var note checkpoint.Note
 		isNote := json.Unmarshal([]byte(commit.Metadata), &note) == nil
-		if isNote && note.Handler == ns.Name && slices.Contains(group.topics, commit.Topic) {
+		if isNote && note.Handler == ns.Origin && slices.Contains(group.topics, commit.Topic) {
 			copies = append(copies, checkpoint.Unpack(note.Checkpoint))
 		}
 	}
@@ -61,7 +61,7 @@ func groupCheckpoints(ctx context.Context, ns *state.Namespace, group *kafkaGrou
 
 // queueCheckpoints compares the store with what has been acknowledged in a queue of RabbitMQ.
 func (d *Doctor) queueCheckpoints(ctx context.Context, ns *state.Namespace, queue string) (finding.Finding, error) {
-	stream := amqpcheck.CheckpointsStream(ns.Name, queue)
+	stream := amqpcheck.CheckpointsStream(ns.Origin, queue)
 	confirmed, err := d.lastCheckpointIn(ctx, stream)
 	if err != nil && !isNotFound(err) {
 		return lostData.Found(finding.Skipped, fmt.Sprintf("the stream %s cannot be read: %v", stream, err),

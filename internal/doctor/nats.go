@@ -24,14 +24,13 @@ import (
 func (d *Doctor) jetStream(
 	ctx context.Context, ns *state.Namespace, policy *rule.Policy, reported []string,
 ) (findings []finding.Finding, _ error) {
-	handler := ns.Name
-	queues, err := d.queues(ctx, handler, reported)
+	queues, err := d.queues(ctx, ns.Origin, reported)
 	if err != nil {
 		return nil, err
 	}
 	if len(queues) == 0 {
 		findings = append(findings, consumers.Found(finding.Skipped,
-			"no replica has said what it consumes, and no stream has a consumer named "+cmp.Or(d.Consumer, handler),
+			"no replica has said what it consumes, and no stream has a consumer named "+cmp.Or(d.Consumer, ns.Origin),
 			"name it with --stream and --consumer, unless the service only calls Process"))
 	}
 	for _, q := range queues {
@@ -46,7 +45,7 @@ func (d *Doctor) jetStream(
 		}
 		findings = append(findings, compared)
 	}
-	announcements, err := d.anomaliesStream(ctx, handler)
+	announcements, err := d.anomaliesStream(ctx, ns.Name)
 	if err != nil {
 		return findings, err
 	}

@@ -84,6 +84,10 @@ func checkMeta(row storage.Row) (err error) {
 		_, err = DecodeSizes(row.Value)
 	case MovedMarksRef:
 		_, err = DecodeMovedMarks(row.Value)
+	case NameRef:
+		_, err = DecodeName(row.Value)
+	case StreamsRef:
+		_, err = DecodeStreams(row.Value)
 	case ReplicasRef:
 		_, err = DecodeReplicas(row.Value)
 	default:

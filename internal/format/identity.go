@@ -105,6 +105,9 @@ type Identity struct {
 
 	// MigratingTo is set while the rows are being converted from Schema.
 	MigratingTo *Schema
+
+	// AliasOf is set if this is no state, and only a later name of the handler whose rows are under another.
+	AliasOf string
 }
 
 // Encode returns the value of the row at IdentityRef.
@@ -112,7 +115,10 @@ func (id *Identity) Encode() []byte {
 	e := newEncoder(40)
 	hasShards := id.Schema.Shards > 1
 	// The schema's own byte of flags is full.
-	e.flags(id.Restoring, id.Schema.ForRequests, hasShards, id.Revision > 0, id.MigratingTo != nil)
+	e.flags(id.Restoring, id.Schema.ForRequests, hasShards, id.Revision > 0, id.MigratingTo != nil, id.AliasOf != "")
+	if id.AliasOf != "" {
+		e.string(id.AliasOf)
+	}
 	e.schema(&id.Schema)
 	e.string(id.Epoch)
 	if hasShards {
@@ -137,8 +143,11 @@ var ErrDamagedIdentity = errors.New("the handler's identity " + damaged)
 func DecodeIdentity(value []byte) (Identity, error) {
 	var id Identity
 	d := newDecoder("the handler's identity", value)
-	var forRequests, hasShards, isRevised, isMigrating bool
-	d.flags(&id.Restoring, &forRequests, &hasShards, &isRevised, &isMigrating)
+	var forRequests, hasShards, isRevised, isMigrating, isAlias bool
+	d.flags(&id.Restoring, &forRequests, &hasShards, &isRevised, &isMigrating, &isAlias)
+	if isAlias {
+		id.AliasOf = d.string()
+	}
 	id.Schema = d.schema()
 	id.Schema.ForRequests = forRequests
 	id.Epoch = d.string()

@@ -13,7 +13,8 @@ func Directory(driver storage.Driver) *Namespace {
 	return newNamespace(driver, format.Directory, storage.Row{})
 }
 
-// Names lists a store's handlers, in byte order.
+// Names lists a store's handlers, in byte order. While one is being renamed it may have both its names,
+// of which Find refuses one with ErrRenamed.
 func Names(ctx context.Context, driver storage.Driver) ([]string, error) {
 	var names []string
 	for row, err := range Directory(driver).Rows.Each(ctx, storage.Span{Table: format.HandlersTable}) {
@@ -49,7 +50,8 @@ func FindAll(ctx context.Context, driver storage.Driver, handler string) ([]*Nam
 
 // isUnopened reports whether an error of Find is about a handler that is listed, and has no state to show for now.
 func isUnopened(err error) bool {
-	return errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring) || errors.Is(err, ErrMigrating)
+	return errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring) || errors.Is(err, ErrMigrating) ||
+		errors.Is(err, ErrRenamed)
 }
 
 // keepListed puts a handler back in the directory, which a store can lose apart from the handler's

@@ -31,7 +31,7 @@ func (s *MessageState) FillStamps(policy *rule.Policy, ruling *rule.Ruling, mess
 	} else {
 		s.orderByToken(messages)
 	}
-	handler := s.writeSet.ns.Name
+	source := s.writeSet.ns.Origin // a next handler compares sequence numbers only within a source
 	for i := range messages {
 		m := &messages[i].Message
 		if m.ID == "" {
@@ -43,7 +43,7 @@ func (s *MessageState) FillStamps(policy *rule.Policy, ruling *rule.Ruling, mess
 		if m.Time.IsZero() {
 			m.Time = s.writeSet.clock().UTC()
 		}
-		m.Source = cmp.Or(m.Source, handler)
+		m.Source = cmp.Or(m.Source, source)
 	}
 }
 

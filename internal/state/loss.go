@@ -3,7 +3,6 @@ package state
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -86,16 +85,17 @@ func (ns *Namespace) Refuse(ctx context.Context, refusal *checkpoint.Refusal) er
 
 // Recover lets a handler that refuses to run go on. It returns what was lost, or "" if it was not refusing.
 func Recover(ctx context.Context, driver storage.Driver, name string) (lost string, err error) {
-	if err := CheckName(name); err != nil {
-		return "", fmt.Errorf("%w: %w", ErrNoHandler, err)
+	origin, err := Locate(ctx, driver, name)
+	if err != nil {
+		return "", err
 	}
-	others, err := otherShardLocations(ctx, driver, name)
+	others, err := otherShardLocations(ctx, driver, origin)
 	if err != nil {
 		return "", err
 	}
 	var losses []string
 	var errs []error // a shard that is down does not hold up the others
-	for _, location := range append([]string{name}, others...) {
+	for _, location := range append([]string{origin}, others...) {
 		loss, err := recoverAt(ctx, driver, name, location)
 		errs = append(errs, inShardAt(location, err))
 		if err == nil && loss != "" && !slices.Contains(losses, loss) {

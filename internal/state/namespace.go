@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -134,10 +135,11 @@ func Find(ctx context.Context, driver storage.Driver, name string) (*Namespace, 
 // find also opens a state that is being restored. If the identity
 // exists but does not decode, it returns both a namespace and an error.
 func find(ctx context.Context, driver storage.Driver, name string) (*Namespace, error) {
-	if err := CheckName(name); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrNoHandler, err)
+	origin, err := Locate(ctx, driver, name)
+	if err != nil {
+		return nil, err
 	}
-	return findAt(ctx, driver, name, name)
+	return findAt(ctx, driver, name, origin)
 }
 
 // findAt is find for the state at a given location.
@@ -153,14 +155,16 @@ func findAt(ctx context.Context, driver storage.Driver, name, location string) (
 
 	ns := newNamespace(driver, location, row)
 	ns.Name = name
-	ns.Origin = name
-	_, ns.Shard, _ = storage.SplitShardNamespace(location)
+	ns.Origin, ns.Shard, _ = storage.SplitShardNamespace(location)
 	identity, err := format.DecodeIdentity(row.Value)
 	if errors.Is(err, format.ErrDamagedIdentity) {
 		err = fmt.Errorf(`%w; "lastword recover --handler %s" mends it from its copy, and loses nothing`, err, name)
 	}
 	if err != nil {
 		return ns, fmt.Errorf("handler %s: %w", name, err)
+	}
+	if identity.AliasOf != "" { // it has become one since the caller looked
+		return nil, fmt.Errorf("%w: %q", ErrNoHandler, name)
 	}
 	ns.Schema = identity.Schema
 	ns.movedMarks = movedMarksOf(values[1], values[2])
@@ -180,7 +184,8 @@ func unguardedRows(driver storage.Driver, name string) *storage.Client {
 func Open(
 	ctx context.Context, driver storage.Driver, name string, schema format.Schema, options Options,
 ) (*Namespace, error) {
-	if err := driver.Check(ctx, name); err != nil {
+	origin, err := Locate(ctx, driver, name)
+	if err := cmp.Or(driver.Check(ctx, cmp.Or(origin, name)), err); err != nil { // Check says more of what is wrong
 		return nil, err
 	}
 	created := false
@@ -199,6 +204,9 @@ func Open(
 	ns.Options = options
 
 	if err := checkSchema(ns.Schema, schema); err != nil {
+		return nil, err
+	}
+	if err := keepName(ctx, driver, name, ns.Origin); err != nil {
 		return nil, err
 	}
 	if err := keepListed(ctx, driver, name); err != nil {
@@ -229,10 +237,14 @@ func newIdentity(schema format.Schema, restoring bool) []byte {
 
 // create writes the identity and reports true, unless another process has written one.
 func create(ctx context.Context, driver storage.Driver, name string, identity []byte) (bool, error) {
+	origin, err := Locate(ctx, driver, name)
+	if err != nil {
+		return false, err
+	}
 	if err := setListed(ctx, driver, name, true); err != nil {
 		return false, err
 	}
-	return createAt(ctx, driver, name, identity)
+	return createAt(ctx, driver, origin, identity)
 }
 
 // createAt is create for a location, which it does not list as a handler.

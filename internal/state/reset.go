@@ -13,28 +13,29 @@ import (
 // Reset deletes all of a handler's state, even if that cannot be read or is half restored.
 // It deletes nothing while a shard is down.
 func Reset(ctx context.Context, driver storage.Driver, name string) error {
-	if err := CheckName(name); err != nil {
-		return fmt.Errorf("%w: %w", ErrNoHandler, err)
-	}
-	others, err := otherShardLocations(ctx, driver, name)
+	origin, err := Locate(ctx, driver, name)
 	if err != nil {
 		return err
 	}
-	exists, err := anyHasState(ctx, driver, append([]string{name}, others...))
+	others, err := otherShardLocations(ctx, driver, origin)
+	if err != nil {
+		return err
+	}
+	exists, err := anyHasState(ctx, driver, append([]string{origin}, others...))
 	if err != nil {
 		return err
 	}
 	if !exists {
 		return fmt.Errorf("%w: %q", ErrNoHandler, name)
 	}
-	if err := emptyShards(ctx, driver, name, others); err != nil {
+	if err := emptyShards(ctx, driver, origin, others); err != nil {
 		return err
 	}
 
 	if err := setListed(ctx, driver, name, false); err != nil {
 		return err
 	}
-	identity, err := unguardedRows(driver, name).Get(ctx, format.IdentityRef)
+	identity, err := unguardedRows(driver, origin).Get(ctx, format.IdentityRef)
 	if identity.Value != nil { // a consumer has created it again meanwhile
 		return setListed(ctx, driver, name, true)
 	}
@@ -46,12 +47,12 @@ func Reset(ctx context.Context, driver storage.Driver, name string) error {
 func emptyShards(ctx context.Context, driver storage.Driver, first string, others []string) error {
 	if len(others) > 0 {
 		closed := storage.Set(format.IdentityRef, newIdentity(format.Schema{}, true))
-		if err := driver.Drop(ctx, first, format.Tables(), closed); err != nil {
+		if err := dropKeepingName(ctx, driver, first, closed); err != nil {
 			return err
 		}
 	}
 	for _, location := range append(slices.Clip(others), first) {
-		if err := driver.Drop(ctx, location, format.Tables()); err != nil {
+		if err := dropKeepingName(ctx, driver, location); err != nil {
 			return inShardAt(location, err)
 		}
 		if err := acceptReset(ctx, unguardedRows(driver, location)); err != nil {

@@ -53,7 +53,11 @@ func BeginRestore(ctx context.Context, driver storage.Driver, name string, count
 }
 
 func checkNoOtherShard(ctx context.Context, driver storage.Driver, name string) error {
-	others, err := otherShardLocations(ctx, driver, name)
+	origin, err := Locate(ctx, driver, name)
+	if err != nil {
+		return err
+	}
+	others, err := otherShardLocations(ctx, driver, origin)
 	if err != nil {
 		return err
 	}
@@ -100,7 +104,7 @@ func (ns *Namespace) replaceUnfinishedRestore(ctx context.Context, identity []by
 		return err
 	}
 	// The namespace is never without an identity, or a consumer would start it empty.
-	return ns.Driver.Drop(ctx, ns.Location, format.Tables(), storage.Set(format.IdentityRef, identity))
+	return dropKeepingName(ctx, ns.Driver, ns.Location, storage.Set(format.IdentityRef, identity))
 }
 
 // FinishRestore opens a namespace from BeginRestore to its consumers, under a new epoch.

@@ -64,7 +64,6 @@ func (ns *Namespace) findShardToMigrate(ctx context.Context, shard int) (*Namesp
 	if err != nil {
 		return nil, InShard(shard, ns.Schema.ShardCount(), err)
 	}
-	other.Origin = ns.Origin
 	other.Options = ns.Options
 	return other, nil
 }
@@ -90,7 +89,11 @@ func OpenShard(
 	if shard == 0 {
 		return Open(ctx, driver, name, schema, options)
 	}
-	location := storage.ShardNamespace(name, shard, schema.ShardCount())
+	origin, err := locateForShard(ctx, driver, name, shard, schema.ShardCount())
+	if err != nil {
+		return nil, err
+	}
+	location := storage.ShardNamespace(origin, shard, schema.ShardCount())
 	if err := driver.Check(ctx, location); err != nil {
 		return nil, err
 	}

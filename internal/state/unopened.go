@@ -10,7 +10,14 @@ import (
 
 // RefusalWithoutState is Namespace.Refusal for a handler that Find does not find, as when its state has vanished.
 func RefusalWithoutState(ctx context.Context, driver storage.Driver, name string) (reason string, _ error) {
-	return refusalAt(ctx, driver, name)
+	origin, err := Locate(ctx, driver, name)
+	if errors.Is(err, ErrRenamed) { // it is listed under its other name too
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	return refusalAt(ctx, driver, origin)
 }
 
 // RefusalOfGap is RefusalWithoutState for a shard of the handler that ns is a shard of. It returns "" for one that is down.
