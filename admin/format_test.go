@@ -205,7 +205,7 @@ func (w *world) isWhole(version int, wantDump string) {
 		}
 	}
 	kinds := slices.DeleteFunc(conflicts.Kinds(), func(kind conflicts.Kind) bool {
-		return version == 1 && (kind == conflicts.Skew || kind == conflicts.Deleted)
+		return version == 1 && (kind == conflicts.Skew || kind == conflicts.Deleted || kind == conflicts.Swept)
 	})
 	for _, word := range slices.Concat(words(kinds), words(conflicts.States())) {
 		if !regexp.MustCompile(`(?m)^case \S+ (\w+ )?` + word + " ").MatchString(wantDump) {

@@ -23,6 +23,7 @@ import (
 	"github.com/lastword/lastword/handler/otelhandler"
 	"github.com/lastword/lastword/handler/replay"
 	"github.com/lastword/lastword/internal/access"
+	"github.com/lastword/lastword/internal/engine"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/presets"
 	"github.com/lastword/lastword/internal/state"
@@ -174,7 +175,7 @@ var (
 	telemetry, _   = otelhandler.New(otelhandler.Config{}) // without it, carriesOn fails
 	contactsConfig = handler.Config{Telemetry: telemetry, History: true, Prefer: []string{"crm"}, Retention: 100 * 365 * 24 * time.Hour}
 	fieldsConfig   = handler.Config{Groups: map[string][]string{"address": {"street", "city"}}, NullIsAbsent: true, History: true, AnnounceAfter: 50 * 365 * 24 * time.Hour}
-	handlerNames   = []string{"contacts", "fields", "payments", "stock", "versions", "final", "events", "rows", "requests"}
+	handlerNames   = []string{"contacts", "fields", "payments", "stock", "versions", "final", "events", "rows", "requests", "swept"}
 )
 
 // handlersIn names the handlers in the samples of a stored format.
@@ -192,6 +193,7 @@ func (w *world) populate() {
 	w.populateEvents()
 	w.populateFinal()
 	w.populateRequests()
+	w.populateSwept()
 	w.populateVersions()
 
 	fields := w.handler("fields", fieldsConfig)
@@ -303,6 +305,21 @@ func (w *world) populateFinal() {
 	testenv.Must(w, os.WriteFile(path, []byte("id,at,Phone\nada,2020-03-02,1\n"), 0o600))
 	_, err = replay.Run(w.Context(), replay.Files(path), replay.Into(h), replay.Options{Fields: bus.Fields{Key: "id", Time: "at", Zone: time.UTC}})
 	testenv.Must(w, err)
+}
+
+// populateSwept leaves what sweeping and DigestOnly store.
+func (w *world) populateSwept() {
+	config := handler.Config{RecordRetention: time.Hour, DigestOnly: true, FinalDeletes: true}
+	h := w.handler("swept", config)
+	w.process(h, handler.Applied, bus.Message{ID: "delete", Key: "gone", Time: epoch, Deleted: true})
+
+	later := *access.Unwrap(h).Config()
+	later.Clock = func() time.Time { return time.Now().Add(2 * time.Hour) }
+	testenv.Must(w, engine.New(later).Upkeep(w.Context(), w))
+
+	h = w.handler("swept", config)
+	w.process(h, handler.Stale, msg("kept out", "gone", 1, "back", ""))
+	w.process(h, handler.Applied, msg("fresh", "ada", 1, "parcel", "shipped"))
 }
 
 // populateSettledTies leaves a tie rule's merge in a head, and another at an instant that had passed.

@@ -50,20 +50,7 @@ func runReplicaProcess() {
 	ctx, args := context.Background(), strings.Split(os.Getenv(replicaVariable), "\n")
 	natsURL, address, effectsPath, transactional := args[0], args[1], args[2], args[3] == "true"
 
-	var store *dedupstore.Store
-	var txStore *dedupstore.TxStore[*sql.Tx]
-	if path, ok := strings.CutPrefix(address, "sqlite:"); ok {
-		var err error
-		txStore, err = sqlitestore.OpenTx(ctx, path)
-		must(err)
-		store = txStore.Store()
-	} else if strings.HasPrefix(address, "postgres:") {
-		pool, err := pgxpool.New(ctx, address)
-		must(err)
-		store, txStore = pgstore.New(pool), pgstore.NewSQLTx(pool)
-	} else {
-		store = redisstore.New(redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(address, "redis://")}))
-	}
+	store, txStore := openStoreAt(address)
 	conn, err := nats.Connect(natsURL, nats.Timeout(testenv.Patience))
 	must(err)
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(testenv.Patience))
@@ -90,6 +77,25 @@ func runReplicaProcess() {
 		h = batching.Handler
 	}
 	must(h.Run(ctx, natsbus.New(js).Source(natsbus.Consumer{Subjects: []string{testenv.Subject}, Start: natsbus.FromFirst(), AckWait: crashAckWait})))
+}
+
+// openStoreAt is for a process of its own, which it ends if it fails. txStore is nil for Redis.
+func openStoreAt(address string) (store *dedupstore.Store, txStore *dedupstore.TxStore[*sql.Tx]) {
+	if path, isSQLite := strings.CutPrefix(address, "sqlite:"); isSQLite {
+		txStore, err := sqlitestore.OpenTx(context.Background(), path)
+		if err != nil {
+			log.Fatal(err)
+		}
+		return txStore.Store(), txStore
+	}
+	if strings.HasPrefix(address, "postgres:") {
+		pool, err := pgxpool.New(context.Background(), address)
+		if err != nil {
+			log.Fatal(err)
+		}
+		return pgstore.New(pool), pgstore.NewSQLTx(pool)
+	}
+	return redisstore.New(redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(address, "redis://")})), nil
 }
 
 type replicaProcess struct {
