@@ -30,7 +30,7 @@ func (w *world) dump(names ...string) string {
 		for _, p := range periods {
 			printf("verdicts from %s: %v", stamp(p.Start), p.Verdicts)
 		}
-		if s.Mode != handler.Once {
+		if s.Mode != handler.Once && name != "swept" { // which has only digests
 			for m, err := range replay.Records(ctx, w.store, name) {
 				testenv.Must(w, err)
 				printf("record %s", spell(m))
