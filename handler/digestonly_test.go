@@ -61,7 +61,7 @@ func TestDigestOnlyKeepsNoDataAndTheSameVerdicts(t *testing.T) {
 		for _, err := range replay.Records(t.Context(), backend.Open(), name) {
 			wantError(t, err, "DigestOnly", "own database")
 		}
-		_, err := replay.Reapply(t.Context(), backend.Open(), name, replay.ReapplyOptions{})
+		_, err := replay.Reapply(t.Context(), backend.Open(), name, replay.ReapplyOptions{All: true})
 		wantError(t, err, "DigestOnly", "Config.Current")
 
 		tie := a.send(msg("other", "ada", "C", 2, "y"), handler.Conflict)
@@ -134,7 +134,7 @@ func TestReapplyTakesOnlyDataThatMatchesTheDigest(t *testing.T) {
 	a.send(msg("spoilt", "bob", "A", 2, "right"), handler.Applied)
 	a.table["bob"] = "wrong"
 	stop := a.maintain(a.h)
-	result, err := replay.Reapply(t.Context(), a.backend.Open(), name, replay.ReapplyOptions{})
+	result, err := replay.Reapply(t.Context(), a.backend.Open(), name, replay.ReapplyOptions{All: true})
 	testenv.Must(t, err)
 	if result.Done != 1 || result.Failed != 1 {
 		t.Errorf("the result is %+v, want one of each", result)

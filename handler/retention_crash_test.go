@@ -33,6 +33,7 @@ func TestSweepingSurvivesBeingKilled(t *testing.T) {
 	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
 		const keys = 6
 		a := newAging(t, backend, config)
+		a.upkeep() // which announces the sweep, as Maintain does well before the first
 		random := rand.New(rand.NewPCG(1, 2))
 		for kill := range 4 {
 			key := func(i int) string { return fmt.Sprint(kill, " ", i) }

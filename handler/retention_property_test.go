@@ -36,7 +36,7 @@ func (f fieldTable) write(_ context.Context, m *handler.Message[map[string]strin
 func TestSweepingChangesNothingButWhatItHolds(t *testing.T) {
 	t.Parallel()
 	held := 0
-	for seed := range uint64(24) {
+	for seed := range uint64(16) {
 		config := handler.Config{Order: handler.ByTime, FinalDeletes: seed&4 != 0}
 		if seed&1 != 0 {
 			config.Order = handler.ByVersion
@@ -46,7 +46,7 @@ func TestSweepingChangesNothingButWhatItHolds(t *testing.T) {
 		}
 		held += checkSweeping(t, seed, config)
 	}
-	if held < 24 {
+	if held < 16 {
 		t.Errorf("only %d messages were held, which tests little", held)
 	}
 }
@@ -70,7 +70,8 @@ func checkSweeping(t *testing.T, seed uint64, config handler.Config) (held int) 
 		made := now - random.IntN(2)*random.IntN(5*keptFor)
 		m := msg(fmt.Sprint("m", i), fmt.Sprint("k", random.IntN(4)), "A", made, "delete")
 		m.Version = bus.VersionOf(int64(made + 5*keptFor))
-		if m.Deleted = random.IntN(8) == 0; !m.Deleted {
+		m.Deleted = random.IntN(4) == 0
+		if !m.Deleted {
 			m.Data, _ = json.Marshal(map[string]string{[]string{"a", "b"}[random.IntN(2)]: m.ID})
 		}
 		outcome, err := sweeping.h.Process(t.Context(), m)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -131,12 +132,9 @@ func (s *service) storedByTable() rowsByTable {
 
 func (s *service) wantRecords(want ...string) {
 	s.t.Helper()
-	var got []string
-	for key := range s.storedByTable()["records"] {
-		got = append(got, key)
-	}
-	if slices.Sort(got); !slices.Equal(got, want) {
-		s.t.Errorf("the records are %.200q, want %q", got, want)
+	got := slices.Sorted(maps.Keys(s.storedByTable()["records"]))
+	if !slices.Equal(got, want) {
+		s.t.Errorf("the records are %q, want %q", got, want)
 	}
 }
 
@@ -199,7 +197,9 @@ func TestSweepingGoesThroughManyRecordsAndLongHistories(t *testing.T) {
 		a := newAging(t, testenv.Memory(t), retaining(handler.Config{History: true, Shards: shards}))
 		for i := range storage.PageSize + 20 {
 			a.send(msg(fmt.Sprint("d", i), fmt.Sprint("key", i), "A", 1, "delete"), handler.Applied)
-			a.second.Store(int64(i))
+		}
+		a.second.Store(keptFor / 2)
+		for i := range storage.PageSize + 20 {
 			a.send(msg(fmt.Sprint("u", i), "busy", "A", i, "x"), handler.Applied)
 		}
 		a.upkeepAt(keptFor + 100)
@@ -233,8 +233,8 @@ func TestSweepingByVersionKeepsEachKeysLastVersion(t *testing.T) {
 		a.send(update("ada8", "ada", "8"), handler.Applied)
 		a.send(update("new1", "new", "1"), handler.Applied)
 
-		a.carryOut(a.wantHeld(update("bob text", "bob", "a")), applyIt, conflicts.Resolved)
-		a.send(update("bob later text", "bob", "b"), handler.Applied)
+		a.carryOut(a.wantHeld(update("bob text", "bob", "text:a")), applyIt, conflicts.Resolved)
+		a.send(update("bob later text", "bob", "text:b"), handler.Applied)
 
 		_, err := admin.Forget(t.Context(), backend.Open(), name, "cy")
 		testenv.Must(t, err)
@@ -242,6 +242,38 @@ func TestSweepingByVersionKeepsEachKeysLastVersion(t *testing.T) {
 			t.Error("a version from before the key was forgotten is kept in a case")
 		}
 	})
+}
+
+func TestPerFieldALiveRecordIsSweptOnlyIfCurrentCanBringItBack(t *testing.T) {
+	t.Parallel()
+	a := newAging(t, testenv.Memory(t), handler.Config{})
+	config := quiet(retaining(handler.Config{Granularity: handler.PerField}))
+	var merged string
+	note := func(_ context.Context, m *handler.Message[struct{}]) error {
+		merged = string(m.Data)
+		return nil
+	}
+	update := func(id, key string, second int, data string) bus.Message {
+		return bus.Message{ID: id, Key: key, Time: at(second), Data: []byte(data)}
+	}
+	a.restart(testenv.NewHandler(t, name, a.backend, note, config))
+	a.send(update("a1", "ada", 1, `{"phone":"1"}`), handler.Applied)
+	a.send(msg("b2", "bob", "A", 2, "delete"), handler.Applied)
+	a.upkeepAt(2 * keptFor)
+	a.wantRecords("ada")
+
+	// The swept delete counts for a field that the new record has yet to see.
+	a.send(update("b3", "bob", 2*keptFor, `{"city":"York"}`), handler.Applied)
+	a.wantHeld(update("b1", "bob", 1, `{"phone":"1"}`))
+
+	config.Current = func(context.Context, string) (handler.Existing, error) {
+		return handler.Existing{Time: at(1), Data: []byte(`{"phone":"1"}`)}, nil
+	}
+	a.restart(testenv.NewHandler(t, name, a.backend, note, config))
+	a.upkeep()
+	a.wantRecords("bob")
+	a.send(update("a2", "ada", 2*keptFor, `{"city":"York"}`), handler.Applied)
+	wantText(t, "the merged record", merged, "phone", "city")
 }
 
 func TestASweptDeleteStaysFinal(t *testing.T) {

@@ -21,8 +21,13 @@ type recordSweeper struct {
 	announcedBy time.Time // when this replica first found the sweep announced
 }
 
-func (r *recordSweeper) retention() time.Duration {
-	return r.handler.Processor.Config().Policy.RecordRetention
+func (r *recordSweeper) expiry() state.Expiry {
+	cfg := r.handler.Processor.Config()
+	return state.Expiry{
+		Before: r.handler.now().Add(-cfg.Policy.RecordRetention),
+		// Otherwise the next update would be merged with nothing, and a late delete would miss the swept fields.
+		OnlyDeleted: cfg.Policy.Granularity.PerField && cfg.Current == nil,
+	}
 }
 
 // runOnce carries on with the round that is under way, or begins one if that is due.
@@ -31,7 +36,7 @@ func (r *recordSweeper) runOnce(ctx context.Context) error {
 	if err != nil || !isAnnounced {
 		return err
 	}
-	betweenRounds := min(r.retention()/10, 24*time.Hour)
+	betweenRounds := min(r.handler.Processor.Config().Policy.RecordRetention/10, 24*time.Hour)
 	switch {
 	case sweep.RoundBegan.IsZero() && time.Since(r.announcedBy) < state.FirstSweepDelay:
 		return nil
@@ -41,7 +46,7 @@ func (r *recordSweeper) runOnce(ctx context.Context) error {
 	return r.finishRound(ctx)
 }
 
-// runNow does a round without waiting for other replicas to hear of it.
+// runNow does a round without waiting for other replicas to hear of it, so it is only for a test that has none.
 func (r *recordSweeper) runNow(ctx context.Context) error {
 	if _, isAnnounced, err := r.announce(ctx); err != nil || !isAnnounced {
 		return err
@@ -76,7 +81,7 @@ func (r *recordSweeper) finishRound(ctx context.Context) error {
 		var old []state.OldRecord
 		var more bool
 		_, err := h.Locks.TryEdit(ctx, format.RecordSweepLock, func(ctx context.Context, rows *state.WriteSet) (err error) {
-			old, more, err = rows.NextOldRecords(ctx, h.now().Add(-r.retention()))
+			old, more, err = rows.NextOldRecords(ctx, r.expiry())
 			return err
 		})
 		if err == nil {

@@ -52,9 +52,21 @@ func (s *WriteSet) AnnounceRecordSweep() {
 	s.put(format.RecordSweepRef, s.recordSweep().Encode())
 }
 
-// NextOldRecords moves the round on by a page, or begins one, and returns the page's records that have not changed
-// since a time. It needs format.RecordSweepLock, and must be committed before they are swept.
-func (s *WriteSet) NextOldRecords(ctx context.Context, before time.Time) (old []OldRecord, more bool, _ error) {
+// Expiry says which records are old.
+type Expiry struct {
+	Before      time.Time // they have not changed since
+	OnlyDeleted bool
+}
+
+func (e Expiry) covers(r *format.Record) bool {
+	// After a run that has failed, only the record knows that the service's copy must be put right.
+	isInDoubt := r.InDoubt || r.UncertainAt.HasPosition() || len(r.UncertainGroups) > 0
+	return !isInDoubt && lastChange(r).Before(e.Before) && (!e.OnlyDeleted || !isLive(r))
+}
+
+// NextOldRecords moves the round on by a page, or begins one, and returns the page's records that can be swept.
+// It needs format.RecordSweepLock, and must be committed before they are.
+func (s *WriteSet) NextOldRecords(ctx context.Context, expiry Expiry) (old []OldRecord, more bool, _ error) {
 	sweep := s.recordSweep()
 	if sweep.From == "" {
 		sweep.RoundBegan = s.clock().UTC()
@@ -68,9 +80,7 @@ func (s *WriteSet) NextOldRecords(ctx context.Context, before time.Time) (old []
 		if err != nil && !format.IsDamage(err) {
 			return nil, false, err
 		}
-		// After a run that has failed, only the record knows that the service's copy must be put right.
-		isInDoubt := record.InDoubt || record.UncertainAt.HasPosition() || len(record.UncertainGroups) > 0
-		if err == nil && !isInDoubt && lastChange(&record).Before(before) {
+		if err == nil && expiry.covers(&record) {
 			old = append(old, OldRecord{row: row, record: record})
 		}
 	}
@@ -82,7 +92,8 @@ func (s *WriteSet) NextOldRecords(ctx context.Context, before time.Time) (old []
 		sweep.Through = format.Later(sweep.Through, s.ns.reachOf(&old[i].record).Time)
 	}
 	sweep.From = ""
-	if more = len(rows) == storage.PageSize; more {
+	more = len(rows) == storage.PageSize
+	if more {
 		sweep.From = rows[len(rows)-1].Key + "\x00"
 	}
 	s.put(format.RecordSweepRef, sweep.Encode())
@@ -154,7 +165,7 @@ func (ns *Namespace) withoutRecordsInUse(ctx context.Context, old []OldRecord) (
 		hasCase := own[0]+own[1] > 0
 		r.hasPast = own[2]+own[3] > 0
 		r.InSnapshots = holders[i].Value != nil
-		if !hasCase && (!r.InSnapshots || isDeleted(&r.record)) {
+		if !hasCase && (!r.InSnapshots || !isLive(&r.record)) {
 			unused = append(unused, r)
 		}
 	}
@@ -165,13 +176,13 @@ func historySpan(key string) storage.Span {
 	return storage.Prefix(format.HistoryTable, format.HistoryPrefix(key))
 }
 
-func isDeleted(r *format.Record) bool {
+func isLive(r *format.Record) bool {
 	heads := r.Heads()
 	if !heads.Exists() {
 		return false
 	}
 	_, latest := heads.Latest()
-	return latest.Deleted
+	return !latest.Deleted
 }
 
 // Belongings are some of the rows that go with an old record.
@@ -200,7 +211,8 @@ func (ns *Namespace) BelongingsOf(ctx context.Context, r *OldRecord, snapshots [
 		for _, row := range rows {
 			b.refs = appendRowsOfPast(b.refs, row)
 		}
-		if b.More = len(rows) == span.Limit; b.More {
+		if len(rows) == span.Limit {
+			b.More = true
 			return b, nil
 		}
 	}
