@@ -125,7 +125,8 @@ type Config struct {
 	//
 	// A message that a swept record might have beaten is [Stale], and opens a case that a reviewer can apply.
 	// By time that is any message as old as a swept record, even for a new key. So set it well above
-	// the longest that a message can take to arrive.
+	// the longest that a message can take to arrive. Under PerField only deleted records are swept,
+	// unless Current can read the others back.
 	RecordRetention time.Duration
 
 	// History keeps every version of each record for as long as the record, stale ones too, from

@@ -163,7 +163,7 @@ func (h *Harness) Store() *dedupstore.Store {
 	return access.Wrap[dedupstore.Store](access.Unwrap(h.handler).Config().Driver)
 }
 
-// Maintain runs the decisions that have been made, and forgets the marks that have expired.
+// Maintain runs the decisions that have been made, and forgets the marks and records that have expired.
 func (h *Harness) Maintain() Effects {
 	h.t.Helper()
 	if err := access.Unwrap(h.handler).Upkeep(context.Background(), outbox{h}); err != nil {
