@@ -461,6 +461,7 @@ func TestSnapshotsAndExportsInModeEvery(t *testing.T) {
 		_, err = replay.Run(t.Context(), fileWith(t, "export.jsonl", export.String()), replay.Into(h), replay.Options{})
 		testenv.Must(t, err)
 	}
+	slices.Sort(calls[1:]) // the second snapshot's row and its delete are of different keys
 	if want := []string{"event+status {id:a}", "event+status {id:b}", "status delete"}; !slices.Equal(calls, want) {
 		t.Errorf("the calls are %q, want %q", calls, want)
 	}
