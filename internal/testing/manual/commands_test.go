@@ -33,7 +33,7 @@ func TestCommands(t *testing.T) {
 	bin := unpackRelease(t)
 	for _, page := range pages(t) {
 		commands := slices.DeleteFunc(only("sh", snippets(t, page)), isForACheckout)
-		if len(commands) == 0 || page == gettingStarted {
+		if len(commands) == 0 || page == gettingStarted || page == runbook {
 			continue
 		}
 		t.Run(page, func(t *testing.T) {
@@ -51,6 +51,7 @@ func TestCommands(t *testing.T) {
 			}
 		})
 	}
+	t.Run("the runbook", func(t *testing.T) { testRunbook(t, bin) })
 	t.Run("what the recipes leave", func(t *testing.T) { testRecipes(t, bin) })
 	t.Run("the operator's NATS permissions", func(t *testing.T) { testOperatorsNATSPermissions(t, bin) })
 	t.Run("docker-compose.yml", func(t *testing.T) { testReviewService(t, bin) })
