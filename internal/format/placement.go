@@ -66,8 +66,6 @@ func (s *Schema) Place(row storage.Row) (Placement, error) {
 			return s.withKey(key), nil
 		}
 		return s.inEveryShard(), nil // that of a case does not say which shard the case was in
-	case SnapshotsTable:
-		return s.inEveryShard(), nil
 	case reapplyTable:
 		if strings.HasPrefix(row.Key, requestPrefix) { // it starts over, and marks spare the records that are done
 			return s.inEveryShard(), nil
@@ -75,7 +73,7 @@ func (s *Schema) Place(row storage.Row) (Placement, error) {
 		return Placement{}, nil
 	case cursorsTable:
 		return inShard(0), nil
-	case dataTable, CaseIndexTable, ScheduleTable, metaTable, ActivityTable:
+	case dataTable, CaseIndexTable, ScheduleTable, metaTable, ActivityTable, SnapshotsTable:
 		return Placement{}, nil
 	}
 	return Placement{}, fmt.Errorf("%w: the table %s cannot be divided among shards", storage.ErrVersion, row.Table.Name)

@@ -61,7 +61,7 @@ func oldShards(ctx context.Context, first *state.Namespace) (state.Shards, error
 
 // reshard is the conversion to another number of shards.
 func reshard(ctx context.Context, j *job) error {
-	r := &resharding{job: j, first: j.shards[0], claims: map[string]claim{}}
+	r := &resharding{job: j, first: j.shards[0], claims: map[string]claim{}, summary: newSummary()}
 	defer r.closeSpools()
 	progress, err := loadProgress(ctx, r.first)
 	switch {

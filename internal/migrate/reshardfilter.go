@@ -31,16 +31,13 @@ func (r *resharding) writeFilters(ctx context.Context) (storage.Write, error) {
 		return storage.Set(format.MovedMarksRef, nil), nil
 	}
 
-	var latest int64
+	latest := int64(1) // if there are no marks, since zero means that some are never swept
 	for shard := range r.targets {
 		since, err := r.writeFilter(ctx, shard, moved.Blocks)
 		if err != nil {
 			return storage.Write{}, err
 		}
 		latest = max(latest, since)
-	}
-	if latest == 0 { // there are no marks
-		return storage.Set(format.MovedMarksRef, nil), nil
 	}
 	moved.Since = latest % neverSwept
 	return storage.Set(format.MovedMarksRef, moved.Encode()), nil

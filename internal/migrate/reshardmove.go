@@ -54,14 +54,21 @@ func (r *resharding) place(row storage.Row) (format.Placement, error) {
 	return placement, err
 }
 
-// transfer collects what one page of an old shard's rows leads to. Its maps keep a row from being written twice.
+// transfer collects the moves of some of an old shard's rows. Its maps keep a row from being written twice.
 type transfer struct {
-	writes     [format.MaxShards]map[storage.Ref]storage.Write // for each new shard
-	dependents map[storage.Ref]format.ShardSet
-	deletes    map[storage.Ref]storage.Write
+	from    *source
+	writes  [format.MaxShards]map[storage.Ref]storage.Write // for each new shard
+	deletes map[storage.Ref]storage.Write
+	bytes   int // of the dependents among them
+
+	unread map[storage.Ref]format.ShardSet // dependents
 }
 
-func (t *transfer) add(from *source, w storage.Write, to format.ShardSet) {
+func newTransfer(from *source) *transfer {
+	return &transfer{from: from, deletes: map[storage.Ref]storage.Write{}, unread: map[storage.Ref]format.ShardSet{}}
+}
+
+func (t *transfer) add(w storage.Write, to format.ShardSet) {
 	for shard := range t.writes {
 		if !to.Has(shard) {
 			continue
@@ -71,43 +78,62 @@ func (t *transfer) add(from *source, w storage.Write, to format.ShardSet) {
 		}
 		t.writes[shard][w.Ref] = w
 	}
-	if from.Shard != 0 || !to.Has(0) {
+	if t.from.Shard != 0 || !to.Has(0) {
 		t.deletes[w.Ref] = storage.Set(w.Ref, nil)
 	}
 }
 
-// movePage reads the listed rows as they now are, copies them and their dependents, and then deletes them all at once.
+func (t *transfer) readDependents(ctx context.Context) error {
+	var wanted []storage.Write
+	for ref := range t.unread {
+		wanted = append(wanted, storage.Set(ref, nil))
+	}
+	rows, err := withValues(ctx, t.from.Namespace, wanted)
+	for _, w := range rows {
+		t.add(w, t.unread[w.Ref])
+		t.bytes += len(w.Value)
+	}
+	clear(t.unread)
+	return err
+}
+
+// movePage moves the listed rows as they now are, with their dependents.
 func (r *resharding) movePage(
 	ctx context.Context, s *source, page []storage.Write, place func(storage.Row) (format.Placement, error),
 ) error {
+	const dependentsAtOnce = 32 // each may be a large message
 	rows, err := withValues(ctx, s.Namespace, page)
 	if err != nil {
 		return err
 	}
-	t := &transfer{dependents: map[storage.Ref]format.ShardSet{}, deletes: map[storage.Ref]storage.Write{}}
+	t := newTransfer(s)
 	for _, w := range rows {
 		placement, err := place(w.Row)
 		if err != nil {
 			return err
 		}
-		stays := s.Shard == 0 && placement.Shards == format.OnlyShard(0)
 		if w.Table == format.WaitingTable {
 			w.Value = r.summary.redate(s, w.Row)
-		} else if stays {
+		} else if s.Shard == 0 && placement.Shards == format.OnlyShard(0) {
 			continue
 		}
-		t.add(s, w, placement.Shards)
+		t.add(w, placement.Shards)
 		for _, ref := range placement.Dependents {
-			t.dependents[ref] |= placement.Shards
+			t.unread[ref] |= placement.Shards
+		}
+
+		if len(t.unread) >= dependentsAtOnce {
+			err = t.readDependents(ctx)
+		}
+		if err == nil && t.bytes >= maxPageBytes {
+			err = r.carryOut(ctx, t)
+			t = newTransfer(s)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	if err := r.addDependents(ctx, s, t); err != nil {
-		return err
-	}
-	if err := r.send(ctx, t); err != nil || len(t.deletes) == 0 {
-		return err
-	}
-	return s.Rows.Write(ctx, slices.Collect(maps.Values(t.deletes))...)
+	return r.carryOut(ctx, t)
 }
 
 // withValues reads some rows, and leaves out those that are absent.
@@ -133,39 +159,13 @@ func withValues(ctx context.Context, ns *state.Namespace, rows []storage.Write) 
 	return found, nil
 }
 
-// addDependents reads a few at a time, and sends what it has whenever that is much, since each may be a large message.
-func (r *resharding) addDependents(ctx context.Context, s *source, t *transfer) error {
-	const atOnce = 32
-	var wanted []storage.Write
-	for ref := range t.dependents {
-		wanted = append(wanted, storage.Set(ref, nil))
+// carryOut waits until the copies are on the new shards' disks, and then deletes the rows in one commit.
+func (r *resharding) carryOut(ctx context.Context, t *transfer) error {
+	if err := t.readDependents(ctx); err != nil {
+		return err
 	}
-	unsentBytes := 0
-	for chunk := range slices.Chunk(wanted, atOnce) {
-		rows, err := withValues(ctx, s.Namespace, chunk)
-		if err != nil {
-			return err
-		}
-		for _, w := range rows {
-			t.add(s, w, t.dependents[w.Ref])
-			unsentBytes += len(w.Value)
-		}
-		if unsentBytes < maxPageBytes {
-			continue
-		}
-		unsentBytes = 0
-		if err := r.send(ctx, t); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// send returns when the writes that a transfer has collected are on the new shards' disks.
-func (r *resharding) send(ctx context.Context, t *transfer) error {
 	for shard, target := range r.targets {
 		writes := t.writes[shard]
-		t.writes[shard] = nil
 		if len(writes) == 0 {
 			continue
 		}
@@ -180,7 +180,10 @@ func (r *resharding) send(ctx context.Context, t *transfer) error {
 			return state.InShard(shard, len(r.targets), err)
 		}
 	}
-	return nil
+	if len(t.deletes) == 0 {
+		return nil
+	}
+	return t.from.Rows.Write(ctx, slices.Collect(maps.Values(t.deletes))...)
 }
 
 // keepBetterMarks takes out of some writes the IDs for which the target has a better row. Several old shards can have

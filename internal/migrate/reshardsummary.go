@@ -17,9 +17,18 @@ type summary struct {
 	sweptBefore time.Time
 	recordSweep []byte // nil if no shard has one
 	activity    map[storage.Ref]format.Counts
+	snapshots   map[storage.Ref][]byte
 	loss        checkpoint.Loss
 	checkpoints map[string]checkpoint.Checkpoint // by queue
 	outdated    []storage.Ref                    // in shard 0
+}
+
+func newSummary() summary {
+	return summary{
+		activity:    map[storage.Ref]format.Counts{},
+		snapshots:   map[storage.Ref][]byte{},
+		checkpoints: map[string]checkpoint.Checkpoint{},
+	}
 }
 
 // add leaves out a damaged row that its usual readers can do without.
@@ -37,6 +46,11 @@ func (m *summary) add(s *source, w storage.Write) error {
 		}
 	case w.Ref == format.RecordSweepRef:
 		m.addRecordSweep(w.Value)
+	case w.Table == format.SnapshotsTable:
+		snapshot, damage := format.DecodeSnapshot(w.Value)
+		if m.snapshots[w.Ref] == nil || (damage == nil && !snapshot.Complete) { // it is complete only if it is in all
+			m.snapshots[w.Ref] = w.Value
+		}
 	case w.Table == format.ActivityTable:
 		var counts format.Counts
 		if counts, err = format.DecodeCounts(w.Value); err == nil {
@@ -66,16 +80,12 @@ func (m *summary) addActivity(period storage.Ref, counts format.Counts) {
 	for i, earlier := range m.activity[period] {
 		counts[i] += earlier
 	}
-	if m.activity == nil {
-		m.activity = map[storage.Ref]format.Counts{}
-	}
 	m.activity[period] = counts
 }
 
 // addSources takes the losses and the checkpoints. Those of shard 0 go on as they are, since the broker has their copies.
 func (m *summary) addSources(sources []*source) {
 	m.loss = sources[0].loss
-	m.checkpoints = map[string]checkpoint.Checkpoint{}
 	var saltsDiffer bool
 	var saltOfAll uint32
 	for _, s := range slices.Backward(sources) {
@@ -115,6 +125,9 @@ func (m *summary) ofEveryShard() []storage.Write {
 	writes := []storage.Write{
 		storage.Set(format.LossRef, format.EncodeLoss(&m.loss)),
 		storage.Set(format.RecordSweepRef, m.recordSweep),
+	}
+	for ref, value := range m.snapshots {
+		writes = append(writes, storage.Set(ref, value))
 	}
 	if !m.sweptBefore.IsZero() {
 		writes = append(writes, storage.Set(format.SweptRef, format.EncodeSweptBefore(m.sweptBefore)))
