@@ -124,6 +124,9 @@ func (ns *Namespace) findOrCreateShard(ctx context.Context, shard int) (*Namespa
 	if !errors.Is(err, ErrNoShard) {
 		return other, err
 	}
+	if err := ns.refuseIfResharded(ctx, shard); err != nil {
+		return nil, err
+	}
 	created, err := createAt(ctx, ns.Driver, ns.ShardLocation(shard), newIdentity(ns.Schema, false))
 	if err == nil {
 		other, err = ns.FindShard(ctx, shard)
