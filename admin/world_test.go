@@ -52,6 +52,7 @@ type world struct {
 	*testing.T
 	backend testenv.Backend
 	store   *dedupstore.Store
+	shards  int // for handlers whose Config has none
 
 	mu        sync.Mutex
 	ran, sent []string
@@ -104,6 +105,7 @@ func configured(config handler.Config) handler.Config {
 }
 
 func (w *world) handler(name string, config handler.Config) *handler.Handler {
+	config.Shards = max(config.Shards, w.shards)
 	return testenv.NewHandler(w, name, w.backend, w.handle, configured(config))
 }
 
