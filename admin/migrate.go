@@ -46,8 +46,12 @@ type MigrationSummary struct {
 	// Resumed says that an earlier call had done a part, which the counts leave out.
 	Resumed bool
 
-	// Records counts the records that were converted.
-	Records int
+	// Records counts the records that were converted, and Ties the open cases that their new groups have.
+	Records, Ties int
+
+	// Versions counts the converted versions in history. Messages counts the converted
+	// messages that are in cases, wait for a retry, or were in hand when a replica died.
+	Versions, Messages int
 
 	// Moved counts the rows, of any kind, that went to another shard.
 	Moved int
@@ -70,11 +74,14 @@ func Migrate(ctx context.Context, store *dedupstore.Store, handler string, m Mig
 	}
 	result, err := migrate.Run(ctx, driver, handler, &request)
 	return MigrationSummary{
-		From:    state.DescribeSettings(&result.From),
-		To:      state.DescribeSettings(&result.To),
-		Resumed: result.Resumed,
-		Records: result.Records,
-		Moved:   result.Moved,
+		From:     state.DescribeSettings(&result.From),
+		To:       state.DescribeSettings(&result.To),
+		Resumed:  result.Resumed,
+		Records:  result.Records,
+		Ties:     result.Ties,
+		Versions: result.Versions,
+		Messages: result.Messages,
+		Moved:    result.Moved,
 	}, err
 }
 

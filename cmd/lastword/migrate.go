@@ -119,23 +119,32 @@ func (a *app) describeMigration(say func(string, ...any), s admin.MigrationSumma
 	} else {
 		say("  records  %d", s.Records)
 	}
+	for _, c := range []count{{"ties", s.Ties}, {"versions", s.Versions}, {"messages", s.Messages}} {
+		if c.n > 0 {
+			say("  %-8s %d", c.name, c.n)
+		}
+	}
 	if s.Resumed {
 		say("An earlier run had done a part, which is not counted.")
 	}
 }
 
 type migrationLine struct {
-	Handler string `json:"handler"`
-	DryRun  bool   `json:"dry_run"`
-	From    string `json:"from"`
-	To      string `json:"to"`
-	Resumed bool   `json:"resumed"`
-	Records int    `json:"records"`
-	Moved   int    `json:"moved"`
+	Handler  string `json:"handler"`
+	DryRun   bool   `json:"dry_run"`
+	From     string `json:"from"`
+	To       string `json:"to"`
+	Resumed  bool   `json:"resumed"`
+	Records  int    `json:"records"`
+	Ties     int    `json:"ties"`
+	Versions int    `json:"versions"`
+	Messages int    `json:"messages"`
+	Moved    int    `json:"moved"`
 }
 
 func migrationLineOf(handler string, s admin.MigrationSummary, dryRun bool) migrationLine {
 	return migrationLine{
-		Handler: handler, DryRun: dryRun, From: s.From, To: s.To, Resumed: s.Resumed, Records: s.Records, Moved: s.Moved,
+		Handler: handler, DryRun: dryRun, From: s.From, To: s.To, Resumed: s.Resumed,
+		Records: s.Records, Ties: s.Ties, Versions: s.Versions, Messages: s.Messages, Moved: s.Moved,
 	}
 }

@@ -48,6 +48,17 @@ func HistoryKey(key string, at rule.Position) string {
 	return string(appendPosition([]byte(HistoryPrefix(key)), at))
 }
 
+// KeyOfHistory returns the key of the record that a row of history belongs to.
+func KeyOfHistory(entry storage.Ref) string {
+	escaped, _, _ := strings.Cut(entry.Key, "\x00\x00")
+	return strings.ReplaceAll(escaped, "\x00\xff", "\x00")
+}
+
+// IsSameInstant reports whether two rows of history have one record and position.
+func IsSameInstant(a, b storage.Ref) bool {
+	return len(a.Key) == len(b.Key) && strings.HasPrefix(b.Key, a.Key[:max(len(a.Key)-len(rule.Digest{}), 0)])
+}
+
 // VersionInHistoryKey returns the position in the key of a record's entry, for a handler that orders by version.
 // Unlike the entry's value, that cannot be damaged.
 func VersionInHistoryKey(key, rowKey string) rule.Position {

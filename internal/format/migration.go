@@ -10,6 +10,9 @@ var MigrationRef = storage.Ref{Table: metaTable, Key: "migration"}
 type MigrationProgress struct {
 	Stage int
 	Next  string // the key from which the stage goes on
+
+	// Carried is whatever else the stage needs in order to go on.
+	Carried []byte
 }
 
 // Encode returns the row's value.
@@ -17,6 +20,7 @@ func (p MigrationProgress) Encode() []byte {
 	e := newEncoder(4 + len(p.Next))
 	e.count(p.Stage)
 	e.string(p.Next)
+	e.bytes(p.Carried)
 	return e.out
 }
 
@@ -26,6 +30,6 @@ func DecodeMigrationProgress(value []byte) (MigrationProgress, error) {
 		return MigrationProgress{}, nil
 	}
 	d := newDecoder("the progress of a migration", value)
-	p := MigrationProgress{Stage: int(d.uint()), Next: d.string()}
+	p := MigrationProgress{Stage: int(d.uint()), Next: d.string(), Carried: d.bytes()}
 	return p, d.finish()
 }

@@ -46,8 +46,11 @@ type Result struct {
 
 // Counts are those of one pass over the state.
 type Counts struct {
-	Records int // that have been converted
-	Moved   int // rows that have gone to another shard
+	Records  int // that have been converted
+	Ties     int // that are open in their new groups
+	Versions int // in history
+	Messages int // that have yet to be applied
+	Moved    int // rows that have gone to another shard
 }
 
 // job is what a conversion is given.
@@ -80,19 +83,26 @@ func conversionFor(from, to *format.Schema) (conversion, error) {
 
 // Run carries out a request, or the rest of it if an earlier call was interrupted.
 func Run(ctx context.Context, driver storage.Driver, name string, request *Request) (Result, error) {
-	first, err := state.FindToMigrate(ctx, driver, name)
-	if err != nil {
-		return Result{}, err
+	for {
+		first, err := state.FindToMigrate(ctx, driver, name)
+		if err != nil {
+			return Result{}, err
+		}
+		result, err := run(ctx, first, request)
+		switch {
+		case err == nil:
+			return result, nil
+		case errors.Is(err, errOutdated):
+			continue
+		case errors.Is(err, storage.ErrEmptied):
+			err = errors.New("another migration, or a reset, has overtaken this one")
+		}
+		return result, fmt.Errorf("handler %s: %w", name, err)
 	}
-	result, err := run(ctx, first, request)
-	if errors.Is(err, storage.ErrEmptied) {
-		err = errors.New("another migration, or a reset, has overtaken this one")
-	}
-	if err != nil {
-		err = fmt.Errorf("handler %s: %w", name, err)
-	}
-	return result, err
 }
+
+// errOutdated says that an identity has changed since the plan was made, as by the last commit of a run that was killed.
+var errOutdated = errors.New("the handler has changed meanwhile")
 
 func run(ctx context.Context, first *state.Namespace, request *Request) (Result, error) {
 	result, err := plan(ctx, first, request)
@@ -109,8 +119,8 @@ func run(ctx context.Context, first *state.Namespace, request *Request) (Result,
 		return result, err
 	case convert == nil && request.DryRun:
 		return result, nil
-	case convert == nil: // any migration that has begun has changed nothing, and is now called off
-		return result, end(ctx, slices.DeleteFunc(shards, isOpen), result.From)
+	case convert == nil:
+		return result, callOff(ctx, slices.DeleteFunc(shards, isOpen), result.From)
 	case result.Resumed:
 		shards = slices.DeleteFunc(shards, isOpen) // those have been finished
 	}
@@ -121,6 +131,9 @@ func run(ctx context.Context, first *state.Namespace, request *Request) (Result,
 	}
 	if err == nil && !request.DryRun && !result.Resumed {
 		err = j.check(ctx, convert, result.From)
+	}
+	if request.DryRun {
+		err = j.checkNoneDiverted(ctx)
 	}
 	if err == nil {
 		err = convert(ctx, j)
@@ -170,6 +183,9 @@ func (j *job) begin(ctx context.Context) error {
 	}
 	for i, ns := range j.shards {
 		closed, err := ns.BeginMigration(ctx, j.to)
+		if errors.Is(err, storage.ErrEmptied) {
+			return errOutdated
+		}
 		if err != nil {
 			return err
 		}
@@ -205,14 +221,37 @@ func checkIdle(ctx context.Context, ns *state.Namespace) error {
 func (j *job) check(ctx context.Context, convert conversion, from format.Schema) error {
 	dry := *j
 	dry.dryRun = true
-	err := convert(ctx, &dry)
+	err := j.checkNoneDiverted(ctx)
+	if err == nil {
+		err = convert(ctx, &dry)
+	}
 	if errors.Is(err, ErrRefused) {
 		return errors.Join(err, end(ctx, j.shards, from))
 	}
 	if err != nil {
 		return err
 	}
-	return j.shards[0].Rows.Write(ctx, saveProgress(format.MigrationProgress{}))
+	// The identity changes too, so that another run cannot go by a plan from when nothing had been converted.
+	j.shards[0], err = j.shards[0].ChangeIdentity(ctx, func(*format.Identity) {}, saveProgress(format.MigrationProgress{}))
+	return err
+}
+
+func (j *job) checkNoneDiverted(ctx context.Context) error {
+	err := state.Shards(j.shards).CheckNoneDiverted(ctx)
+	if errors.Is(err, state.ErrDiverted) {
+		return refuse("%v", state.ErrDiverted)
+	}
+	return err
+}
+
+// callOff opens the shards that a migration has closed, if it has converted nothing.
+// It first takes them from that migration, which may still be going.
+func callOff(ctx context.Context, closed []*state.Namespace, schema format.Schema) error {
+	j := &job{shards: closed, to: schema}
+	if err := j.begin(ctx); err != nil {
+		return err
+	}
+	return end(ctx, j.shards, schema)
 }
 
 // end opens the shards with a schema. The first is last, since it says whether a migration is unfinished.

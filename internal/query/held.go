@@ -54,7 +54,7 @@ func (h *HeldMessages) AddEntry(entry *format.HistoryEntry) *Held {
 // AddContenders adds those of a group's head or tie that are messages.
 func (h *HeldMessages) AddContenders(group string, at rule.Position, contenders []rule.Contender) {
 	for _, c := range contenders {
-		if c.Origin == rule.Merged || c.IsExisting() {
+		if c.Origin == rule.Merged || c.IsExisting() || c.IsImpliedRemoval() {
 			continue
 		}
 		entry := EntryOf(&c, group, at)

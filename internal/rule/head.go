@@ -19,7 +19,7 @@ const (
 	Existing       Origin = 1 // a row of the service's database, with its data
 	ExistingUnread Origin = 2 // such a row, whose data is not known
 	Merged         Origin = 3 // data that a reviewer or a tie rule submitted
-	Implied        Origin = 4 // a delete, for a record that a snapshot lacks
+	Implied        Origin = 4 // a delete, for a record that a snapshot lacks; see also AsImpliedRemoval
 )
 
 // ExistingID stands in for the ID of a row that did not come as a message.
@@ -87,7 +87,9 @@ func IgnoredIn(contenders []Contender) (paths []string) {
 func (c *Contender) IsExisting() bool { return c.Origin == Existing || c.Origin == ExistingUnread }
 
 // IsSnapshotDelete reports whether a snapshot has implied the contender. Its source is then the partition.
-func (c *Contender) IsSnapshotDelete() bool { return c.Origin == Implied && c.ID != ExistingID }
+func (c *Contender) IsSnapshotDelete() bool {
+	return c.Origin == Implied && c.ID != ExistingID && !c.IsImpliedRemoval()
+}
 
 // IsSameMessage reports whether two contenders have one ID, and are not two revisions of it.
 func (c *Contender) IsSameMessage(other *Contender) bool {

@@ -8,7 +8,7 @@ import (
 // FinalDeleteFilter takes out of a record's history the updates that were stored, and then undone by a final delete
 // that came late. So history is as it would be had that delete come in order, and kept them out.
 type FinalDeleteFilter struct {
-	latest uint64 // the highest HistoryEntry.FinalDeletes of those that have been passed
+	Latest uint64 // the highest HistoryEntry.FinalDeletes of those that have been passed
 }
 
 // Filter returns the entries that count. It is given them in order, and all those of one position in one call.
@@ -24,7 +24,7 @@ func (f *FinalDeleteFilter) Filter(entries []format.HistoryEntry) []format.Histo
 			v.Origin = rule.Implied
 		}
 		isDelete := v.Deleted && len(v.Parts) == 0
-		if isDelete || v.Chosen || v.FinalDeletes >= f.latest {
+		if isDelete || v.Chosen || v.FinalDeletes >= f.Latest {
 			kept = append(kept, v)
 		}
 	}
@@ -35,7 +35,7 @@ func (f *FinalDeleteFilter) Filter(entries []format.HistoryEntry) []format.Histo
 func (f *FinalDeleteFilter) pass(entries []format.HistoryEntry, at rule.Position) {
 	for i := 0; i < len(entries) && entries[i].IsAt(at); i++ {
 		if entries[i].IsFinal {
-			f.latest = max(f.latest, entries[i].FinalDeletes)
+			f.Latest = max(f.Latest, entries[i].FinalDeletes)
 		}
 	}
 }

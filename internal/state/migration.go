@@ -39,7 +39,11 @@ func (ns *Namespace) ShardsToMigrate(ctx context.Context) (Shards, error) {
 
 // BeginMigration closes the state to everyone else, and returns it as the migration is to use it.
 func (ns *Namespace) BeginMigration(ctx context.Context, to format.Schema) (*Namespace, error) {
-	return ns.ChangeIdentity(ctx, func(id *format.Identity) { id.MigratingTo = &to })
+	closed, err := ns.ChangeIdentity(ctx, func(id *format.Identity) { id.MigratingTo = &to })
+	if driver, ok := ns.Driver.(storage.ConcurrentTransactor); ok && err == nil {
+		err = driver.AwaitTransactions(ctx, ns.Location)
+	}
+	return closed, err
 }
 
 // EndMigration opens the state again, with a given schema: the new one, or the old one if no row has been converted.

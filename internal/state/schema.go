@@ -3,7 +3,9 @@ package state
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/rule"
@@ -55,6 +57,34 @@ func firstDottedPath(g *rule.Granularity) string {
 	return ""
 }
 
+// changeItBack is the remedy for a setting that cannot be migrated. It must not suggest a new state, which forgets what has run.
+const changeItBack = "change it back: this setting cannot be migrated, and without its state the handler would run old messages again"
+
+// howToMigrate names the command that converts a state to a granularity.
+func howToMigrate(g *rule.Granularity) string {
+	args := []string{"--granularity", "record"}
+	if g.PerField {
+		args[1] = "field"
+	}
+	groups := format.FieldGroups(g)
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
+		args = append(args, "--group", quoteForShell(name+"="+strings.Join(groups[name], ",")))
+	}
+	if g.NullIsAbsent {
+		args = append(args, "--null-is-absent")
+	}
+	return fmt.Sprintf(`stop the service, and run "lastword migrate %s" with its --handler`, strings.Join(args, " "))
+}
+
+var plainWord = regexp.MustCompile(`^[\w=,.-]+$`)
+
+func quoteForShell(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
 // checkSchema returns ErrMismatch, and what to do about it, if a handler starts with another schema than its stored one.
 func checkSchema(stored, wanted format.Schema) error {
 	switch {
@@ -67,23 +97,22 @@ func checkSchema(stored, wanted format.Schema) error {
 		return fmt.Errorf("%w: it belongs to a service, which would skip the messages marked here without having "+
 			"handled them; use another name, or publish the messages to the service", ErrMismatch)
 	case stored.Mode != wanted.Mode:
-		return fmt.Errorf("%w: Mode is stored as %s, and is now %s; change it back, or use another name",
-			ErrMismatch, stored.Mode, wanted.Mode)
+		return fmt.Errorf("%w: Mode is stored as %s, and is now %s; %s", ErrMismatch, stored.Mode, wanted.Mode, changeItBack)
 	case stored.ByVersion != wanted.ByVersion:
 		orders := map[bool]string{false: "ByTime", true: "ByVersion"}
-		return fmt.Errorf("%w: Order is stored as %s, and is now %s; change it back, or use another name "+
-			"(Fields.OrderBy and --order-by imply ByVersion)", ErrMismatch, orders[stored.ByVersion], orders[wanted.ByVersion])
+		return fmt.Errorf("%w: Order is stored as %s, and is now %s (Fields.OrderBy and --order-by imply ByVersion); %s",
+			ErrMismatch, orders[stored.ByVersion], orders[wanted.ByVersion], changeItBack)
 	case stored.ShardCount() != wanted.ShardCount():
 		return fmt.Errorf(`%w: Shards is stored as %d, and is now %d; change it back, or run "lastword migrate --shards %[3]d"`,
 			ErrMismatch, stored.ShardCount(), wanted.ShardCount())
 	case differOnlyInParents(&stored.Granularity, &wanted.Granularity):
 		return fmt.Errorf("%w: its groups were stored with dots as part of their fields' names, as in a column of CSV, "+
 			"and a dot now leads into a nested object; to go on as before, write a backslash before each dot, as in %s; "+
-			"to merge the nested fields, replay an export into a handler of another name",
-			ErrMismatch, firstDottedPath(&stored.Granularity))
+			"to merge the nested fields, %s",
+			ErrMismatch, firstDottedPath(&stored.Granularity), howToMigrate(&wanted.Granularity))
 	case describeGranularity(&stored.Granularity) != describeGranularity(&wanted.Granularity):
-		return fmt.Errorf("%w: the granularity is stored as %s, and is now %s; change it back, or use another name",
-			ErrMismatch, describeGranularity(&stored.Granularity), describeGranularity(&wanted.Granularity))
+		return fmt.Errorf("%w: the granularity is stored as %s, and is now %s; change it back, or %s", ErrMismatch,
+			describeGranularity(&stored.Granularity), describeGranularity(&wanted.Granularity), howToMigrate(&wanted.Granularity))
 	}
 	return nil
 }

@@ -151,6 +151,8 @@ func (s *WriteSet) checkTieLasts(tie *format.Case) error {
 	switch {
 	case slot == nil && !record.Forgotten:
 		return cannotUndo("its record has been swept")
+	case (slot == nil && !record.Forgotten) || (tie.FieldGroup == "" && s.ns.Schema.Granularity.PerField):
+		return cannotUndo("a migration has changed the record's groups; if its fields are still tied, they have another case")
 	case slot == nil || slot.Head.Standing().Source == format.ForgottenSource:
 		return cannotUndo("its key has been forgotten")
 	case slot.Head.IsAfter(tie.Position):

@@ -9,6 +9,12 @@ type Scrubber interface {
 	Scrub(ctx context.Context) error
 }
 
+// ConcurrentTransactor is a Driver in which a transaction can still commit after its Guard row has been changed.
+type ConcurrentTransactor interface {
+	// AwaitTransactions returns when those that had begun in a namespace have ended.
+	AwaitTransactions(ctx context.Context, namespace string) error
+}
+
 // Volatile is a Driver whose data ends with its process, so that starting empty is no loss.
 type Volatile interface{ Volatile() }
 
