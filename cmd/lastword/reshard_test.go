@@ -45,7 +45,7 @@ func TestReshardingSurvivesKills(t *testing.T) {
 		s.run(exitDone, "replay rows.jsonl")
 		read := func() string {
 			records, _ := s.run(exitDone, "export")
-			cases, _ := s.run(exitDone, "anomalies list --json --limit 1000")
+			cases, _ := s.run(exitDone, "anomalies list --json")
 			return records + cases
 		}
 		want := read()
