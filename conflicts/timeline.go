@@ -258,6 +258,12 @@ func (t *timelineReader) noteLimits() {
 		t.note("No history is kept of this record. Only the updates that it and its cases still hold are listed, " +
 			"so earlier values and skipped updates may be missing. With Config.History, all are kept from then on.")
 	}
+	if !t.record.Floor.IsZero() {
+		t.note("Old records had been swept when this one began, so the key may have had earlier updates.")
+	}
+	if t.record.Head.LacksData() {
+		t.note("Only a digest of the current value is kept, so it is shown without its data.")
+	}
 	if t.ns.Schema.Mode == rule.Every {
 		t.note("This is about the record only. In mode Every, the event of a skipped update runs all the same.")
 	}

@@ -410,6 +410,38 @@ func TestSweptRecordsHoldThroughABackupAndADryRun(t *testing.T) {
 	restored.wantHeld(old)
 }
 
+func TestSweptRecordsHoldThroughAChangeOfShards(t *testing.T) {
+	t.Parallel()
+	a := newAging(t, testenv.Memory(t), retaining(handler.Config{}))
+	for i := range 6 {
+		a.send(msg(fmt.Sprint("gone", i), fmt.Sprint("key", i), "A", 2, "delete"), handler.Applied)
+	}
+	a.upkeepAt(2 * keptFor)
+	_, err := admin.Migrate(t.Context(), a.backend.Open(), name, admin.Migration{Shards: 3})
+	testenv.Must(t, err)
+	a.config.Shards = 3
+	a.restart(a.replica())
+	for i := range 6 {
+		a.wantHeld(msg(fmt.Sprint("old", i), fmt.Sprint("key", i), "A", 1, "x"))
+	}
+}
+
+func TestADamagedNoteOfTheSweepLetsNoOldMessageIn(t *testing.T) {
+	t.Parallel()
+	a := newAging(t, testenv.Memory(t), retaining(handler.Config{}))
+	a.send(msg("gone", "ada", "A", 2, "delete"), handler.Applied)
+	a.upkeepAt(2 * keptFor)
+	ns, err := state.Find(t.Context(), testenv.Driver(a.backend.Open()), name)
+	testenv.Must(t, err)
+	testenv.Must(t, ns.Rows.Write(t.Context(), storage.Set(format.RecordSweepRef, []byte{format.Version, 0xff})))
+
+	a.wantHeld(msg("old", "ada", "A", 1, "x"))
+	a.send(msg("fresh", "bob", "A", 2*keptFor, "x"), handler.Applied)
+	a.upkeep()
+	a.wantRecords("bob") // which also checks that every row can be read again
+	a.wantHeld(msg("also old", "ada", "B", 1, "x"))
+}
+
 func TestRecordsThatSnapshotsHaveLongLackedAreSwept(t *testing.T) {
 	t.Parallel()
 	backend := testenv.Memory(t)
