@@ -30,8 +30,14 @@ type Source interface {
 
 // Subscriber describes the handler that subscribes.
 type Subscriber struct {
+	// Handler is the name that it was created under. Name its queue by this, so that it keeps its place if it is renamed.
 	Handler string
-	Log     *slog.Logger // not nil
+
+	Log *slog.Logger // not nil
+
+	// Name is the one that it has now. It and Gate are set whenever a handler subscribes.
+	Name string
+	Gate Gate
 }
 
 // Subscription is one replica's share of a queue.

@@ -41,6 +41,12 @@ type Config struct {
 	// It does the same for an empty cell of a CSV file that is replayed.
 	NullIsAbsent bool
 
+	// # Starting a new handler
+
+	// DistinctFrom names handlers of the store that this is no renaming of, although it
+	// starts on a stream that they have consumed. It is the confirmation that [ErrConsumed] asks for.
+	DistinctFrom []string
+
 	// # Reading a message
 
 	// Fields says where the ID, key, time and other stamps are in a JSON body.

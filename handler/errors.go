@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lastword/lastword/internal/engine"
 	"github.com/lastword/lastword/internal/state"
 	"github.com/lastword/lastword/internal/task"
 )
@@ -12,6 +13,11 @@ import (
 // settings that cannot change: another [Mode] or [Granularity], or [NewRecordKeeper] in place
 // of [New], or the reverse. The error says what differs.
 var ErrMismatch = state.ErrMismatch // "settings differ from those stored"
+
+// ErrConsumed means that Run has refused a new handler in mode Once or Every. It would start with old messages of a
+// stream that another such handler of the store has consumed, and that one seems to be gone. If it is the same
+// handler, rename it with admin.Rename or "lastword rename". Otherwise name the other in [Config.DistinctFrom].
+var ErrConsumed = engine.ErrConsumed // "it is new, and would run commands or events that another handler has already run"
 
 // Permanent marks a handler's error as one that no retry will cure. The message
 // becomes a failed case at once. Permanent(nil) is nil.

@@ -35,6 +35,7 @@ func (c Config) resolve(code code) (cfg engine.Config, err error) {
 		Lease:        c.Lease,
 		DrainTimeout: c.DrainTimeout,
 		Shards:       c.Shards,
+		DistinctFrom: slices.Clone(c.DistinctFrom),
 		Concurrency:  c.Concurrency,
 		Batch:        c.Batch,
 		Coalesce:     c.Coalesce,

@@ -51,6 +51,13 @@ func newCheckpointLog(b *Broker, c *connector, queue string, subscriber bus.Subs
 	return &checkpointLog{broker: b, connector: c, stream: stream, log: subscriber.Log, turn: make(chan struct{}, 1)}
 }
 
+// reserveNewName is for a handler that has been renamed: see checkpoint.ReserveSeries.
+func (s *subscription) reserveNewName(ctx context.Context, name string) error {
+	log := newCheckpointLog(s.broker, s.connector, s.queue, bus.Subscriber{Handler: name, Log: s.log})
+	defer log.closeReader()
+	return checkpoint.ReserveSeries(ctx, log)
+}
+
 // WitnessOfShard gives each shard a stream of its own.
 func (s *subscription) WitnessOfShard(shard, count int) checkpoint.Witness {
 	queue := storage.ShardNamespace(s.queue, shard, count)

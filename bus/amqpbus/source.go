@@ -1,6 +1,7 @@
 package amqpbus
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -37,17 +38,20 @@ func (s *source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.
 		connector: &connector{dial: s.broker.dial},
 	}
 	sub.checkpointLog = newCheckpointLog(s.broker, sub.connector, sub.queue, subscriber)
-	if err := s.prepareOutlastingOutages(ctx, sub); err != nil {
+	if err := s.prepareOutlastingOutages(ctx, sub, cmp.Or(subscriber.Name, subscriber.Handler)); err != nil {
 		sub.connector.close()
 		return nil, fmt.Errorf("amqpbus: queue %q: %w", s.queue.Name, err)
 	}
 	return sub, nil
 }
 
-func (s *source) prepareOutlastingOutages(ctx context.Context, sub *subscription) error {
+func (s *source) prepareOutlastingOutages(ctx context.Context, sub *subscription, name string) error {
 	outage := newOutageLog(sub.log)
 	for wasRefused := false; ; {
 		err := s.prepare(ctx, sub)
+		if err == nil && name != sub.handler {
+			err = sub.reserveNewName(ctx, name)
+		}
 		switch {
 		case err == nil:
 			outage.Succeeded()

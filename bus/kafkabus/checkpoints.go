@@ -100,6 +100,7 @@ func (s *subscription) ownNote(note commitNote, offset int64) checkpoint.Note {
 // nextNote returns the note for a partition's next commit, with the checkpoint c unless that is nil. The caller holds s.mu.
 func (s *subscription) nextNote(p *partition, c *shardCheckpoint) checkpoint.Note {
 	note := p.note
+	note.Name = s.newName
 	note.Through = max(note.Through, uint64(p.next.Offset))
 	if c == nil {
 		return note

@@ -23,6 +23,7 @@ import (
 // lossyService consumes a topic whose partitions have the keys "a", "b" and "c".
 type lossyService struct {
 	*losstest.Service
+	cluster      *kafkaenv.Cluster
 	admin        *kadm.Client
 	topic, group string
 	ends         [3]int64
@@ -32,7 +33,7 @@ func newLossyService(t *testing.T, config handler.Config) *lossyService {
 	t.Parallel()
 	cluster := kafkaenv.New(t)
 	producer := cluster.Client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	s := &lossyService{admin: kadm.NewClient(producer), topic: cluster.Topic(t, 3), group: cluster.Name("group")}
+	s := &lossyService{cluster: cluster, admin: kadm.NewClient(producer), topic: cluster.Topic(t, 3), group: cluster.Name("group")}
 	s.Service = &losstest.Service{T: t, Name: "contacts", Config: config, Store: testenv.SQLite(t).Open()}
 	s.Source = func() bus.Source {
 		broker, err := kafkabus.New(cluster.Client(t))

@@ -130,7 +130,8 @@ func (s *subscription) commitRequest(c *shardCheckpoint) (*kmsg.OffsetCommitRequ
 			continue
 		}
 		note := s.nextNote(p, c)
-		hasMoved := offset != p.committed || note.Origin != p.note.Origin || note.Through != p.note.Through
+		hasMoved := offset != p.committed || note.Origin != p.note.Origin || note.Through != p.note.Through ||
+			note.Name != p.note.Name
 		if !hasMoved && (c == nil || len(commits) > 0) { // one copy of a checkpoint is enough
 			continue
 		}

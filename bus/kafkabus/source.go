@@ -28,7 +28,7 @@ type Consumer struct {
 	// is added later is always read from its first record.
 	Start Start
 
-	// Group is the group's name. The default is the handler's. Name the group of
+	// Group is the group's name. The default is the handler's, or its first if it has been renamed. Name the group of
 	// a consumer that the handler replaces, to go on from where that stopped.
 	// The handler does not join while another handler or program is in the group.
 	Group string
@@ -84,7 +84,10 @@ func (s *source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.
 	group := cmp.Or(s.consumer.Group, subscriber.Handler)
 	const maxMisses = 5 // a new topic takes a moment to be known to every broker
 	for failures, misses := 0, 0; ; failures++ {
-		ids, err := s.prepare(ctx, group)
+		ids, err := s.prepare(ctx, group, subscriber)
+		if refused, ok := errors.AsType[refusal](err); ok {
+			return nil, refused.err
+		}
 		if err == nil {
 			return newSubscription(s.Broker, group, ids, subscriber)
 		}
@@ -102,7 +105,21 @@ func (s *source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.
 }
 
 // prepare checks that the topics and the group can be used, and gives a new group its start.
-func (s *source) prepare(ctx context.Context, group string) (map[string]kadm.TopicID, error) {
+func (s *source) prepare(ctx context.Context, group string, subscriber bus.Subscriber) (map[string]kadm.TopicID, error) {
+	ids, err := s.prepareTopics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.admit(ctx, group, subscriber); err != nil {
+		return nil, err
+	}
+	if err := s.commitStart(ctx, group); err != nil {
+		return nil, fmt.Errorf("group %s: %w", group, err)
+	}
+	return ids, nil
+}
+
+func (s *source) prepareTopics(ctx context.Context) (map[string]kadm.TopicID, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for _, own := range s.ownTopics {
@@ -113,19 +130,14 @@ func (s *source) prepare(ctx context.Context, group string) (map[string]kadm.Top
 			return nil, err
 		}
 	}
-	ids, err := topicIDs(ctx, s.client, s.consumer.Topics...)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.commitStart(ctx, group); err != nil {
-		return nil, fmt.Errorf("group %s: %w", group, err)
-	}
-	return ids, nil
+	return topicIDs(ctx, s.client, s.consumer.Topics...)
 }
 
 // commitStart commits every partition's start at once, before any replica joins. From
 // then on a partition without an offset is a new one, and none of it may be skipped.
 func (s *source) commitStart(ctx context.Context, group string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	committed, err := s.admin.FetchOffsets(ctx, group)
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return err

@@ -22,6 +22,7 @@ type subscription struct {
 	broker    *Broker
 	client    *kgo.Client
 	handler   string
+	newName   string // empty unless the handler has been renamed
 	group     string
 	topics    []string
 	topicIDs  map[string]kadm.TopicID // as they were at Subscribe
@@ -62,6 +63,9 @@ func newSubscription(
 		partitions:    map[partitionID]*partition{},
 		interruptPoll: func() {},
 		recordBytes:   bus.MaxDataBytes,
+	}
+	if subscriber.Name != subscriber.Handler {
+		s.newName = subscriber.Name
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	var err error

@@ -100,7 +100,11 @@ func (b *Broker) checkWitness(ctx context.Context, w *witness) error {
 	if _, _, err := w.LoadCheckpoint(ctx); err != nil {
 		return err
 	}
-	probe := nats.NewMsg(w.subject)
+	return b.checkMayPublish(ctx, w.subject)
+}
+
+func (b *Broker) checkMayPublish(ctx context.Context, checkpointSubject string) error {
+	probe := nats.NewMsg(checkpointSubject)
 	probe.Header.Set(jetstream.ExpectedStreamHeader, "none") // so that the stream refuses it
 	return withRemedy(b.tryPublishMsg(ctx, probe), checkpointsSubjectPrefix+".>")
 }

@@ -29,7 +29,7 @@ type Consumer struct {
 	// is made again so that it skips nothing, whatever its Start.
 	Start Start
 
-	// Durable is the consumer's name. The default is the handler's.
+	// Durable is the consumer's name. The default is the handler's, or its first if it has been renamed.
 	Durable string
 
 	// AckWait is how long a crashed replica's messages wait to be delivered
@@ -65,8 +65,8 @@ func FromTime(t time.Time) Start {
 // on it, or goes on from where that consumer had got to.
 func (b *Broker) Source(c Consumer) bus.Source {
 	c.Subjects = slices.Clone(c.Subjects)
-	return &source{b, func(ctx context.Context, handler string) (jetstream.Consumer, error) {
-		return b.durable(ctx, c, handler)
+	return &source{b, func(ctx context.Context, s bus.Subscriber) (jetstream.Consumer, error) {
+		return b.durable(ctx, c, s)
 	}}
 }
 
@@ -74,7 +74,7 @@ func (b *Broker) Source(c Consumer) bus.Source {
 // explicit acknowledgement and no MaxDeliver, and should have a MaxAckPending
 // of -1, because messages that wait for a retry or a checkpoint count as pending.
 func (b *Broker) SourceFrom(consumer jetstream.Consumer) bus.Source {
-	return &source{b, func(context.Context, string) (jetstream.Consumer, error) { return consumer, nil }}
+	return &source{b, func(context.Context, bus.Subscriber) (jetstream.Consumer, error) { return consumer, nil }}
 }
 
 // filters returns the subjects that a consumer takes. None means all.
@@ -98,7 +98,7 @@ func (c Consumer) validate() error {
 }
 
 // durable finds or creates the consumer that c describes.
-func (b *Broker) durable(ctx context.Context, c Consumer, handler string) (jetstream.Consumer, error) {
+func (b *Broker) durable(ctx context.Context, c Consumer, s bus.Subscriber) (jetstream.Consumer, error) {
 	if err := c.validate(); err != nil {
 		return nil, err
 	}
@@ -113,17 +113,20 @@ func (b *Broker) durable(ctx context.Context, c Consumer, handler string) (jetst
 		return nil, err
 	}
 
-	name := cmp.Or(c.Durable, handler)
+	name := cmp.Or(c.Durable, s.Handler)
 	streamName := stream.CachedInfo().Config.Name
 	consumer, err := stream.Consumer(ctx, name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		// Refuse before creating: an unused consumer makes an interest stream keep
 		// every message, and fixes a start and subjects that may be the mistake.
 		config := c.config(name)
-		if err := b.prepare(ctx, handler, streamName, name, &config); err != nil {
+		if err := b.prepare(ctx, s, streamName, name, &config); err != nil {
 			return nil, fmt.Errorf("consumer %s of stream %s: %w", name, streamName, err)
 		}
-		if err := b.resume(ctx, handler, stream.CachedInfo(), &config); err != nil {
+		if err := b.resume(ctx, s.Handler, stream.CachedInfo(), &config); err != nil {
+			return nil, err
+		}
+		if err := b.admit(ctx, s, stream.CachedInfo(), &config, 0); err != nil {
 			return nil, err
 		}
 		consumer, err = stream.CreateConsumer(ctx, config)

@@ -18,7 +18,7 @@ import (
 // source implements bus.Source.
 type source struct {
 	*Broker
-	findConsumer func(ctx context.Context, handler string) (jetstream.Consumer, error)
+	findConsumer func(context.Context, bus.Subscriber) (jetstream.Consumer, error)
 }
 
 // Subscribe tries until it succeeds, or fails in a way that waiting will not cure.
@@ -30,6 +30,9 @@ func (s *source) Subscribe(ctx context.Context, subscriber bus.Subscriber) (bus.
 		subscription, err := s.subscribe(ctx, subscriber)
 		if err == nil {
 			return subscription, nil
+		}
+		if refused, ok := errors.AsType[refusal](err); ok {
+			return nil, refused.err
 		}
 		denial := cmp.Or(denied.of(apiPrefix(s.js)), denied.of("Subscription to"))
 		if denial != nil && errors.Is(err, context.DeadlineExceeded) {
@@ -54,7 +57,7 @@ func (s *source) subscribe(ctx context.Context, subscriber bus.Subscriber) (*sub
 	}
 	ctx, cancel := withoutDeadline(ctx)
 	defer cancel()
-	consumer, err := s.findConsumer(ctx, subscriber.Handler)
+	consumer, err := s.findConsumer(ctx, subscriber)
 	if err != nil {
 		return nil, fmt.Errorf("natsbus: %w", err)
 	}
@@ -62,7 +65,7 @@ func (s *source) subscribe(ctx context.Context, subscriber bus.Subscriber) (*sub
 	if err != nil {
 		return nil, fmt.Errorf("natsbus: read the consumer's settings: %w", err)
 	}
-	if err := s.prepare(ctx, subscriber.Handler, info.Stream, info.Name, &info.Config); err != nil {
+	if err := s.prepare(ctx, subscriber, info.Stream, info.Name, &info.Config); err != nil {
 		return nil, fmt.Errorf("natsbus: consumer %s of stream %s: %w", info.Name, info.Stream, err)
 	}
 	if limit := info.Config.MaxAckPending; limit > 0 {
@@ -74,13 +77,16 @@ func (s *source) subscribe(ctx context.Context, subscriber bus.Subscriber) (*sub
 	if err != nil {
 		return nil, fmt.Errorf("natsbus: read the stream's settings: %w", err)
 	}
+	if err := s.admit(ctx, subscriber, input.CachedInfo(), &info.Config, info.Delivered.Consumer); err != nil {
+		return nil, fmt.Errorf("natsbus: %w", err)
+	}
 	return newSubscription(ctx, s.Broker, subscriber, input.CachedInfo(), info), nil
 }
 
 // prepare refuses a consumer that a handler could not safely use, and makes the
 // streams that the handler needs. The consumer need not exist yet.
 func (b *Broker) prepare(
-	ctx context.Context, handler, streamName, consumerName string, config *jetstream.ConsumerConfig,
+	ctx context.Context, s bus.Subscriber, streamName, consumerName string, config *jetstream.ConsumerConfig,
 ) error {
 	stream, err := b.js.Stream(ctx, streamName)
 	if err != nil {
@@ -90,7 +96,7 @@ func (b *Broker) prepare(
 	if err := refuseSettings(&input, config); err != nil {
 		return err
 	}
-	announcements := bus.AnomaliesSubjectPrefix + "." + handler + ".*"
+	announcements := bus.AnomaliesSubjectPrefix + "." + cmp.Or(s.Name, s.Handler) + ".*"
 	storesAnnouncements := len(input.Subjects) > 0 && subject.Overlaps(announcements, input.Subjects)
 	if storesAnnouncements && subject.Overlaps(announcements, filters(config)) && !asksForAnnouncements(&input, config) {
 		return fmt.Errorf("it would receive the handler's own announcements (%s), and others, as messages; "+
@@ -100,7 +106,7 @@ func (b *Broker) prepare(
 		return err
 	}
 	b.replicas.Store(int64(input.Replicas))
-	if err := b.checkWitness(ctx, b.consumerWitness(handler, streamName, consumerName)); err != nil {
+	if err := b.checkWitness(ctx, b.consumerWitness(s.Handler, streamName, consumerName)); err != nil {
 		return err
 	}
 	return b.ensure(ctx, &b.anomalies, announcements)

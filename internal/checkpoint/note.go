@@ -13,6 +13,9 @@ type Note struct {
 	// Handler is the one that wrote it. One that takes over another's group has a series of its own.
 	Handler string `json:"lastword_handler,omitempty"`
 
+	// Name is that handler's present name, if it has been renamed.
+	Name string `json:"lastword_name,omitempty"`
+
 	// These are as in Partition.
 	Origin  uint64 `json:"origin,omitempty"`
 	Through uint64 `json:"through,omitempty"`

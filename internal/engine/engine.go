@@ -27,6 +27,8 @@ type Config struct {
 	Ties          state.TieSettings
 	CaseRetention time.Duration // zero keeps closed cases for ever
 
+	DistinctFrom []string
+
 	// ForRequests is set for the engine of package idempotency, which is given requests in place of messages.
 	ForRequests bool
 

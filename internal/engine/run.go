@@ -25,6 +25,9 @@ type session struct {
 	queue        checkpoint.QueueWitness // nil unless the subscription keeps checkpoints
 	sender       bus.Sender              // may be nil
 
+	// underNewName is nil except for Maintain of a renamed handler: see checkpoint.ReserveSeries.
+	underNewName checkpoint.Witness
+
 	// These are nil unless the subscription is shared with other shards.
 	router  *consume.Router
 	stopAll func()
@@ -43,6 +46,7 @@ func (s *session) isFull() bool {
 
 // Run consumes a source, and maintains the handler, until ctx ends.
 func (e *Engine) Run(ctx context.Context, source bus.Source) error {
+	defer running.Add(e)()
 	for _, sh := range e.shards {
 		defer sh.firstCheck.expect()()
 	}
@@ -80,7 +84,9 @@ func (e *Engine) subscribeAndServe(ctx context.Context, source bus.Source) error
 
 // subscribe takes the parts of any shard.
 func (e *Engine) subscribe(ctx context.Context, p *parts, source bus.Source) (bus.Subscription, error) {
-	subscription, err := source.Subscribe(ctx, bus.Subscriber{Handler: p.namespace.Origin, Log: e.cfg.Log})
+	subscription, err := source.Subscribe(ctx, bus.Subscriber{
+		Handler: p.namespace.Origin, Name: e.cfg.Name, Gate: gate{e, p.namespace}, Log: e.cfg.Log,
+	})
 	if err != nil {
 		return nil, e.named(err)
 	}
@@ -129,7 +135,11 @@ func (sh *shard) maintain(ctx context.Context, sender bus.Sender) error {
 	if err := acks.Check(ctx); storage.IsFatal(err) {
 		return err
 	}
-	return sh.serve(ctx, p, &session{sender: sender, acks: acks})
+	s := &session{sender: sender, acks: acks}
+	if ns := p.namespace; ns.Name != ns.Origin && sh.index == 0 {
+		s.underNewName = checkpoint.WitnessOf(sender, ns.Name)
+	}
+	return sh.serve(ctx, p, s)
 }
 
 // unlessEnded drops the error of a start that the caller cut short.
@@ -208,6 +218,10 @@ func (sh *shard) services(p *parts, s *session, submitter *task.Submitter) []mai
 			Wake:    s.acks.RereadDue(),
 			RunOnce: s.acks.Reread,
 		})
+	}
+	if s.underNewName != nil {
+		reserve := func(ctx context.Context) error { return checkpoint.ReserveSeries(ctx, s.underNewName) }
+		services = append(services, maintenance.Service{Name: "telling the broker of the new name", Every: time.Minute, RunOnce: reserve})
 	}
 	return services
 }

@@ -31,7 +31,7 @@ func DecodeName(value []byte) (string, error) {
 	return name, nil
 }
 
-// StreamsRef names the row, in shard 0, that lists the streams and topics which the handler has consumed.
+// StreamsRef names the row that lists the streams and topics which the handler has consumed. Any shard may have one.
 var StreamsRef = storage.Ref{Table: metaTable, Key: "streams"}
 
 // Streams is the row at StreamsRef.

@@ -181,22 +181,28 @@ func NameForRestore(ctx context.Context, driver storage.Driver, origin, name str
 // The error always stops the caller, whose own state must not be used.
 func (ns *Namespace) RefuseAsRenamed(ctx context.Context, origin string) error {
 	_, err := Find(ctx, ns.Driver, origin)
-	if renamed, ok := errors.AsType[*renamedError](err); ok || err == nil {
-		current := origin
-		if ok {
-			current = renamed.current
-		}
-		return fmt.Errorf(`%w, as its broker remembers, but the store still calls it %s; run "lastword rename %s --handler %[2]s"`,
-			ErrRenamed, current, ns.Name)
+	current := origin
+	renamed, isRenamed := errors.AsType[*renamedError](err)
+	if isRenamed {
+		current = renamed.current
 	}
-	if !errors.Is(err, ErrNoHandler) {
+	switch {
+	case errors.Is(err, ErrNoHandler), current == ns.Name: // the latter if another replica has just done this
+	case err == nil, isRenamed:
+		return fmt.Errorf(`%w, as its broker remembers, but the store calls it %s; run "lastword rename %s --handler %[2]s"`,
+			ErrRenamed, current, ns.Name)
+	default:
 		return err
 	}
 
-	shards := ns.Schema.ShardCount()
-	if err := checkNameIsFree(ctx, ns.Driver, ns.Name, origin); err != nil {
+	err = checkNameIsFree(ctx, ns.Driver, ns.Name, origin)
+	if errors.Is(err, ErrExists) {
 		return fmt.Errorf("%w from %s, as its broker remembers, and the store has lost that: %w", ErrRenamed, origin, err)
 	}
+	if err != nil {
+		return err
+	}
+	shards := ns.Schema.ShardCount()
 	refusal := &checkpoint.Refusal{Reason: checkpoint.Emptied}
 	for shard := range shards {
 		lost := newNamespace(ns.Driver, storage.ShardNamespace(origin, shard, shards), storage.Row{})

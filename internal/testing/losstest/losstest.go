@@ -3,7 +3,6 @@ package losstest
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"strings"
@@ -125,12 +124,7 @@ func (s *Service) WantRuns(want string) {
 // WantRefusal starts a replica, and expects it to refuse to run.
 func (s *Service) WantRefusal(reason string) {
 	s.T.Helper()
-	ctx, cancel := context.WithTimeout(s.T.Context(), testenv.Patience)
-	defer cancel()
-	err := s.Replica().Run(ctx, s.Source())
-	if !errors.Is(err, dedupstore.ErrBehind) || !strings.Contains(err.Error(), reason) {
-		s.T.Fatalf("Run returned %v, want ErrBehind because %q", err, reason)
-	}
+	s.WantError(dedupstore.ErrBehind, reason)
 }
 
 // Recover accepts the loss.
