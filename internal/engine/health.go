@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/consume"
@@ -41,29 +42,32 @@ const (
 // If only some shards have a problem, its summary names them.
 func (e *Engine) Health(ctx context.Context) error {
 	isRunning := slices.ContainsFunc(e.shards, func(sh *shard) bool { return len(sh.sessions.All()) > 0 })
+	problems := make([]*HealthError, len(e.shards))
+	var group sync.WaitGroup
+	for i, sh := range e.shards {
+		group.Go(func() { problems[i] = sh.findProblem(ctx, isRunning) })
+	}
+	group.Wait()
+
 	var first *HealthError
-	var failing []string
-	for _, sh := range e.shards {
-		problem := sh.findProblem(ctx, isRunning)
+	var alike []string
+	for shard, problem := range problems {
 		if problem == nil {
 			continue
 		}
-		if first == nil || (first.Summary == notRunning && problem.Summary != notRunning) {
+		if first == nil || (first.Summary == notRunning && problem.Summary != notRunning) { // it says why not
 			first = problem
-			failing = nil
+			alike = nil
 		}
 		if problem.Summary == first.Summary {
-			failing = append(failing, strconv.Itoa(sh.index))
-		}
-		if ctx.Err() != nil { // the rest could not be asked
-			break
+			alike = append(alike, strconv.Itoa(shard))
 		}
 	}
 	switch {
 	case first == nil:
 		return nil
-	case len(failing) < len(e.shards):
-		first.Summary = fmt.Sprintf("shard %s of %d: %s", strings.Join(failing, " and "), len(e.shards), first.Summary)
+	case len(alike) < len(e.shards):
+		first.Summary = fmt.Sprintf("shard %s of %d: %s", strings.Join(alike, " and "), len(e.shards), first.Summary)
 	}
 	return e.named(first)
 }
@@ -80,7 +84,7 @@ func (sh *shard) findProblem(ctx context.Context, othersRun bool) *HealthError {
 		if refusal := sh.refusal.Load(); refusal != nil {
 			return &HealthError{storeIsBehind, *refusal}
 		}
-		if othersRun {
+		if othersRun { // it has not been opened or checked yet
 			return &HealthError{Summary: storeFails}
 		}
 		return &HealthError{Summary: notRunning}

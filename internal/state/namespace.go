@@ -209,7 +209,7 @@ func Open(
 	if err := keepName(ctx, driver, name, ns.Origin); err != nil {
 		return nil, err
 	}
-	if err := keepListed(ctx, driver, name); err != nil {
+	if err := ns.keepListed(ctx); err != nil {
 		return nil, err
 	}
 	if err := ns.prepare(ctx); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -44,16 +43,4 @@ func (ns *Namespace) FindNewShard(ctx context.Context, shard int) (*Namespace, e
 			`or run "lastword reset" and restore a backup`)
 	}
 	return found, InShard(shard, ns.MigratingTo.ShardCount(), err)
-}
-
-// refuseIfResharded is called on shard 0 before a missing shard is created. One that a migration made has been
-// lost, and it may have had rows before its broker had any checkpoint by which to notice that.
-func (ns *Namespace) refuseIfResharded(ctx context.Context, shard int) error {
-	row, err := ns.Rows.Get(ctx, format.MovedMarksRef)
-	if err != nil || row.Value == nil {
-		return err
-	}
-	moved, _ := format.DecodeMovedMarks(row.Value) // any loss that has been accepted then counts
-	missing := newNamespace(ns.Driver, ns.ShardLocation(shard), storage.Row{})
-	return missing.Refuse(ctx, &checkpoint.Refusal{Reason: checkpoint.Emptied, At: moved.At})
 }

@@ -44,7 +44,7 @@ type transaction struct {
 
 func (d database) Begin(ctx context.Context, opening *storage.BeginRequest) (storage.Tx, *storage.BeginResult, error) {
 	tx := &transaction{database: d, opening: opening}
-	opened, err := call(ctx, d.link, atClaim, []fault{callDropped, replyLost}, tx.begin)
+	opened, err := call(ctx, d.link, handlerName, atClaim, []fault{callDropped, replyLost}, tx.begin)
 	if err != nil {
 		tx.Rollback(ctx)
 		return nil, nil, err
@@ -112,7 +112,7 @@ func (tx *transaction) release(writes []storage.Write) {
 
 // statement is a call within the transaction, whose connection a fault breaks.
 func (tx *transaction) statement(ctx context.Context, at boundary, faults []fault, serve func() error) error {
-	_, err := call(ctx, tx.link, at, faults, func() (struct{}, error) {
+	_, err := call(ctx, tx.link, handlerName, at, faults, func() (struct{}, error) {
 		if !tx.open {
 			return struct{}{}, storage.ErrLost
 		}

@@ -48,8 +48,11 @@ func (w *world) checkAcknowledgement(d *delivery) {
 	for _, r := range w.commits {
 		r.acknowledged = r.acknowledged || r.id() == d.id && r.message.Key == d.key && r.grant != nil && r.grant.entry.Decision == nil
 	}
+	w.noteAcknowledgedBesideOutage(d)
 	switch {
 	case w.isSettled(d.id, d.key):
+	case w.isDiverted(d.id, d.key):
+		w.seen[diverted] = true
 	case w.isWaiting(d.id, d.key):
 		w.noteAcknowledgedWhileWaiting()
 	case w.losses.settledAt[settlement{d.id, d.key}].After(d.delivered): // checkSettled sees that it comes back

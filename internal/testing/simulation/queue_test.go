@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lastword/lastword/bus"
@@ -85,7 +86,9 @@ type keepingSender struct {
 }
 
 func newKeepingSender(p *process) keepingSender {
-	return keepingSender{source{p}, checkpoint.NewKeeper(func(string) checkpoint.Witness { return witness{p, ""} })}
+	return keepingSender{source{p}, checkpoint.NewKeeper(func(series string) checkpoint.Witness {
+		return witness{p, strings.TrimPrefix(series, handlerName)}
+	})}
 }
 
 func (c witness) LoadCheckpoint(ctx context.Context) (checkpoint.Checkpoint, uint64, error) {

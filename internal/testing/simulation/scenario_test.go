@@ -115,7 +115,8 @@ type scenario struct {
 
 	weakStep step // at which crashes and pauses are far likelier
 
-	losses []plannedLoss
+	losses       []plannedLoss
+	shardOutages []shardOutage
 
 	// streamHasGaps says that messages have been deleted from the stream. None was for this
 	// handler, but it cannot know that, and so must refuse to repair a loss by itself.
@@ -177,6 +178,11 @@ func newScenario(seed uint64) scenario {
 	if d := newDice(seed, "losses"); !s.ownConsumer && (d.chance(0.55) || s.once() && d.chance(0.6)) {
 		s.losses, s.streamHasGaps = planLosses(d, s.latency), d.chance(0.3)
 	}
+	// The account of losses is of one series of checkpoints.
+	if d := newDice(seed, "shards"); !s.transactional && s.losses == nil && d.chance(0.4) {
+		s.config.Shards = oneOf(d, 2, 3)
+		s.shardOutages = planShardOutages(d, s.config.Shards)
+	}
 	return s
 }
 
@@ -213,6 +219,7 @@ func (s scenario) String() string {
 		{"a tie rule", c.SettleTie != nil}, {"Every", s.every()},
 		{fmt.Sprint("an undelayed broker, with MaxWaiting ", c.MaxWaiting), s.undelayed}, {"every delivery a possible repeat", s.cannotTellRepeats},
 		{fmt.Sprintf("%d losses", len(s.losses)), s.losses != nil}, {"gaps in the stream", s.streamHasGaps},
+		{fmt.Sprintf("%d shards with the outages %v", c.Shards, s.shardOutages), c.Shards > 1},
 	} {
 		if setting.isSet {
 			parts = append(parts, setting.name)

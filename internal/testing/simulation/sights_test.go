@@ -105,6 +105,7 @@ func requiredSights() []sight {
 	sights = append(sights, sightsOfEvery...)
 	sights = append(sights, sightsOfUndo...)
 	sights = append(sights, sightsOfWaiting...)
+	sights = append(sights, sightsOfShards...)
 	for _, at := range allSteps() {
 		sights = append(sights, faultAt(crash, at), faultAt(pause, at))
 	}

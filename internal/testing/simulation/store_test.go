@@ -21,7 +21,7 @@ func (l link) store() *dedupstore.Store { return access.Wrap[dedupstore.Store, s
 
 // call carries a request to the store, where serve runs under the world's mutex,
 // and its answer back. Only the given faults can befall it, besides an outage.
-func call[T any](ctx context.Context, l link, at boundary, faults []fault, serve func() (T, error)) (answer T, err error) {
+func call[T any](ctx context.Context, l link, namespace string, at boundary, faults []fault, serve func() (T, error)) (answer T, err error) {
 	var none T
 	w := l.world
 	if !l.pass(at.before()) {
@@ -34,7 +34,7 @@ func call[T any](ctx context.Context, l link, at boundary, faults []fault, serve
 	w.locked(func() {
 		w.beginLosses(at)
 		f := callDropped
-		if now := time.Now(); !now.Before(w.downUntil) && !now.Before(l.cutOffUntil) {
+		if now := time.Now(); !now.Before(w.downUntil) && !now.Before(l.cutOffUntil) && !w.isDown(namespace) {
 			f = l.draw("at "+string(at), 1, faults...)
 		}
 		switch f {
@@ -79,7 +79,7 @@ func (l link) Exchange(ctx context.Context, batch *storage.Batch) (*storage.Repl
 		reply *storage.Reply
 		salt  uint32 // that the store held as it answered
 	}
-	answered, err := call(ctx, l, at, writeFaults, func() (answer, error) {
+	answered, err := call(ctx, l, batch.Namespace, at, writeFaults, func() (answer, error) {
 		reply, err := l.world.store.Exchange(ctx, batch)
 		if err == nil {
 			l.world.witness(l.process, known, batch, reply)
@@ -110,7 +110,7 @@ func copyOf(original *storage.Batch) *storage.Batch {
 
 func (l link) Sweep(ctx context.Context, namespace string, table *storage.Table, before time.Time, limit int) (bool, error) {
 	w := l.world
-	return call(ctx, l, atRead, writeFaults, func() (bool, error) {
+	return call(ctx, l, namespace, atRead, writeFaults, func() (bool, error) {
 		var marked []string
 		for _, m := range w.workload.messages {
 			if w.scenario.config.Retention > 0 && w.mark(m.ID).Verdict != "" {
@@ -129,24 +129,24 @@ func (l link) Sweep(ctx context.Context, namespace string, table *storage.Table,
 }
 
 func (l link) Check(ctx context.Context, namespace string) error {
-	_, err := call(ctx, l, atRead, readFaults, func() (struct{}, error) { return struct{}{}, l.world.store.Check(ctx, namespace) })
+	_, err := call(ctx, l, namespace, atRead, readFaults, func() (struct{}, error) { return struct{}{}, l.world.store.Check(ctx, namespace) })
 	return err
 }
 
 func (l link) Get(ctx context.Context, namespace string, refs []storage.Ref) ([][]byte, error) {
-	return call(ctx, l, atRead, readFaults, func() ([][]byte, error) { return l.world.store.Get(ctx, namespace, refs) })
+	return call(ctx, l, namespace, atRead, readFaults, func() ([][]byte, error) { return l.world.store.Get(ctx, namespace, refs) })
 }
 
 func (l link) Scan(ctx context.Context, namespace string, span storage.Span) ([]storage.Row, error) {
-	return call(ctx, l, atRead, readFaults, func() ([]storage.Row, error) { return l.world.store.Scan(ctx, namespace, span) })
+	return call(ctx, l, namespace, atRead, readFaults, func() ([]storage.Row, error) { return l.world.store.Scan(ctx, namespace, span) })
 }
 
 func (l link) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
-	return call(ctx, l, atRead, readFaults, func() ([]int, error) { return l.world.store.Count(ctx, namespace, spans) })
+	return call(ctx, l, namespace, atRead, readFaults, func() ([]int, error) { return l.world.store.Count(ctx, namespace, spans) })
 }
 
 func (l link) Expired(ctx context.Context, namespace string, limit int) ([]string, error) {
-	return call(ctx, l, atRead, readFaults, func() ([]string, error) { return l.world.store.Expired(ctx, namespace, limit) })
+	return call(ctx, l, namespace, atRead, readFaults, func() ([]string, error) { return l.world.store.Expired(ctx, namespace, limit) })
 }
 
 func (link) Drop(context.Context, string, []*storage.Table, ...storage.Write) error {

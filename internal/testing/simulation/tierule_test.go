@@ -116,7 +116,7 @@ func (w *world) checkSettledHistory(key, group string, shares []bus.Message, tie
 	if config.SettleTie == nil || !config.History || wasReviewed {
 		return
 	}
-	w.must(query.New(w.ledger).Versions(context.Background(), key, func(v query.Version) bool {
+	w.must(query.New(w.shards.Of(key, "")).Versions(context.Background(), key, func(v query.Version) bool {
 		isElsewhere := func(m bus.Message) bool { return comparePositions(config, m, v.Message) != 0 }
 		contenders := w.contenders(slices.DeleteFunc(slices.Clone(shares), isElsewhere))
 		want := w.settledContent(group, contenders)

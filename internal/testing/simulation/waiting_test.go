@@ -32,11 +32,13 @@ var sightsOfWaiting = []sight{waitedForRun, waitedForProcess, waitingAtLimit, wa
 // The remaining methods need the world's mutex.
 
 func (w *world) waitingMessages() (waiting []state.Waiting) {
-	for row, err := range w.ledger.Rows.Each(context.Background(), format.WaitingSpan()) {
-		w.must(err)
-		message, err := w.ledger.DecodeWaiting(row)
-		w.must(err)
-		waiting = append(waiting, message)
+	for _, ns := range w.shards {
+		for row, err := range ns.Rows.Each(context.Background(), format.WaitingSpan()) {
+			w.must(err)
+			message, err := ns.DecodeWaiting(row)
+			w.must(err)
+			waiting = append(waiting, message)
+		}
 	}
 	return waiting
 }
@@ -57,8 +59,4 @@ func (w *world) noteAcknowledgedWhileWaiting() {
 }
 
 // waitingRows counts the rows of messages that wait, with those that list them.
-func (w *world) waitingRows() int {
-	counts, err := w.ledger.Rows.Count(context.Background(), format.WaitingSpan(), format.WaitingDueSpan())
-	w.must(err)
-	return counts[0] + counts[1]
-}
+func (w *world) waitingRows() int { return w.countRows(format.WaitingTable) }

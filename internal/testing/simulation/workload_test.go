@@ -107,8 +107,9 @@ func newWorkload(seed uint64, s scenario, start time.Time) (w workload) {
 	}
 	for i := range idsShared {
 		after := d.between(0, faultsLast/2)
-		for _, side := range []string{"left", "right"} {
-			m := newMessage(d, s, fmt.Sprint("shared", i), fmt.Sprint(side, i), start.Add(after))
+		left := fmt.Sprint("left", i)
+		for _, key := range []string{left, s.keyBeside(left, fmt.Sprint("right", i))} {
+			m := newMessage(d, s, fmt.Sprint("shared", i), key, start.Add(after))
 			m.sharesID = true
 			w.add(d, m, after+d.between(0, s.latency))
 		}

@@ -37,6 +37,7 @@ type world struct {
 	// mu guards the rest, and all that is reached from it. Nobody waits while holding it.
 	mu       sync.Mutex
 	ledger   *state.Namespace // on that store, once a replica has created it
+	shards   state.Shards     // of which ledger is the first
 	workload workload
 	leases   leases
 	target   target
@@ -111,8 +112,12 @@ func (w *world) play() {
 }
 
 func (w *world) openLedger() (err error) {
-	if w.ledger == nil {
-		w.ledger, err = state.Find(context.Background(), w.store, handlerName)
+	if w.ledger != nil {
+		return nil
+	}
+	w.shards, err = state.FindShards(context.Background(), w.store, handlerName)
+	if err == nil {
+		w.ledger = w.shards[0]
 	}
 	return err
 }
@@ -167,11 +172,7 @@ func (w *world) atRest() bool {
 	if w.broker.Wait(ctx, handlerName) != nil || w.leases.anyMessageInHand() || slices.ContainsFunc(w.runs, func(r *run) bool { return !r.ended }) {
 		return false
 	}
-	announcements, err := w.ledger.Announcements(ctx, 1)
-	w.must(err)
-	unsent, err := w.ledger.Unsent(ctx, "", 1)
-	w.must(err)
-	return len(announcements)+len(unsent)+w.waitingRows()+len(w.cases(conflicts.Filter{State: conflicts.Decided})) == 0 &&
+	return w.countRows(format.AnnouncementsTable)+w.countRows(format.EmittedTable)+w.waitingRows()+len(w.cases(conflicts.Filter{State: conflicts.Decided})) == 0 &&
 		!slices.ContainsFunc(w.cases(conflicts.Filter{State: conflicts.Open}), needsReview)
 }
 
@@ -220,14 +221,29 @@ func (w *world) cases(f conflicts.Filter) (cases []conflicts.Case) {
 	return cases
 }
 
-func (w *world) mark(id string) format.IDRow {
-	mark, err := w.ledger.Mark(context.Background(), id)
-	w.must(err)
+func (w *world) countRows(table *storage.Table) (rows int) {
+	for _, ns := range w.shards {
+		counts, err := ns.Rows.Count(context.Background(), storage.Span{Table: table})
+		w.must(err)
+		rows += counts[0]
+	}
+	return rows
+}
+
+// mark relies on the workload's keeping each ID in one shard.
+func (w *world) mark(id string) (mark format.IDRow) {
+	for _, ns := range w.shards {
+		found, err := ns.Mark(context.Background(), id)
+		w.must(err)
+		if mark.Verdict == "" {
+			mark = found
+		}
+	}
 	return mark
 }
 
 func (w *world) heads(key string) []query.Head {
-	heads, err := query.New(w.ledger).Heads(context.Background(), key)
+	heads, err := query.New(w.shards.Of(key, "")).Heads(context.Background(), key)
 	w.must(err)
 	return heads
 }
