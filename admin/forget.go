@@ -78,7 +78,11 @@ func ForgetThrough(
 	if err := (bus.Message{Key: key}).CheckLimits(); err != nil {
 		return ForgetResult{}, err
 	}
-	ns, err := find(ctx, store, handler)
+	driver, err := driverOf(store)
+	if err != nil {
+		return ForgetResult{}, err
+	}
+	ns, err := state.FindAnyShard(ctx, driver, handler)
 	if err != nil {
 		return ForgetResult{}, err
 	}

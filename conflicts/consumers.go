@@ -119,16 +119,16 @@ func refusalProblem(handler, refusal string) string {
 	return fmt.Sprintf("it refuses to run: %s; %s", refusal, checkpoint.Remedy(handler))
 }
 
-// problemOfGaps names the shards that cannot be read, before any other problem. It is given shard 0.
-func problemOfGaps(ctx context.Context, first *state.Namespace, gaps []state.Gap, other string) (string, error) {
+// problemOfGaps names the shards that cannot be read, before any other problem.
+func problemOfGaps(ctx context.Context, ns *state.Namespace, gaps []state.Gap, other string) (string, error) {
 	var problems []string
 	for _, gap := range gaps {
-		refusal, err := first.RefusalOfGap(ctx, gap)
+		refusal, err := ns.RefusalOfGap(ctx, gap)
 		if err != nil {
 			return "", err
 		}
 		if refusal != "" {
-			problems = append(problems, refusalProblem(first.Name, refusal))
+			problems = append(problems, refusalProblem(ns.Name, refusal))
 		} else {
 			problems = append(problems, "part of its state cannot be read: "+gap.Err.Error())
 		}

@@ -174,9 +174,8 @@ func explain(ctx context.Context, shards []*state.Namespace, text string) ([]Exp
 		e.Cases = append(e.Cases, summaryOf(e.Handler, c))
 	}
 
-	ofKey := format.ShardOf(text, "", shards[0].Schema.ShardCount())
-	if i := slices.IndexFunc(shards, func(ns *state.Namespace) bool { return ns.Shard == ofKey }); i >= 0 {
-		if e.Record, err = readRecord(ctx, shards[i], text); err != nil {
+	if ns := shardWithKey(shards, text); ns != nil {
+		if e.Record, err = readRecord(ctx, ns, text); err != nil {
 			return nil, err
 		}
 	}
@@ -187,8 +186,10 @@ func explain(ctx context.Context, shards []*state.Namespace, text string) ([]Exp
 		if err != nil {
 			return nil, err
 		}
-		// Shards share the marks from before their number was changed.
-		isSame := func(other *MessageState) bool { return m.Verdict != "" && other.At.Equal(m.At) && other.Why == m.Why }
+		// Every shard finds a mark from before their number was changed.
+		isSame := func(other *MessageState) bool {
+			return other.At.Equal(m.At) && other.Why == m.Why && other.RecordKey == m.RecordKey
+		}
 		if m != nil && !slices.ContainsFunc(messages, isSame) {
 			messages = append(messages, m)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/internal/access"
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/query"
 	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/state"
@@ -127,8 +128,8 @@ func (q *Queue) namespaces(ctx context.Context, handler string) ([]*state.Namesp
 // handlerStates is like namespaces, with a list of shards for each handler.
 func (q *Queue) handlerStates(ctx context.Context, handler string) (states [][]*state.Namespace, _ error) {
 	namespaces, err := q.namespaces(ctx, handler)
-	for _, ns := range namespaces {
-		if ns.Shard == 0 {
+	for i, ns := range namespaces {
+		if i == 0 || ns.Name != namespaces[i-1].Name {
 			states = append(states, nil)
 		}
 		states[len(states)-1] = append(states[len(states)-1], ns)
@@ -136,15 +137,12 @@ func (q *Queue) handlerStates(ctx context.Context, handler string) (states [][]*
 	return states, err
 }
 
-// shardOf opens the one shard of a handler that has a key. For no key, the ID decides.
-func (q *Queue) shardOf(ctx context.Context, handler, key, id string) (*state.Namespace, error) {
-	ns, err := state.Find(ctx, q.driver, handler)
-	if err == nil {
-		ns, err = ns.FindShardOf(ctx, key, id)
+// shardWithKey returns nil if the key's shard is not among those of a handler that can be read.
+func shardWithKey(shards []*state.Namespace, key string) *state.Namespace {
+	for _, ns := range shards {
+		if ns.Shard == format.ShardOf(key, "", ns.Schema.ShardCount()) {
+			return ns
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	q.stranded.run(ctx, ns)
-	return ns, nil
+	return nil
 }

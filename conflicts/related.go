@@ -1,7 +1,6 @@
 package conflicts
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -42,7 +41,7 @@ func (q *Queue) Related(ctx context.Context, c Case) (Related, error) {
 	if c.Kind == Undeliverable { // its key is that of another service's record
 		return r, nil
 	}
-	ns, err := q.shardOf(ctx, c.Handler, c.Key, cmp.Or(c.Contenders[0].ID, c.ID))
+	ns, err := state.FindAnyShard(ctx, q.driver, c.Handler)
 	if err != nil {
 		return r, err
 	}
@@ -119,6 +118,10 @@ func isSame(a, b *bus.Message) bool {
 func (r *Related) addOwner(ctx context.Context, ns *state.Namespace, c *Case) error {
 	const maxCases = 200
 	id := c.Contenders[0].ID
+	ns, err := ns.FindShardOf(ctx, c.Key, id)
+	if err != nil {
+		return err
+	}
 	mark, err := ns.Mark(ctx, id)
 	if err != nil && !format.IsDamage(err) {
 		return err

@@ -1,6 +1,7 @@
 package conflicts
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/big"
@@ -145,12 +146,20 @@ func (q *Queue) Timeline(ctx context.Context, handler, key, cursor string, size 
 			return Timeline{}, refuse("%s is not the cursor of a timeline", redact.Quote(cursor))
 		}
 	}
-	ns, err := q.shardOf(ctx, handler, key, "")
+	ctx, gaps := state.AllowGaps(ctx)
+	shards, err := q.namespaces(ctx, handler)
 	if err != nil {
 		return Timeline{}, err
 	}
+	ns := shardWithKey(shards, key)
+	if ns == nil {
+		return Timeline{}, cmp.Or(gaps.Err(handler), state.ErrNoShard)
+	}
 	t := &timelineReader{ns: ns, query: query.New(ns), key: key, at: at, isFirstPage: cursor == ""}
-	if err := t.open(ctx); err != nil {
+	for _, gap := range gaps.List(handler) {
+		t.note("A case whose message was given this key by a reviewer may be missing, since " + gap.Error() + ".")
+	}
+	if err := t.open(ctx, shards); err != nil {
 		return Timeline{}, err
 	}
 	return t.read(ctx, size)
@@ -197,14 +206,15 @@ func (t *timelineReader) logCovers(at time.Time) bool {
 	return t.hasLog() && !at.Before(t.record.Changes.Since)
 }
 
-func (t *timelineReader) open(ctx context.Context) (err error) {
+// open looks for cases in all the shards, since one stays where it is when its message is given another key.
+func (t *timelineReader) open(ctx context.Context, shards []*state.Namespace) (err error) {
 	const maxCases = 500
 	if t.record, err = t.query.Record(ctx, t.key, true); err != nil {
 		return err
 	}
 	t.heads = t.record.Heads()
 	var hasMore bool
-	if t.cases, hasMore, err = casesMentioning(ctx, t.key, maxCases, t.ns); err != nil {
+	if t.cases, hasMore, err = casesMentioning(ctx, t.key, maxCases, shards...); err != nil {
 		return err
 	}
 	if hasMore {

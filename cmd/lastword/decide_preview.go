@@ -10,6 +10,7 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/internal/casejson"
+	"github.com/lastword/lastword/internal/state"
 )
 
 // dryRun prints what a decision would do.
@@ -73,6 +74,7 @@ func (a *app) printStored(ctx context.Context, queue *conflicts.Queue, c conflic
 	if key == "" || c.Kind == conflicts.Undeliverable {
 		return nil
 	}
+	ctx, _ = state.AllowGaps(ctx) // only the key's shard is needed
 	found, err := queue.Explain(ctx, c.Handler, key)
 	if err != nil {
 		return fmt.Errorf("the decision has run, but its record cannot be read: %w", err)

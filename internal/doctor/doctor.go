@@ -111,7 +111,7 @@ func (d *Doctor) Handler(ctx context.Context, name string) (findings []finding.F
 	return findings
 }
 
-// examine is given the shards that can be read, starting with shard 0.
+// examine is given the shards that can be read.
 func (d *Doctor) examine(ctx context.Context, shards []*state.Namespace) (findings []finding.Finding, _ error) {
 	first := shards[0]
 	policy, err := first.Policy(ctx)

@@ -34,40 +34,50 @@ func refusal(ctx context.Context, ns *state.Namespace) ([]finding.Finding, error
 // checkpoints compares the store with what a JetStream consumer has acknowledged.
 func (d *Doctor) checkpoints(ctx context.Context, ns *state.Namespace, q queue) (finding.Finding, error) {
 	name := q.stream + "." + q.consumer
-	var confirmed checkpoint.Checkpoint
-	_, err := d.JetStream.Stream(ctx, natsbus.CheckpointsStream) // which loading would create
-	if err == nil {
-		witness := checkpoint.WitnessOf(natsbus.New(d.JetStream), ns.Origin+"."+name)
-		confirmed, _, err = witness.LoadCheckpoint(ctx)
-	}
-	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return finding.Finding{}, err
-	}
-	return compareCheckpoints(ctx, ns, name, confirmed)
+	return worstOfShards(ctx, ns, func(shard *state.Namespace) (finding.Finding, error) {
+		var confirmed checkpoint.Checkpoint
+		_, err := d.JetStream.Stream(ctx, natsbus.CheckpointsStream) // which loading would create
+		if err == nil {
+			witness := checkpoint.WitnessOf(natsbus.New(d.JetStream), seriesOf(shard, ns.Origin+"."+name))
+			confirmed, _, err = witness.LoadCheckpoint(ctx)
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return finding.Finding{}, err
+		}
+		return compareCheckpoints(ctx, shard, name, confirmed)
+	})
 }
 
 // groupCheckpoints compares the store with what a Kafka group has committed.
 func groupCheckpoints(ctx context.Context, ns *state.Namespace, group *kafkaGroup) (finding.Finding, error) {
-	var copies []checkpoint.Checkpoint
+	var notes []checkpoint.Note
 	for _, commit := range group.committed.Sorted() {
 		var note checkpoint.Note
 		isNote := json.Unmarshal([]byte(commit.Metadata), &note) == nil
 		if isNote && note.Handler == ns.Origin && slices.Contains(group.topics, commit.Topic) {
-			copies = append(copies, checkpoint.Unpack(note.Checkpoint))
+			notes = append(notes, note)
 		}
 	}
-	return compareCheckpoints(ctx, ns, string(Kafka)+"/"+group.name, checkpoint.Latest(copies...))
+	return worstOfShards(ctx, ns, func(shard *state.Namespace) (finding.Finding, error) {
+		var copies []checkpoint.Checkpoint
+		for _, note := range notes {
+			copies = append(copies, note.OfShard(shard.Shard, shard.Schema.ShardCount()))
+		}
+		return compareCheckpoints(ctx, shard, string(Kafka)+"/"+group.name, checkpoint.Latest(copies...))
+	})
 }
 
 // queueCheckpoints compares the store with what has been acknowledged in a queue of RabbitMQ.
 func (d *Doctor) queueCheckpoints(ctx context.Context, ns *state.Namespace, queue string) (finding.Finding, error) {
-	stream := amqpcheck.CheckpointsStream(ns.Origin, queue)
-	confirmed, err := d.lastCheckpointIn(ctx, stream)
-	if err != nil && !isNotFound(err) {
-		return lostData.Found(finding.Skipped, fmt.Sprintf("the stream %s cannot be read: %v", stream, err),
-			"let this user read it"), nil
-	}
-	return compareCheckpoints(ctx, ns, string(RabbitMQ)+"/"+queue, confirmed)
+	return worstOfShards(ctx, ns, func(shard *state.Namespace) (finding.Finding, error) {
+		stream := amqpcheck.CheckpointsStream(ns.Origin, seriesOf(shard, queue))
+		confirmed, err := d.lastCheckpointIn(ctx, stream)
+		if err != nil && !isNotFound(err) {
+			return lostData.Found(finding.Skipped, fmt.Sprintf("the stream %s cannot be read: %v", stream, err),
+				"let this user read it"), nil
+		}
+		return compareCheckpoints(ctx, shard, string(RabbitMQ)+"/"+queue, confirmed)
+	})
 }
 
 // lastCheckpointIn reads the first entry of a stream's last chunk, which at worst is a moment old.

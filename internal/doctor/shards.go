@@ -8,6 +8,7 @@ import (
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/finding"
 	"github.com/lastword/lastword/internal/state"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // gapFinding is the problem of a shard that is not among those that can be read.
@@ -35,4 +36,30 @@ func (d *Doctor) serverOf(ctx context.Context, ns *state.Namespace) (faults []fi
 		}
 	}
 	return faults
+}
+
+// seriesOf returns the name of a shard's series of checkpoints at a broker, given that of shard 0.
+func seriesOf(ns *state.Namespace, first string) string {
+	return storage.ShardNamespace(first, ns.Shard, ns.Schema.ShardCount())
+}
+
+// worstOfShards makes a check of each shard that can be read, of the handler that ns is a shard of.
+func worstOfShards(
+	ctx context.Context, ns *state.Namespace, check func(*state.Namespace) (finding.Finding, error),
+) (worst finding.Finding, _ error) {
+	severity := []finding.Level{finding.OK, finding.Skipped, finding.Warning, finding.Problem}
+	shards, err := state.FindAll(ctx, ns.Driver, ns.Name)
+	for _, shard := range shards {
+		f, err := check(shard)
+		if err != nil {
+			return finding.Finding{}, err
+		}
+		if f.Level != finding.OK || len(shards) < ns.Schema.ShardCount() {
+			f.Text = shard.NameShard(f.Text)
+		}
+		if slices.Index(severity, f.Level) > slices.Index(severity, worst.Level) {
+			worst = f
+		}
+	}
+	return worst, err
 }

@@ -1,6 +1,7 @@
 package erase
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -11,6 +12,7 @@ import (
 
 // A key's own shard has nearly all of its data. Another may have a message that was emitted under the key,
 // an invalid envelope that spells it, or a case whose message a reviewer has given the key.
+// It may also keep messages that came while the key's shard was down. Those are erased only once they have been moved.
 
 // ForgetInShards is Forget for all the shards of the handler that ns is a shard of.
 // If the key's own shard is up, it erases all that it can before it returns the errors of the others.
@@ -22,6 +24,7 @@ func ForgetInShards(
 	if err != nil {
 		return Result{}, err
 	}
+	divertedErr := checkNoneDiverted(ctx, home)
 	own := newEraser(home, key, through, editorOf(home))
 	result, err := own.forget(ctx)
 	if err != nil {
@@ -46,7 +49,15 @@ func ForgetInShards(
 		result.Unpublished += other.result.Unpublished
 		result.Undecided += other.result.Undecided
 	}
-	return result, errors.Join(errs...)
+	return result, cmp.Or(errors.Join(errs...), divertedErr)
+}
+
+func checkNoneDiverted(ctx context.Context, ns *state.Namespace) error {
+	shards, err := ns.Shards(ctx)
+	if err != nil {
+		return err
+	}
+	return shards.CheckNoneDiverted(ctx)
 }
 
 // eraseAwayFromHome is for a shard that does not have the key's record, and gets no tombstone.

@@ -14,6 +14,9 @@ type CaseWork struct {
 	// shard. Their caller joins them as siblings, queues each in its Shard, and starts Task when they have all finished.
 	Before []*task.Task
 
+	// IsMoved says that Before has only the case's own message, which belongs in another shard.
+	IsMoved bool
+
 	// Task is nil if there is nothing that this program can do.
 	Task *task.Task
 }

@@ -56,22 +56,44 @@ func DryRunDecision(
 	p := New(Config{Name: ns.Name, Policy: *policy, Reader: reader, Log: slog.New(slog.DiscardHandler), Clock: rows.Now}, nil)
 	work := p.NewDecisionWork(ns, &c, task.NewSubmitter(ctx, task.FromCaller))
 	task.Join(work.Before)
-	run.IsSplit = len(work.Before) > 0
-	isOfOneRecord := work.Task != nil && work.Task.Kind == task.Decision
-	if isOfOneRecord {
+	run.IsSplit = len(work.Before) > 0 && !work.IsMoved
+	var withRecord *state.Scratch // nil unless the decision is about one record
+	var err error
+	switch {
+	case work.IsMoved:
+		run.Key = work.Before[0].Entry.Key
+		withRecord, err = rows.InShard(work.Before[0].Shard)
+	case work.Task != nil && work.Task.Kind == task.Decision:
 		run.Key = work.Task.Entry.Key
-		run.Before = rows.Record(run.Key)
+		withRecord = rows
 	}
-	for _, t := range append(work.Before, work.Task) {
-		if err := run.do(p, t, &rows.WriteSet); err != nil {
-			return DryRun{}, err
-		}
+	if err != nil {
+		return DryRun{}, err
 	}
-	if isOfOneRecord {
-		run.After = rows.Record(run.Key)
+	if withRecord != nil {
+		run.Before = withRecord.Record(run.Key)
+	}
+	if err := run.doAll(p, work, rows); err != nil {
+		return DryRun{}, err
+	}
+	if withRecord != nil {
+		run.After = withRecord.Record(run.Key)
 	}
 	run.Case = cmp.Or(rows.Case(caseID).Case, run.Case)
 	return run, rows.Err()
+}
+
+func (run *DryRun) doAll(p *Processor, work CaseWork, rows *state.Scratch) error {
+	for _, t := range work.Before {
+		own, err := rows.InShard(t.Shard)
+		if err == nil {
+			err = cmp.Or(run.do(p, t, &own.WriteSet), own.Err())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return run.do(p, work.Task, &rows.WriteSet)
 }
 
 // do takes a task, which may be nil, through all of its steps.

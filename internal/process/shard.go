@@ -35,8 +35,10 @@ func (p *Processor) runInOtherShard(c *state.FullCase, entry *state.Entry, shard
 	t.FromCase = ref
 	t.CaseIsElsewhere = true
 	tasks := []*task.Task{t}
-	return closeAfter(c, tasks, s, func(rows *state.WriteSet) {
+	work := closeAfter(c, tasks, s, func(rows *state.WriteSet) {
 		result := fmt.Sprintf("the message is %s, in the shard of its new key", t.Outcome.Verdict)
 		rows.Resolve(ref, entry.Key, p.outcomeOfSeveral(tasks), result)
 	})
+	work.IsMoved = true
+	return work
 }

@@ -40,7 +40,8 @@ func (q Reader) Retrying(ctx context.Context, limit int) ([]Retrying, error) {
 		isStored[m.ID] = true
 	}
 	failed = slices.DeleteFunc(failed, func(m Retrying) bool { return isStored[m.ID] })
-	return soonest(append(stored, failed...), limit), nil
+	diverted, err := q.diverted(ctx, limit, func(*Retrying) bool { return true })
+	return soonest(slices.Concat(stored, failed, diverted), limit), err
 }
 
 func soonest(messages []Retrying, limit int) []Retrying {
@@ -87,9 +88,10 @@ type Waiting struct{ Decisions, Retries, Stored, Emitted int }
 func (q Reader) Waiting(ctx context.Context, enough int) (Waiting, error) {
 	decided := Range{Index: format.AllCases, State: format.StateDecided}
 	emitted := storage.Span{Table: format.EmittedTable, Limit: enough}
-	counts, err := q.ns.Rows.Count(ctx, decided.span(enough), retries(enough), storedMessages(enough), emitted)
+	counts, err := q.ns.Rows.Count(ctx,
+		decided.span(enough), retries(enough), storedMessages(enough), divertedMessages(enough), emitted)
 	if err != nil {
 		return Waiting{}, err
 	}
-	return Waiting{Decisions: counts[0], Retries: counts[1], Stored: counts[2], Emitted: counts[3]}, nil
+	return Waiting{Decisions: counts[0], Retries: counts[1], Stored: counts[2] + counts[3], Emitted: counts[4]}, nil
 }

@@ -16,7 +16,7 @@ type Backlog struct {
 
 	Announcements, Emitted int
 
-	Stored   int       // messages that wait in the store for a retry
+	Stored   int       // messages that wait in the store for a retry, or for their shard
 	FirstDue time.Time // of those, or zero
 }
 
@@ -27,6 +27,7 @@ func (q Reader) Backlog(ctx context.Context, enough int) (Backlog, error) {
 		{Table: format.AnnouncementsTable, Limit: enough},
 		{Table: format.EmittedTable, Limit: enough},
 		storedMessages(enough),
+		divertedMessages(enough),
 	}
 	for _, kind := range format.Kinds {
 		spans = append(spans, openCases(kind).span(enough))
@@ -35,8 +36,14 @@ func (q Reader) Backlog(ctx context.Context, enough int) (Backlog, error) {
 	if err != nil {
 		return Backlog{}, err
 	}
-	backlog := Backlog{Decided: counts[0], Announcements: counts[1], Emitted: counts[2], Stored: counts[3], Open: counts[4:]}
-	if backlog.Stored > 0 {
+	waiting, diverted := counts[3], counts[4]
+	backlog := Backlog{
+		Decided: counts[0], Announcements: counts[1], Emitted: counts[2], Stored: waiting + diverted, Open: counts[5:],
+	}
+	if diverted > 0 {
+		backlog.FirstDue = time.Now()
+	}
+	if waiting > 0 {
 		if backlog.FirstDue, err = q.firstDue(ctx); err != nil {
 			return Backlog{}, err
 		}

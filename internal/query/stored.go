@@ -22,6 +22,37 @@ func storedMessages(limit int) storage.Span {
 	return span
 }
 
+func divertedMessages(limit int) storage.Span {
+	span := format.AllDivertedSpan()
+	span.Limit = limit
+	return span
+}
+
+// diverted returns up to limit wanted messages, of the first that this shard keeps for others which were down.
+// They are due as soon as their shard is back.
+func (q Reader) diverted(ctx context.Context, limit int, isWanted func(*Retrying) bool) (found []Retrying, _ error) {
+	const maxRows, maxBytes = 1000, 8 << 20 // for each other shard
+	now := time.Now()
+	for shard := range q.ns.Schema.ShardCount() {
+		if shard == q.ns.Shard {
+			continue
+		}
+		rows, err := q.ns.LoadDiverted(ctx, shard, maxRows, maxBytes)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			for _, entry := range row.Entries {
+				m := Retrying{Retrying: format.Retrying{ID: entry.ID, Key: entry.Key}, NextTry: now, Stored: true}
+				if isWanted(&m) && len(found) < limit {
+					found = append(found, m)
+				}
+			}
+		}
+	}
+	return found, nil
+}
+
 // listStored returns the entries of the stored messages that are due first.
 func (q Reader) listStored(ctx context.Context, limit int) (listed []format.WaitingDue, _ error) {
 	span := format.WaitingDueSpan()
@@ -65,7 +96,7 @@ func (q Reader) firstStored(ctx context.Context, limit int) (found []Retrying, _
 
 // StoredWithKey returns up to limit stored messages that have a key, in the order that they are due.
 func (q Reader) StoredWithKey(ctx context.Context, key string, limit int) ([]Retrying, error) {
-	return q.searchStored(ctx, format.WaitingOfKeySpan(key), limit, func(*Retrying) bool { return true })
+	return q.searchStored(ctx, format.WaitingOfKeySpan(key), limit, func(m *Retrying) bool { return m.Key == key })
 }
 
 // StoredWithID returns the stored message that has an ID, if it finds one. Nothing lists them by ID, so it searches.
@@ -97,7 +128,11 @@ func (q Reader) searchStored(
 		}
 	}
 	found = soonest(found, limit)
-	return found, q.addAttempts(ctx, found)
+	if err := q.addAttempts(ctx, found); err != nil {
+		return nil, err
+	}
+	diverted, err := q.diverted(ctx, limit-len(found), isWanted)
+	return append(found, diverted...), err
 }
 
 func (q Reader) decodeStored(rows []storage.Row) (messages []Retrying, _ error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/storage"
@@ -108,4 +109,35 @@ func (s Shards) CheckNoneDiverted(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// WatchDiverted returns a function that returns ErrDiverted if ns has meanwhile given up any
+// message that it now keeps for another shard. Those that it is given later are not watched.
+func (ns *Namespace) WatchDiverted(ctx context.Context) (checkUnmoved func() error, _ error) {
+	var spans []storage.Span
+	for shard := range ns.Schema.ShardCount() {
+		if shard == ns.Shard {
+			continue
+		}
+		span := format.DivertedSpan(shard)
+		last, err := ns.Rows.Scan(ctx, storage.Span{Table: span.Table, From: span.From, To: span.To, Limit: 1, Backward: true})
+		if err != nil {
+			return nil, err
+		}
+		if len(last) > 0 {
+			span.To = last[0].Key + "\x00"
+			spans = append(spans, span)
+		}
+	}
+	if len(spans) == 0 {
+		return func() error { return nil }, nil
+	}
+	before, err := ns.Rows.Count(ctx, spans...)
+	return func() error {
+		after, err := ns.Rows.Count(ctx, spans...)
+		if err == nil && !slices.Equal(after, before) {
+			return ErrDiverted
+		}
+		return err
+	}, err
 }

@@ -22,15 +22,17 @@ type Gaps struct {
 	list []Gap
 }
 
-// Gap is a shard that cannot be read. The others are found through shard 0, so a gap there is the whole handler.
+// Gap is a shard that cannot be read.
 type Gap struct {
 	Handler string
 	Shard   int
 	Err     error
+
+	other *Namespace // another of the handler's shards, or nil if it has none that can be read
 }
 
 func (g Gap) Error() string {
-	if g.Shard == 0 {
+	if g.other == nil {
 		return fmt.Sprintf("handler %s cannot be read: %v", g.Handler, g.Err)
 	}
 	return fmt.Sprintf("part of handler %s cannot be read: %v", g.Handler, g.Err)
@@ -86,33 +88,78 @@ func (g *Gaps) add(gap Gap) {
 	}
 }
 
-// findReachable opens a handler's shards, in order. Under AllowGaps there may be none.
-func findReachable(ctx context.Context, driver storage.Driver, name string) ([]*Namespace, error) {
-	first, err := reach(ctx, name, 0, func(ctx context.Context) (*Namespace, error) { return Find(ctx, driver, name) })
-	if first == nil {
-		return nil, err
+func (g *Gaps) find(handler string, shard int) (Gap, bool) {
+	for _, gap := range g.List(handler) {
+		if gap.Shard == shard {
+			return gap, true
+		}
 	}
-	return first.reachableShards(ctx)
+	return Gap{}, false
 }
 
-// reachableShards is called on shard 0, and returns the shards that can be read, in order.
+// isOutage reports whether an error from opening a shard makes it a gap.
+func isOutage(ctx context.Context, err error) bool {
+	return err != nil && ctx.Err() == nil && !storage.IsFatal(err)
+}
+
+// leavingTime returns a context for opening a shard, after which there is still time to read the others.
+func leavingTime(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, hasDeadline := ctx.Deadline()
+	if !hasDeadline || GapsIn(ctx) == nil {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Until(deadline)/2)
+}
+
+// findReachable opens a handler's shards, in order. Under AllowGaps there may be none.
+func findReachable(ctx context.Context, driver storage.Driver, name string) ([]*Namespace, error) {
+	find := FindAnyShard
+	if GapsIn(ctx) == nil {
+		find = Find
+	}
+	ns, err := find(ctx, driver, name)
+	if _, isGap := errors.AsType[Gap](err); isGap {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ns.reachableShards(ctx)
+}
+
+// reachableShards returns the shards that can be read, in order, of the handler that ns is a shard of.
 func (ns *Namespace) reachableShards(ctx context.Context) ([]*Namespace, error) {
 	shards := make([]*Namespace, ns.Schema.ShardCount())
 	errs := make([]error, len(shards))
-	shards[0] = ns
 	var opening sync.WaitGroup // a node that is down may have several of them, and be slow to fail
-	for i := 1; i < len(shards); i++ {
-		opening.Go(func() {
-			shards[i], errs[i] = reach(ctx, ns.Name, i, func(ctx context.Context) (*Namespace, error) {
-				return ns.findCreatedShard(ctx, i)
-			})
-		})
+	for i := range shards {
+		opening.Go(func() { shards[i], errs[i] = ns.reachShard(ctx, i) })
 	}
 	opening.Wait()
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(shards, func(shard *Namespace) bool { return shard == nil }), nil
+}
+
+// reachShard returns neither a namespace nor an error for a gap that ctx allows.
+func (ns *Namespace) reachShard(ctx context.Context, shard int) (*Namespace, error) {
+	gaps := GapsIn(ctx)
+	if _, isKnown := gaps.find(ns.Name, shard); isKnown {
+		return nil, nil
+	}
+	opening, cancel := leavingTime(ctx)
+	defer cancel()
+	other, err := ns.findCreatedShard(opening, shard)
+	if !isOutage(ctx, err) {
+		return other, err
+	}
+	gap := Gap{Handler: ns.Name, Shard: shard, Err: err, other: ns}
+	if gaps == nil {
+		return nil, gap
+	}
+	gaps.add(gap)
+	return nil, nil
 }
 
 // findCreatedShard returns nil for a shard that the handler's first start has yet to create: see createOtherShards.
@@ -126,42 +173,4 @@ func (ns *Namespace) findCreatedShard(ctx context.Context, shard int) (*Namespac
 		return nil, err
 	}
 	return ns.FindShard(ctx, shard)
-}
-
-// reach calls open for a shard. It returns neither a namespace nor an error for a gap that ctx allows.
-func reach(
-	ctx context.Context, handler string, shard int, open func(context.Context) (*Namespace, error),
-) (*Namespace, error) {
-	gaps := GapsIn(ctx)
-	if slices.ContainsFunc(gaps.List(handler), func(g Gap) bool { return g.Shard == shard }) {
-		return nil, nil
-	}
-	opening := ctx
-	if deadline, ok := ctx.Deadline(); ok && gaps != nil { // leave time for reading the other shards
-		var cancel func()
-		opening, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
-	ns, err := open(opening)
-	switch gap := (Gap{handler, shard, err}); {
-	case err == nil:
-		return ns, nil
-	case ctx.Err() != nil, storage.IsFatal(err), shard == 0 && isUnopened(err):
-		return nil, err
-	case gaps == nil:
-		return nil, gap
-	default:
-		gaps.add(gap)
-		return nil, nil
-	}
-}
-
-// FindShardOf opens the shard that has a key, of the handler that ns is a shard of. For no key, the ID decides.
-func (ns *Namespace) FindShardOf(ctx context.Context, key, id string) (*Namespace, error) {
-	return ns.FindShard(ctx, format.ShardOf(key, id, ns.Schema.ShardCount()))
-}
-
-// NameShard says which shard some text is about, if the handler has several.
-func (ns *Namespace) NameShard(text string) string {
-	return InShard(ns.Shard, ns.Schema.ShardCount(), errors.New(text)).Error()
 }

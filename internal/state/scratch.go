@@ -14,6 +14,7 @@ import (
 type Scratch struct {
 	WriteSet
 	fetcher scratchFetcher
+	others  []*Scratch // that InShard has made
 }
 
 // NewScratch returns an empty scratch write set, whose clock stands still.
@@ -21,6 +22,22 @@ func (ns *Namespace) NewScratch(ctx context.Context, now time.Time) *Scratch {
 	s := &Scratch{fetcher: scratchFetcher{lockFreeFetcher: lockFreeFetcher{ctx, ns.Rows}}}
 	s.Reset(ns, nil, nil, &s.fetcher, func() time.Time { return now })
 	return s
+}
+
+// InShard returns the scratch write set of one of the handler's shards, for the same change.
+func (s *Scratch) InShard(shard int) (*Scratch, error) {
+	for _, known := range append([]*Scratch{s}, s.others...) {
+		if known.ns.Shard == shard {
+			return known, nil
+		}
+	}
+	ns, err := s.ns.FindShard(s.fetcher.ctx, shard)
+	if err != nil {
+		return nil, err
+	}
+	other := ns.NewScratch(s.fetcher.ctx, s.Now())
+	s.others = append(s.others, other)
+	return other, nil
 }
 
 type scratchFetcher struct {
@@ -46,7 +63,9 @@ func (s *Scratch) Namespace() *Namespace { return s.ns }
 func (s *Scratch) Now() time.Time { return s.clock() }
 
 // MayBeTorn reports whether a data row was missing, as one is if a commit comes between two reads.
-func (s *Scratch) MayBeTorn() bool { return s.fetcher.missedData }
+func (s *Scratch) MayBeTorn() bool {
+	return s.fetcher.missedData || slices.ContainsFunc(s.others, (*Scratch).MayBeTorn)
+}
 
 // Case returns a case with its data. If there is none, the FullCase's Case is nil.
 func (s *Scratch) Case(id string) FullCase {
@@ -75,7 +94,7 @@ func (s *Scratch) Record(key string) *bus.Message {
 	return new(format.MessageOfRecord(key, &heads, &s.ns.Schema.Granularity, s.data))
 }
 
-// ChangedCases returns the cases that have been written.
+// ChangedCases returns the cases that have been written, in any shard.
 func (s *Scratch) ChangedCases() (cases []*format.Case) {
 	for i := range s.rows {
 		if row := &s.rows[i]; row.dirty && row.Table == format.CasesTable && row.Value != nil {
@@ -83,6 +102,9 @@ func (s *Scratch) ChangedCases() (cases []*format.Case) {
 			s.check(err)
 			cases = append(cases, c)
 		}
+	}
+	for _, other := range s.others {
+		cases = append(cases, other.ChangedCases()...)
 	}
 	return cases
 }
