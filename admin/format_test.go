@@ -169,7 +169,11 @@ func TestSamplesOfEveryFormatOpenWhole(t *testing.T) {
 				testenv.Must(t, err)
 				file := start(t)
 				file.load(content)
-				newWorld(t, file.backend).isWhole(version, string(read(t, name+".want")))
+				w := newWorld(t, file.backend)
+				w.isWhole(version, string(read(t, name+".want")))
+				if version > 1 {
+					w.finishesMigration()
+				}
 			})
 		}
 		t.Run(fmt.Sprint(version, " backups"), func(t *testing.T) {

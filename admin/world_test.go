@@ -194,10 +194,15 @@ func (w *world) populate() {
 	w.populateContacts()
 	w.populateEvents()
 	w.populateFinal()
+	w.populateMigration()
 	w.populateRequests()
 	w.populateSwept()
 	w.populateVersions()
 
+	// This record has been whole.
+	w.process(w.handler("fields", handler.Config{History: true}), handler.Applied, msg("f", "was whole", 1, "hello", ""))
+	_, err := admin.Migrate(w.Context(), w.store, "fields", admin.Migration{Groups: fieldsConfig.Groups, NullIsAbsent: true})
+	testenv.Must(w, err)
 	fields := w.handler("fields", fieldsConfig)
 	for i, data := range []string{`{"street":"Elm","city":"York","phone":"1"}`, `{"phone":"2"}`} {
 		m := msg(fmt.Sprint("f", i), "ada", 1, "", "")

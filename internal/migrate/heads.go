@@ -115,7 +115,7 @@ func (r *regrouping) headOf(key string, g *newGroup) (head rule.Head, isPieced b
 	}
 	head.Position = g.position()
 	var seen []*share
-	for _, source := range g.latest() {
+	for _, source := range impliedLast(g.latest()) {
 		earlier := seen
 		for _, message := range source.shares {
 			if slices.ContainsFunc(earlier, func(s *share) bool { return s.isOf(&message.Contender) }) {
@@ -139,6 +139,19 @@ func (r *regrouping) headOf(key string, g *newGroup) (head rule.Head, isPieced b
 	}
 	stand(&head, &standing)
 	return head, isPieced, nil
+}
+
+// impliedLast orders heads so that a message is first met where it has a place of its own.
+func impliedLast(heads []*oldHead) []*oldHead {
+	var own, implied []*oldHead
+	for _, h := range heads {
+		if h.standing.IsImpliedRemoval() {
+			implied = append(implied, h)
+		} else {
+			own = append(own, h)
+		}
+	}
+	return append(own, implied...)
 }
 
 // standingIn returns what stands in all of a new group's sources, under the stamps of the greatest latest message.

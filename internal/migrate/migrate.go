@@ -125,20 +125,24 @@ func run(ctx context.Context, first *state.Namespace, request *Request) (Result,
 		shards = slices.DeleteFunc(shards, isOpen) // those have been finished
 	}
 
-	j := &job{shards: shards, to: result.To, dryRun: request.DryRun, progress: request.Progress}
-	if !request.DryRun {
+	j := &job{shards: shards, to: result.To, progress: request.Progress}
+	if request.DryRun {
+		result.Counts, err = j.tryOut(ctx, convert)
+		return result, err
+	}
+	if first.Schema.FromFormat1 && isOpen(first) { // its release could not open it again once it has been closed
+		_, err = j.tryOut(ctx, convert)
+	}
+	if err == nil {
 		err = j.begin(ctx)
 	}
-	if err == nil && !request.DryRun && !result.Resumed {
+	if err == nil && !result.Resumed {
 		err = j.check(ctx, convert, result.From)
-	}
-	if request.DryRun {
-		err = j.checkNoneDiverted(ctx)
 	}
 	if err == nil {
 		err = convert(ctx, j)
 	}
-	if err == nil && !request.DryRun {
+	if err == nil {
 		err = end(ctx, j.shards, result.To)
 	}
 	result.Counts = j.counts
@@ -219,12 +223,7 @@ func checkIdle(ctx context.Context, ns *state.Namespace) error {
 
 // check does a dry run now that nothing can change. If that refuses, it opens the state again as it was.
 func (j *job) check(ctx context.Context, convert conversion, from format.Schema) error {
-	dry := *j
-	dry.dryRun = true
-	err := j.checkNoneDiverted(ctx)
-	if err == nil {
-		err = convert(ctx, &dry)
-	}
+	_, err := j.tryOut(ctx, convert)
 	if errors.Is(err, ErrRefused) {
 		return errors.Join(err, end(ctx, j.shards, from))
 	}
@@ -236,12 +235,18 @@ func (j *job) check(ctx context.Context, convert conversion, from format.Schema)
 	return err
 }
 
-func (j *job) checkNoneDiverted(ctx context.Context) error {
+// tryOut does a dry run.
+func (j *job) tryOut(ctx context.Context, convert conversion) (Counts, error) {
 	err := state.Shards(j.shards).CheckNoneDiverted(ctx)
 	if errors.Is(err, state.ErrDiverted) {
-		return refuse("%v", state.ErrDiverted)
+		return Counts{}, refuse("%v", state.ErrDiverted)
 	}
-	return err
+	dry := *j
+	dry.dryRun = true
+	if err == nil {
+		err = convert(ctx, &dry)
+	}
+	return dry.counts, err
 }
 
 // callOff opens the shards that a migration has closed, if it has converted nothing.

@@ -100,6 +100,19 @@ func (c *contacts) settle(messages []bus.Message) (verdicts []string) {
 	return verdicts
 }
 
+// removeSomeFields may send a message at another's instant that has the header Removed-Fields.
+func (c *contacts) removeSomeFields(t *rapid.T, like bus.Message) {
+	field := rapid.SampledFrom([]string{"", "", "a", "n", "n/x"}).Draw(t, "removed")
+	if field == "" {
+		return
+	}
+	like.ID, like.Deleted, like.Data = "remover", false, []byte(`{"c":4}`)
+	envelope := like.Envelope("contacts")
+	envelope.Header[bus.HeaderRemoved] = []string{field}
+	_, err := c.replica.ProcessEnvelope(c.Context(), envelope)
+	c.must(err)
+}
+
 func (c *contacts) keysInDispute() (keys []string) {
 	for _, tie := range c.cases(conflicts.Tie, conflicts.Open) {
 		keys = append(keys, tie.Key)
@@ -149,10 +162,22 @@ func TestRegroupingChangesNoValue(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(r *rapid.T) {
 		from, to := drawConfigs(r)
+		switch rapid.IntRange(0, 5).Draw(r, "extra") {
+		case 3:
+			from.Mode = handler.Every
+		case 4:
+			from.Prefer = []string{"A"}
+		case 5:
+			from.SettleTie = handler.NewTieRule(func(tie *handler.Tie[[]byte]) error {
+				tie.Pick(tie.Contenders[0])
+				return nil
+			})
+		}
 		c := newContacts(t, testenv.Memory(t), from)
 		c.reporter = r
 		messages := drawUpdates(r, "m", from, drawAnyFields)
 		c.settle(messages)
+		c.removeSomeFields(r, messages[0])
 		c.decideSomeTies(r)
 		records, history, disputed := c.records(), c.history(), c.keysInDispute()
 		c.takeRuns()
@@ -176,6 +201,8 @@ func TestRegroupingChangesNoValue(t *testing.T) {
 		c.decideSomeTies(r)
 		c.records()
 		c.history()
+		_, err := conflicts.New(c.store).Timeline(r.Context(), "contacts", "k", "", 100)
+		c.must(err)
 		wantSameLines(r, "the invalid cases", linesOf(c.cases(conflicts.Invalid, conflicts.Open)), nil)
 		wantSameLines(r, "the failed cases", linesOf(c.cases(conflicts.Failed, conflicts.Open)), nil)
 		c.wantNoDataLeftAfterForgetting("k", "k\x00")

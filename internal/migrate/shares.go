@@ -195,6 +195,9 @@ func (r *regrouping) combine(group string, stamps *share, shares []*share) (rule
 			return c, err
 		}
 	}
+	if c.IsImpliedRemoval() && c.ID != rule.ExistingID { // an earlier migration made it from an update
+		c.Origin = rule.Sent
+	}
 	c.Deleted = false
 	c.Content = parts[0].Content
 	c.Data = parts[0].Data

@@ -55,13 +55,15 @@ func RewoundHistory(policy *rule.Policy, r *format.Record, versions []format.His
 			v.Time = policy.RewoundTime(v.EarlyArrival)
 		}
 		isAhead := func(group string) bool { return v.Time.After(heads.Find(group).Time) }
+		isReached := !slices.ContainsFunc(heads.Groups, func(g rule.Group) bool { return isAhead(g.Name) })
 		if len(v.Parts) == 0 {
-			if !isAhead("") && !slices.ContainsFunc(heads.Groups, func(g rule.Group) bool { return isAhead(g.Name) }) {
+			if !isAhead("") && isReached {
 				kept = append(kept, v)
 			}
 			continue
 		}
 		v.Parts = slices.DeleteFunc(v.Parts, func(p rule.Part) bool { return isAhead(p.Group) })
+		v.WholeRow = v.WholeRow && isReached // or it would remove the groups that it has not got to
 		if len(v.Parts) > 0 {
 			kept = append(kept, v)
 		}

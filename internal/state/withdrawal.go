@@ -85,6 +85,7 @@ func (s *WriteSet) withdraw(w *Withdrawal, policy *rule.Policy, r *format.Record
 			remaining = append(remaining, v.HistoryEntry)
 		}
 	}
+	w.addDeletedGroups(policy, r, slices.Concat(remaining, r.Hidden))
 	var wronglyDeleted []*format.Slot
 	for slot := range r.Slots() {
 		if standing := slot.Head.Standing(); w.covers(standing, slot.Head.Time) {
@@ -123,6 +124,24 @@ func (s *WriteSet) withdraw(w *Withdrawal, policy *rule.Policy, r *format.Record
 	}
 	r.Hidden = hiddenIn(new(r.Heads()), r.Hidden)
 	s.put(format.RecordRef(key), r.Encode())
+}
+
+// addDeletedGroups gives a record the groups of some versions, where the deletes stand in for them.
+// It lacks those only if it was migrated while it was deleted.
+func (w *Withdrawal) addDeletedGroups(policy *rule.Policy, r *format.Record, versions []format.HistoryEntry) {
+	byGroup := func(slot format.Slot, group string) int { return cmp.Compare(slot.Group, group) }
+	heads := r.Heads()
+	for _, v := range versions {
+		for _, part := range v.Parts {
+			i, isKnown := slices.BinarySearchFunc(r.Groups, part.Group, byGroup)
+			if isKnown {
+				continue
+			}
+			if head := policy.HeadOf(&heads, part.Group); head.Exists() && w.covers(head.Standing(), head.Time) {
+				r.Groups = slices.Insert(r.Groups, i, format.Slot{Group: part.Group, Head: head})
+			}
+		}
+	}
 }
 
 // rebuild applies the rule again to some versions of a record, starting from a delete.
