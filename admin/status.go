@@ -39,6 +39,14 @@ type HandlerStatus struct {
 	// Records counts the records, deleted ones too. IDs counts the transaction IDs remembered.
 	Records, IDs int
 
+	// Bytes estimates the space that its state takes up, with indexes. It is zero if the store does not say.
+	Bytes int64
+
+	// BytesPerDay is how fast that has changed during the last GrowthPeriod, which is about a day once the
+	// handler has run for that long. Both are zero for the first ten minutes of its Run or Maintain.
+	BytesPerDay  int64
+	GrowthPeriod time.Duration
+
 	// Verdicts counts those of the last 24 hours. A replica stores its counts
 	// every few seconds, so a crash loses some.
 	Verdicts map[handler.Verdict]int
@@ -137,6 +145,14 @@ func (s *HandlerStatus) read(ctx context.Context, shards []*state.Namespace) err
 			return state.InShard(ns.Shard, s.Shards, err)
 		}
 	}
+	usage, err := state.UsageOf(ctx, shards, time.Now())
+	if err != nil {
+		return err
+	}
+	s.Bytes = usage.Bytes
+	s.BytesPerDay = usage.BytesPerDay
+	s.GrowthPeriod = usage.Period
+
 	replicas, err := query.ReplicasOf(ctx, shards)
 	for _, r := range replicas {
 		s.Replicas = append(s.Replicas, Replica{r.Name, r.Queue, r.LastSeen, r.Stopped, r.Problem})

@@ -66,6 +66,7 @@ func TestPublishAndStatus(t *testing.T) {
   It needs attention: its last replica has been shut down.
   Records +2
   IDs remembered +3
+  Size +about \S+ kB.*
   Today \(UTC\) +.*
   Last 24 hours +2 applied, 1 duplicate, 1 conflict, 1 invalid
   Open cases +1 tie, 1 invalid; the oldest opened \S+ ago
@@ -75,6 +76,7 @@ func TestPublishAndStatus(t *testing.T) {
 Handler records: with no code, in mode latest
   Records +1
   IDs remembered +2
+  Size +about \S+ k?B.*
   Today \(UTC\) +.*
   Last 24 hours +1 applied, 1 conflict
   Open cases +1 tie; the oldest opened \S+ ago

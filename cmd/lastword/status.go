@@ -25,8 +25,8 @@ func (a *app) statusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Print each handler's counts, open cases and replicas",
-		Long: "Print each handler's counts, open cases and replicas. " +
+		Short: "Print each handler's counts, size, open cases and replicas",
+		Long: "Print each handler's counts, size, open cases and replicas. " +
 			"It covers every handler unless --handler is given.",
 		Example: "  lastword status\n  lastword status --handler contacts --json",
 		Args:    cobra.NoArgs,
@@ -155,8 +155,10 @@ func kindOf(s *handlerStatus) string {
 func statusRows(s *handlerStatus) [][]string {
 	today := []string{"Today (UTC)", listCounts(s.today, rule.Verdicts)}
 	lastDay := []string{"Last 24 hours", listCounts(s.Verdicts, rule.Verdicts)}
+	size := []string{"Size", describeSize(&s.HandlerStatus)}
 	if s.Middleware {
-		return append([][]string{{"Keys remembered", strconv.Itoa(s.IDs)}, today, lastDay}, replicaRows(s.Replicas)...)
+		rows := [][]string{{"Keys remembered", strconv.Itoa(s.IDs)}, size, today, lastDay}
+		return append(rows, replicaRows(s.Replicas)...)
 	}
 	oldest := ""
 	if !s.OldestOpenCase.IsZero() {
@@ -165,6 +167,7 @@ func statusRows(s *handlerStatus) [][]string {
 	rows := [][]string{
 		{"Records", strconv.Itoa(s.Records)},
 		{"IDs remembered", strconv.Itoa(s.IDs)},
+		size,
 		today,
 		lastDay,
 		{"Open cases", listCounts(s.OpenCases, format.Kinds) + oldest},
@@ -243,6 +246,8 @@ type statusLine struct {
 	Middleware     bool                    `json:"middleware,omitempty"`
 	Records        int                     `json:"records"`
 	IDs            int                     `json:"ids"`
+	Bytes          int64                   `json:"bytes,omitempty"`
+	BytesPerDay    *int64                  `json:"bytes_per_day,omitempty"`
 	Verdicts       map[handler.Verdict]int `json:"verdicts"`
 	Today          map[string]int          `json:"today"`
 	OpenCases      int                     `json:"open_cases"`
@@ -266,6 +271,10 @@ type replicaLine struct {
 }
 
 func statusLineOf(s *handlerStatus) statusLine {
+	var bytesPerDay *int64
+	if s.GrowthPeriod > 0 {
+		bytesPerDay = &s.BytesPerDay
+	}
 	return statusLine{
 		Handler:        s.Name,
 		Restoring:      s.Restoring,
@@ -280,6 +289,8 @@ func statusLineOf(s *handlerStatus) statusLine {
 		Middleware:     s.Middleware,
 		Records:        s.Records,
 		IDs:            s.IDs,
+		Bytes:          s.Bytes,
+		BytesPerDay:    bytesPerDay,
 		Verdicts:       s.Verdicts,
 		Today:          s.today,
 		OpenCases:      s.OpenCases.Total(),

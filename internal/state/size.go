@@ -18,7 +18,7 @@ const (
 	minGrowthPeriod = 10 * time.Minute
 )
 
-// Usage is the space that a namespace takes up in its store.
+// Usage is the space that a handler takes up in its store.
 type Usage struct {
 	Bytes int64 // zero if the store does not say
 
@@ -27,8 +27,27 @@ type Usage struct {
 	Period      time.Duration
 }
 
-// Usage measures the namespace, and compares it with the samples that SampleSize has stored.
-func (ns *Namespace) Usage(ctx context.Context, now time.Time) (Usage, error) {
+// UsageOf adds up some shards. What is unknown of one is unknown of them all.
+func UsageOf(ctx context.Context, shards []*Namespace, now time.Time) (sum Usage, _ error) {
+	for i, ns := range shards {
+		usage, err := ns.usage(ctx, now)
+		if err != nil || usage.Bytes == 0 {
+			return Usage{}, InShard(ns.Shard, ns.Schema.ShardCount(), err)
+		}
+		sum.Bytes += usage.Bytes
+		sum.BytesPerDay += usage.BytesPerDay
+		if i == 0 || usage.Period < sum.Period {
+			sum.Period = usage.Period
+		}
+	}
+	if sum.Period == 0 {
+		sum.BytesPerDay = 0
+	}
+	return sum, nil
+}
+
+// usage measures the namespace, and compares it with the samples that SampleSize has stored.
+func (ns *Namespace) usage(ctx context.Context, now time.Time) (Usage, error) {
 	samples, err := ns.sizeSamples(ctx, now)
 	if err != nil {
 		return Usage{}, err

@@ -39,7 +39,7 @@ func TestGrowthIsThatOfTheLastDay(t *testing.T) {
 	}
 	expect := func(when string, want state.Usage) {
 		t.Helper()
-		got, err := ns.Usage(ctx, now)
+		got, err := state.UsageOf(ctx, []*state.Namespace{ns}, now)
 		if got != want || err != nil {
 			t.Errorf("%s: %+v, %v; want %+v", when, got, err, want)
 		}
@@ -54,6 +54,17 @@ func TestGrowthIsThatOfTheLastDay(t *testing.T) {
 	expect("after two hours", state.Usage{Bytes: 5200, BytesPerDay: 2400, Period: 2 * time.Hour})
 	grow(72, -10)
 	expect("after shrinking for days", state.Usage{Bytes: 4480, BytesPerDay: -240, Period: 24 * time.Hour})
+
+	young, err := state.Open(ctx, driver, "young", format.Schema{}, state.Options{})
+	testenv.Must(t, err)
+	for other, want := range map[*state.Namespace]state.Usage{
+		ns:    {Bytes: 8960, BytesPerDay: -480, Period: 24 * time.Hour},
+		young: {Bytes: 8960},
+	} {
+		if got, err := state.UsageOf(ctx, []*state.Namespace{ns, other}, now); got != want || err != nil {
+			t.Errorf("with %s as a second shard: %+v, %v; want %+v", other.Name, got, err, want)
+		}
+	}
 
 	driver.err = errors.New("not permitted")
 	grow(1, 0)
