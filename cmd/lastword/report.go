@@ -58,6 +58,9 @@ func (r *report) start(afresh bool) error {
 	if err == nil && afresh && info.Mode().IsRegular() {
 		err = os.Truncate(r.file.Name(), 0)
 	}
+	if err == nil && !afresh && info.Mode().IsRegular() {
+		err = dropUnfinishedLine(r.file.Name(), info.Size())
+	}
 	if err == nil && r.isCSV && (afresh || info.Size() == 0) {
 		place := "file,line,stream_seq"
 		if r.ofTopic {
@@ -68,7 +71,23 @@ func (r *report) start(afresh bool) error {
 	return err
 }
 
-// write appends the rows in one system call, so that a killed process leaves only whole lines.
+// dropUnfinishedLine removes what a killed process has left of a line. The cursor had yet to pass its row.
+func dropUnfinishedLine(path string, size int64) error {
+	const maxLineBytes = 1 << 20
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	tail := make([]byte, min(size, maxLineBytes))
+	start := size - int64(len(tail))
+	if _, err := file.ReadAt(tail, start); err != nil {
+		return err
+	}
+	return os.Truncate(path, start+int64(bytes.LastIndexByte(tail, '\n')+1))
+}
+
+// write appends the rows in one system call, so that a killed process seldom leaves part of a line.
 func (r *report) write(rows []replay.RowResult) error {
 	if !r.started {
 		if err := r.start(rows[0].Number == 1); err != nil {

@@ -45,6 +45,10 @@ func (r *run) openCursor(ctx context.Context) (*cursor, error) {
 		shards: shards,
 		ref:    format.CursorRef(r.cursorName()),
 	}
+	if r.committed.cursor != nil { // this run has come that far, though the store may not say so yet
+		c.ReplayCursor = *r.committed.cursor
+		return c, c.save(ctx)
+	}
 	last, err := c.load(ctx)
 	if err != nil {
 		return nil, err

@@ -12,12 +12,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"golang.org/x/text/encoding"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/handler/replay/internal/overlay"
 	"github.com/lastword/lastword/internal/engine"
 )
 
@@ -52,8 +54,8 @@ type Options struct {
 	KeepGoing bool
 
 	// DryRun gives the verdicts that a real run would, if the handler never failed.
-	// It writes nothing, and calls only Map, Config.Decode and Config.Current. It holds
-	// in memory what it would have stored: a mark for each row, and the records.
+	// It writes nothing, and calls only Map, Config.Decode and Config.Current. It keeps
+	// what it would have stored in temporary files.
 	DryRun bool
 
 	// Rate is the most rows a second. The default is no limit.
@@ -73,6 +75,7 @@ type Options struct {
 	Progress func(Progress)
 
 	presetField
+	bulkLimits bulkLimits // zero for the defaults
 }
 
 // Progress is how far some work has come.
@@ -89,9 +92,13 @@ type Progress struct {
 // or killed the same call does the rest. One that has finished starts again from
 // the first row, and finds duplicates.
 //
+// A large input for a record keeper in SQLite is committed in steps that double in size, and
+// rows are reported only when they are committed. If ctx ends, Run commits the step that it is in.
+//
 // Beside an error, the summary counts what was settled until then.
 func Run(ctx context.Context, from Input, to Target, options Options) (Summary, error) {
-	r := run{Options: options, target: to, summary: Summary{Verdicts: map[handler.Verdict]int{}}}
+	r := run{Options: options, target: to, tiedKeys: map[string]bool{}}
+	r.summary.Verdicts = map[handler.Verdict]int{}
 	err := r.run(ctx, from)
 	return r.summary, err
 }
@@ -107,6 +114,10 @@ type run struct {
 	rows, valid     int             // as the check counted them
 	subjectsToCheck map[string]bool // empty unless the target is a bus.ReplayChecker
 	summary         Summary
+	tiedKeys        map[string]bool // some of them
+
+	bulk      *bulkLoad // nil unless the rows are being loaded in bulk
+	committed committedProgress
 }
 
 // run opens the input, checks all of it, and then loads it.
@@ -119,6 +130,14 @@ func (r *run) run(ctx context.Context, from Input) (err error) {
 	}
 	if r.engine, err = r.target.engineFor(ctx, r.DryRun); err != nil {
 		return err
+	}
+	if r.DryRun {
+		var fail context.CancelCauseFunc
+		ctx, fail = context.WithCancelCause(ctx)
+		defer fail(nil)
+		scratch := overlay.New(overlay.Config{Actual: r.engine.Config().Driver, Fail: fail, Memory: r.limits().memory})
+		defer scratch.Discard()
+		r.engine = r.engine.DryRun(scratch)
 	}
 	if err := r.usePreset(ctx); err != nil {
 		return err
@@ -137,10 +156,29 @@ func (r *run) run(ctx context.Context, from Input) (err error) {
 	if err := r.check(ctx); err != nil {
 		return err
 	}
+	if err := r.loadInBulkIfPossible(ctx); err != nil {
+		return err
+	}
+	r.sampleSize(ctx)
+	return nil
+}
+
+func (r *run) loadWithSnapshot(ctx context.Context) error {
 	if r.snapshot != nil {
 		return r.snapshot.beginAndLoad(ctx, r.load)
 	}
 	return r.load(ctx)
+}
+
+// sampleSize lets status show the growth of a handler that has no consumer. The replay is done even if it fails.
+func (r *run) sampleSize(ctx context.Context) {
+	if r.engine == nil || r.DryRun {
+		return
+	}
+	shards, _ := r.engine.Shards(ctx)
+	for _, ns := range shards {
+		_ = ns.SampleSize(ctx, time.Now())
+	}
 }
 
 func checkRate(rate float64) error {
@@ -152,7 +190,9 @@ func checkRate(rate float64) error {
 }
 
 func (r *run) notef(format string, args ...any) {
-	r.summary.Notes = append(r.summary.Notes, fmt.Sprintf(format, args...))
+	if note := fmt.Sprintf(format, args...); !slices.Contains(r.summary.Notes, note) {
+		r.summary.Notes = append(r.summary.Notes, note)
+	}
 }
 
 // progressEvery is also how often the cursor moves.
@@ -172,8 +212,11 @@ func (r *run) load(ctx context.Context) error {
 		return err
 	}
 	after := cursor.Position // the cursor is the tracker's from here on
-	t := newTracker(ctx, r, cursor)
+	t := newTracker(ctx, r, cursor, sink)
 	sendErr := r.send(sink, t, after)
+	if sendErr == nil {
+		sendErr = t.waitAndCommit(ctx) // closing the sink lists rows
+	}
 	sinkErr := sink.close()
 	if err := cmp.Or(sinkErr, sendErr, t.err()); err != nil { // a sink that fails makes the sending fail too
 		return errors.Join(err, t.stop(ctx, false))
@@ -186,7 +229,7 @@ func (r *run) load(ctx context.Context) error {
 	if err := t.stop(ctx, true); err != nil {
 		return err
 	}
-	r.summary.SeqHint, err = r.findSeqHint(ctx, t.tiedKeys)
+	r.summary.SeqHint, err = r.findSeqHint(ctx, r.tiedKeys)
 	return err
 }
 

@@ -106,8 +106,9 @@ func (s *snapshotRun) beginAndLoad(ctx context.Context, load func(context.Contex
 		return err
 	}
 	return e.WithLock(ctx, format.SnapshotLock, func(ctx context.Context) error {
+		s.loads = nil
 		for _, ns := range s.shards {
-			target := snapshot.Target{Namespace: ns, Policy: &e.Config().Policy, Edit: e.Edit}
+			target := snapshot.Target{Namespace: ns, Policy: &e.Config().Policy, Edit: e.EditorOf(ns.Shard)}
 			begun, err := snapshot.Begin(ctx, target, s.Snapshot)
 			if err != nil {
 				return err
@@ -128,8 +129,14 @@ func (s *snapshotRun) send(ctx context.Context, sink sink, t *tracker, after uin
 	if err != nil {
 		return err
 	}
+	if err := t.waitAndCommit(ctx); err != nil { // the members are about to be listed
+		return err
+	}
 	for _, load := range s.loads {
 		err := load.MissingRecords(ctx, func(d snapshot.Delete) error {
+			if err := t.commitIfDue(ctx); err != nil {
+				return err
+			}
 			return sink.add(impliedDelete(d.Parsed), func(o *task.Outcome) { s.countDelete(&d, o) })
 		})
 		if err != nil {

@@ -91,7 +91,7 @@ func findHandler(ctx context.Context, store *dedupstore.Store, handler string) (
 	return state.Find(ctx, driverOf(store), handler)
 }
 
-// engineFor returns the engine that gives the verdicts, or nil for a broker.
+// engineFor returns the handler's engine, or nil for a broker.
 func (t Target) engineFor(ctx context.Context, dryRun bool) (*engine.Engine, error) {
 	e := access.Unwrap(t.handler)
 	switch {
@@ -111,9 +111,6 @@ func (t Target) engineFor(ctx context.Context, dryRun bool) (*engine.Engine, err
 		if e, err = engine.FromStored(ctx, ns); err != nil {
 			return nil, err
 		}
-	}
-	if dryRun {
-		return e.DryRun(newOverlay(e.Config().Driver)), nil
 	}
 	return e, nil
 }

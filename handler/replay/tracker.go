@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -16,23 +17,24 @@ import (
 // tracker follows the rows that have been handed to a sink, which settles them in any order.
 // It reports them in the order of the input, and keeps the cursor behind the first that is not finished.
 //
-// The reading goroutine calls start and stop, and the sink's goroutines call a row's settled. Between
-// newTracker and stop, only the tracker's own goroutine uses the cursor and calls Report and Progress.
+// The reading goroutine calls start, commit and stop, and the sink's goroutines call a row's settled.
+// Between newTracker and stop, only whoever holds flushing uses the cursor and calls Report and Progress.
 type tracker struct {
 	run     *run
 	cursor  *cursor
+	sink    sink
 	limiter *rate.Limiter // nil for no limit
 
 	slots       chan struct{} // holds a value for each pending row
 	halfFull    chan struct{} // asks for a flush before the next tick
 	stopped     chan struct{}
 	flusher     sync.WaitGroup
+	flushing    sync.Mutex
 	cursorMoved bool // since it was last saved
 
 	mu        sync.Mutex // also guards the summary's counts
 	pending   []*pendingRow
 	started   int // rows, with those of the replay that this one resumes
-	tiedKeys  map[string]bool
 	reportErr error
 }
 
@@ -48,15 +50,15 @@ type pendingRow struct {
 // maxPendingRows bounds the rows that finish behind a slow one.
 const maxPendingRows = 1 << 15
 
-func newTracker(ctx context.Context, r *run, c *cursor) *tracker {
+func newTracker(ctx context.Context, r *run, c *cursor, sink sink) *tracker {
 	t := &tracker{
 		run:      r,
 		cursor:   c,
+		sink:     sink,
 		slots:    make(chan struct{}, maxPendingRows),
 		halfFull: make(chan struct{}, 1),
 		stopped:  make(chan struct{}),
 		started:  c.Rows,
-		tiedKeys: map[string]bool{},
 	}
 	if r.Rate > 0 {
 		burst := 1 + int(min(r.Rate/50, 1024)) // timers are too coarse for a row at a time
@@ -70,10 +72,12 @@ func (t *tracker) flushUntilStopped(ctx context.Context) {
 	ticker := time.NewTicker(progressEvery)
 	defer ticker.Stop()
 	for {
+		t.flushing.Lock()
 		t.flush()
 		if t.cursorMoved {
 			t.cursorMoved = t.cursor.save(ctx) != nil // after a failure, the next tick tries again
 		}
+		t.flushing.Unlock()
 		select {
 		case <-ticker.C:
 		case <-t.halfFull:
@@ -85,6 +89,11 @@ func (t *tracker) flushUntilStopped(ctx context.Context) {
 
 // start waits until the rate and the number of pending rows allow another, and adds it.
 func (t *tracker) start(ctx context.Context, it *item) (*pendingRow, error) {
+	if it.index == 0 {
+		if err := t.commitIfDue(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if t.limiter != nil {
 		if err := wait(ctx, t.limiter.Reserve().Delay()); err != nil {
 			return nil, err
@@ -136,8 +145,8 @@ func (p *pendingRow) settled(o *task.Outcome) {
 	if o.SeqDisagrees {
 		t.run.summary.LostDespiteSeq++
 	}
-	if verdict == handler.Conflict && len(t.tiedKeys) < maxTiedKeys {
-		t.tiedKeys[o.Message.Key] = true
+	if verdict == handler.Conflict && len(t.run.tiedKeys) < maxTiedKeys {
+		t.run.tiedKeys[o.Message.Key] = true
 	}
 }
 
@@ -159,11 +168,15 @@ func (t *tracker) err() error {
 	return t.reportErr
 }
 
-// flush reports the finished rows at the front of the pending ones, and moves the cursor past them.
+// flush delivers the finished rows at the front of the pending ones, or holds them until they are committed.
 func (t *tracker) flush() {
 	finished, done := t.takeFinished()
-	if len(finished) > 0 && t.err() == nil && t.report(finished) {
-		t.moveCursor(finished)
+	switch {
+	case len(finished) == 0:
+	case t.run.bulk != nil:
+		t.run.bulk.hold(t.settledRows(finished), len(finished))
+	default:
+		t.deliver(t.settledRows(finished))
 	}
 	for range finished {
 		<-t.slots
@@ -173,15 +186,51 @@ func (t *tracker) flush() {
 	}
 }
 
-// moveCursor stops short of a row that has more messages to come, so that a resumed replay reads all of it.
-func (t *tracker) moveCursor(finished []*pendingRow) {
-	for _, row := range slices.Backward(finished) {
+// settledRows are some rows that follow one another. Their fields are exported for package gob.
+type settledRows struct {
+	Results []RowResult // nil if there is no Report
+
+	// These are where the cursor may go, unless Rows is zero. It stops short of
+	// a row that has more messages to come, so that a resumed replay reads all of that.
+	Position uint64
+	Rows     int
+}
+
+func (t *tracker) settledRows(finished []*pendingRow) (rows settledRows) {
+	if t.run.Report != nil {
+		rows.Results = make([]RowResult, 0, len(finished))
+	}
+	for _, row := range finished {
+		if t.run.Report != nil {
+			rows.Results = append(rows.Results, row.result)
+		}
 		if row.endsRow {
-			t.cursor.Position = row.position
-			t.cursor.Rows = row.result.Number
-			t.cursorMoved = true
+			rows.Position = row.position
+			rows.Rows = row.result.Number
+		}
+	}
+	return rows
+}
+
+var errReport = errors.New("write the report")
+
+// deliver reports rows that are stored, and moves the cursor past them.
+func (t *tracker) deliver(rows settledRows) {
+	if t.err() != nil {
+		return
+	}
+	if t.run.Report != nil {
+		if err := t.run.Report(rows.Results); err != nil {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.reportErr = fmt.Errorf("%w: %w", errReport, err)
 			return
 		}
+	}
+	if rows.Rows > 0 {
+		t.cursor.Position = rows.Position
+		t.cursor.Rows = rows.Rows
+		t.cursorMoved = true
 	}
 }
 
@@ -198,29 +247,16 @@ func (t *tracker) takeFinished() (finished []*pendingRow, done int) {
 	return finished, t.run.summary.Resumed + t.run.summary.Read
 }
 
-func (t *tracker) report(finished []*pendingRow) (ok bool) {
-	if t.run.Report == nil {
-		return true
-	}
-	results := make([]RowResult, len(finished))
-	for i, row := range finished {
-		results[i] = row.result
-	}
-	err := t.run.Report(results)
-	if err != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.reportErr = fmt.Errorf("write the report: %w", err)
-	}
-	return err == nil
-}
-
 // stop is called after the sink is closed. It reports the last rows, and saves the cursor even if ctx has ended.
 func (t *tracker) stop(ctx context.Context, finished bool) error {
 	const saveTimeout = 5 * time.Second
 	close(t.stopped)
 	t.flusher.Wait()
-	t.flush()
+	if t.run.bulk == nil {
+		t.flush()
+	} else if err := t.commit(ctx); err != nil {
+		return err
+	}
 	if err := t.err(); err != nil && finished { // otherwise the caller already has an error to return
 		return err
 	}

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"log/slog"
-	"time"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/storage"
@@ -12,12 +11,10 @@ import (
 
 // DryRun returns an engine that decodes and judges as e does, never runs the handler, and keeps its state in scratch.
 func (e *Engine) DryRun(scratch storage.Driver) *Engine {
-	cfg := e.cfg
-	cfg.Driver = scratch
+	cfg := e.configOn(scratch)
 	cfg.Transactor = nil
 	cfg.Batch = 1
 	cfg.MaxAttempts = 1
-	cfg.Lease = max(cfg.Lease, time.Minute) // nobody else has the scratch store
 	cfg.Policy.History = false
 	cfg.Observe = nil
 	cfg.Telemetry = nil

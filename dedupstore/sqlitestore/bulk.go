@@ -1,0 +1,105 @@
+package sqlitestore
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"iter"
+	"time"
+
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// bulk implements storage.Bulk. It finds others' batches by their receipts, which every release stores.
+// Those expire, so it keeps a receipt of its own that is no younger: while that is there, so are theirs.
+type bulk struct {
+	driver  *driver
+	session string        // of its own receipt, which is in no namespace
+	token   storage.Token // as it last saw the store
+}
+
+// BeginBulk implements storage.BulkWriter. A commit rewrites each page of the index that it
+// adds a key to. With random keys that is a page for every row, unless the commit is very large.
+func (d *driver) BeginBulk(ctx context.Context) (storage.Bulk, error) {
+	b := &bulk{driver: d, session: rand.Text()}
+	return b, d.write(ctx, b.saveReceipt)
+}
+
+func (b *bulk) saveReceipt(w *writer) (err error) {
+	s := &serial{w: w, now: time.Now()}
+	if b.token, err = s.NextToken(storage.Token(s.now.UnixMicro())); err != nil {
+		return err
+	}
+	return s.SaveReceipt(b.session, storage.Receipt{Number: 1, Token: b.token})
+}
+
+func (b *bulk) Write(
+	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error],
+) (shared bool, err error) {
+	err = b.driver.write(ctx, func(w *writer) error {
+		for namespace, guard := range guards {
+			if err := b.checkUntouched(&serial{w, namespace, time.Now()}, guard); err != nil {
+				return err
+			}
+		}
+		const isShared = `SELECT EXISTS (SELECT 1 FROM lastword_sessions WHERE token > ?) OR EXISTS (
+			SELECT 1 FROM sqlite_schema WHERE tbl_name NOT GLOB 'lastword_*' AND tbl_name NOT GLOB 'sqlite_*')`
+		if err := queryRow(w, isShared, []any{b.token}, &shared); err != nil {
+			return err
+		}
+		if err := writeInChunks(w, writes); err != nil {
+			return err
+		}
+		return b.saveReceipt(w)
+	})
+	return shared, err
+}
+
+// checkUntouched also takes away the locks whose lease has ended, so that their holders cannot commit.
+func (b *bulk) checkUntouched(s *serial, guard storage.Row) error {
+	const deleteEnded = `DELETE FROM lastword_locks WHERE handler = ? AND expires <= ? AND coalesce(length(note), 0) = 0`
+	if _, err := s.w.exec(deleteEnded, s.namespace, s.now.UnixMicro()); err != nil {
+		return err
+	}
+	const isTouched = `SELECT EXISTS (SELECT 1 FROM lastword_locks WHERE handler = ?1)
+		OR EXISTS (SELECT 1 FROM lastword_sessions WHERE handler = ?1 AND token > ?2)
+		OR NOT EXISTS (SELECT 1 FROM lastword_sessions WHERE handler = '' AND session = ?3)`
+	var touched bool
+	if err := queryRow(s.w, isTouched, []any{s.namespace, b.token, b.session}, &touched); err != nil {
+		return err
+	}
+	if guard.Table != nil && !touched {
+		values, err := s.Rows([]storage.Ref{guard.Ref})
+		if err != nil {
+			return err
+		}
+		touched = !bytes.Equal(values[0], guard.Value)
+	}
+	if touched {
+		return storage.ErrContended
+	}
+	return nil
+}
+
+func writeInChunks(w *writer, writes iter.Seq2[storage.BulkWrite, error]) error {
+	const maxRows, maxBytes = 128, 1 << 20
+	s := &serial{w: w}
+	var chunk []storage.Write
+	size := 0
+	for write, err := range writes {
+		if err != nil {
+			return err
+		}
+		if write.Namespace != s.namespace || len(chunk) == maxRows || size > maxBytes {
+			if err := s.Write(chunk); err != nil {
+				return err
+			}
+			s.namespace = write.Namespace
+			chunk = chunk[:0]
+			size = 0
+		}
+		chunk = append(chunk, write.Write)
+		size += len(write.Value)
+	}
+	return s.Write(chunk)
+}

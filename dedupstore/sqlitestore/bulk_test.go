@@ -1,0 +1,67 @@
+package sqlitestore_test
+
+import (
+	"database/sql"
+	"errors"
+	"path/filepath"
+	"testing"
+
+	"github.com/lastword/lastword/dedupstore/sqlitestore"
+	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/testing/testenv"
+)
+
+func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
+	const lock = `INSERT INTO lastword_locks VALUES ('h', x'00', 1, `
+	for name, test := range map[string]struct {
+		batchIn, statement string // between BeginBulk and Write
+		refused, shared    bool
+	}{
+		"nothing":                       {},
+		"a batch":                       {batchIn: "h", refused: true},
+		"another handler's batch":       {batchIn: "other", shared: true},
+		"a service's table":             {statement: `CREATE TABLE orders (id)`, shared: true},
+		"a lock":                        {statement: lock + `1 << 62, NULL)`, refused: true},
+		"an ended lease":                {statement: lock + `1, NULL)`},
+		"an ended lease with an intent": {statement: lock + `1, x'01')`, refused: true},
+		"a reset":                       {statement: `DELETE FROM lastword_rows`, refused: true},
+		"receipts that have expired":    {batchIn: "h", statement: `DELETE FROM lastword_sessions`, refused: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, path := t.Context(), filepath.Join(t.TempDir(), "store.db")
+			store, err := sqlitestore.Open(ctx, path)
+			testenv.Must(t, err)
+			defer func() { testenv.Must(t, store.Close()) }()
+			driver, table := testenv.Driver(store), &storage.Table{ID: 1, Name: "rows"}
+			guard := storage.Set(storage.Ref{Table: table, Key: "guard"}, []byte("1"))
+			row := storage.Set(storage.Ref{Table: table, Key: "row"}, []byte("2"))
+			client := storage.NewClient(driver, "h", storage.Row{})
+			testenv.Must(t, client.Write(ctx, guard))
+
+			bulk, err := driver.(storage.BulkWriter).BeginBulk(ctx)
+			testenv.Must(t, err)
+			if test.batchIn != "" {
+				testenv.Must(t, storage.NewClient(driver, test.batchIn, storage.Row{}).Write(ctx))
+			}
+			if test.statement != "" {
+				db, err := sql.Open("sqlite", path)
+				testenv.Must(t, err)
+				_, err = db.ExecContext(ctx, test.statement)
+				testenv.Must(t, errors.Join(err, db.Close()))
+			}
+			shared, err := bulk.Write(ctx, map[string]storage.Row{"h": guard.Row},
+				func(yield func(storage.BulkWrite, error) bool) {
+					yield(storage.BulkWrite{Namespace: "h", Write: row}, nil)
+				})
+			if errors.Is(err, storage.ErrContended) != test.refused || shared != test.shared {
+				t.Errorf("got %v, and shared is %v", err, shared)
+			}
+			if stored, err := client.Get(ctx, row.Ref); (stored.Value == nil) != test.refused || err != nil {
+				t.Errorf("the row is %q, %v", stored.Value, err)
+			}
+			if ended, err := driver.Expired(ctx, "h", 1); !test.refused && (len(ended) > 0 || err != nil) {
+				t.Errorf("the holder of %q could still commit: %v", ended, err)
+			}
+		})
+	}
+}

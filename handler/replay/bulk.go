@@ -1,0 +1,235 @@
+package replay
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/gob"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/lastword/lastword/handler/replay/internal/overlay"
+	"github.com/lastword/lastword/handler/replay/internal/spill"
+	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/storage"
+)
+
+// A large replay into a storage.BulkWriter is loaded in bulk. Its rows are settled against an overlay, which is
+// committed whenever it holds as much as all the commits before it. Each commit may rewrite the store's whole index,
+// so only commits that double keep the total in proportion to the rows.
+//
+// Nothing is reported, and the cursor does not move, until a commit has succeeded. If one is refused because
+// somebody else has written to the handler, the rows since the last are settled again.
+
+// bulkLimits are lowered by tests.
+type bulkLimits struct {
+	minRows int
+
+	// These are in bytes. A store that has other writers gets commits of up to maxSharedCommit.
+	minCommit, maxSharedCommit, maxCommit int64
+
+	memory int // of each spill.Map, or zero for its default
+}
+
+var defaultBulkLimits = bulkLimits{minRows: 10_000, minCommit: 8 << 20, maxSharedCommit: 32 << 20, maxCommit: 2 << 30}
+
+// errAbandoned ends a load in bulk, and says that what it has not committed must be settled again.
+var errAbandoned = errors.New("the load in bulk was abandoned")
+
+// committedProgress is how far a replay had come at its last commit in bulk.
+type committedProgress struct {
+	cursor  *format.ReplayCursor // nil before the first
+	summary Summary
+}
+
+func (s Summary) clone() Summary {
+	s.Verdicts = maps.Clone(s.Verdicts)
+	s.Notes = slices.Clone(s.Notes)
+	return s
+}
+
+// loadInBulkIfPossible is loadWithSnapshot. It settles the rest of the rows in the usual way after a few refusals.
+func (r *run) loadInBulkIfPossible(ctx context.Context) error {
+	const maxTries = 3
+	if r.engine == nil || r.DryRun || r.Rate > 0 || r.valid < r.limits().minRows {
+		return r.loadWithSnapshot(ctx)
+	}
+	writer, canBulk := r.engine.Config().Driver.(storage.BulkWriter)
+	if !canBulk || !r.engine.CanStage() {
+		return r.loadWithSnapshot(ctx)
+	}
+	if _, err := r.engine.Shards(ctx); err != nil { // an overlay must not be the first to create the handler
+		return err
+	}
+	r.committed.summary = r.summary.clone()
+	var cause error
+	for range maxTries {
+		err := r.loadInBulk(ctx, writer)
+		if !errors.Is(err, errAbandoned) {
+			return err
+		}
+		r.summary = r.committed.summary.clone()
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		cause = err
+	}
+	if errors.Is(cause, storage.ErrContended) {
+		r.notef("%v, so the rows were committed a few at a time, which is slower", storage.ErrContended)
+	} else if errors.Is(cause, spill.ErrTempFile) {
+		r.notef("the rows were committed a few at a time, which is slower, because %v", spill.ErrTempFile)
+	}
+	return r.loadWithSnapshot(ctx)
+}
+
+func (r *run) limits() bulkLimits { return cmp.Or(r.bulkLimits, defaultBulkLimits) }
+
+// bulkLoad is one try at loading in bulk.
+type bulkLoad struct {
+	limits  bulkLimits
+	store   storage.Bulk
+	overlay *overlay.Overlay
+
+	cancel  context.CancelCauseFunc
+	failure atomic.Pointer[error] // the first, which is errAbandoned
+
+	committedBytes int64
+	isShared       bool
+
+	held     spill.Map    // the settledRows since the last commit, in order
+	heldRows atomic.Int64 // in those
+}
+
+func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter) error {
+	store, err := writer.BeginBulk(ctx)
+	if err != nil {
+		return errors.Join(errAbandoned, err)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	b := &bulkLoad{limits: r.limits(), store: store, cancel: cancel, held: spill.Map{Memory: r.limits().memory}}
+	defer b.held.Clear()
+	b.overlay = overlay.New(overlay.Config{
+		Actual: r.engine.Config().Driver, Fail: b.abandon, Strict: true, Memory: b.limits.memory,
+	})
+	defer b.overlay.Discard()
+
+	direct := r.engine
+	r.engine = direct.Staged(b.overlay)
+	r.bulk = b
+	err = r.loadWithSnapshot(ctx)
+	r.engine = direct
+	r.bulk = nil
+
+	// This stores the last cursor. It also shows whether an error may have come of another writer's changes.
+	if failure := b.commit(ctx); failure != nil && !errors.Is(err, errReport) {
+		return failure
+	}
+	return err
+}
+
+func (b *bulkLoad) abandon(cause error) {
+	err := errors.Join(errAbandoned, cause)
+	b.failure.CompareAndSwap(nil, &err)
+	b.cancel(err)
+}
+
+// isDue reports whether enough has been settled for a commit. Duplicates write nothing, but wait to be reported.
+func (b *bulkLoad) isDue() bool {
+	limit := b.limits.maxCommit
+	if b.isShared {
+		limit = b.limits.maxSharedCommit
+	}
+	return b.uncommitted() >= min(max(b.committedBytes, b.limits.minCommit), limit)
+}
+
+func (b *bulkLoad) uncommitted() int64 {
+	const bytesPerResult = 100
+	return b.overlay.Uncommitted() + b.heldRows.Load()*bytesPerResult
+}
+
+// commit goes on even if ctx has ended, so that an interrupted replay keeps what it has done.
+func (b *bulkLoad) commit(ctx context.Context) error {
+	if failure := b.failure.Load(); failure != nil {
+		return *failure
+	}
+	bytes := b.uncommitted()
+	isShared, err := b.overlay.Commit(context.WithoutCancel(ctx), b.store)
+	if err != nil {
+		return *b.failure.Load()
+	}
+	b.committedBytes += bytes
+	b.isShared = b.isShared || isShared
+	return nil
+}
+
+// hold keeps some rows' results until release.
+func (b *bulkLoad) hold(rows settledRows, count int) {
+	var encoded bytes.Buffer
+	order := binary.BigEndian.AppendUint64(nil, uint64(b.heldRows.Add(int64(count))))
+	err := gob.NewEncoder(&encoded).Encode(rows)
+	if err == nil {
+		err = b.held.Set(string(order), encoded.Bytes())
+	}
+	if err != nil {
+		b.abandon(err)
+	}
+}
+
+// release calls deliver with all that is held, in order.
+func (b *bulkLoad) release(deliver func(settledRows)) error {
+	defer b.held.Clear()
+	defer b.heldRows.Store(0)
+	for entry, err := range b.held.All() {
+		var rows settledRows
+		if err == nil {
+			err = gob.NewDecoder(bytes.NewReader(entry.Value)).Decode(&rows)
+		}
+		if err != nil {
+			return err
+		}
+		deliver(rows)
+	}
+	return nil
+}
+
+// commitIfDue may be called between any two rows, by the goroutine that reads them.
+func (t *tracker) commitIfDue(ctx context.Context) error {
+	if t.run.bulk == nil || !t.run.bulk.isDue() {
+		return nil
+	}
+	return t.waitAndCommit(ctx)
+}
+
+// waitAndCommit does nothing unless the rows are being loaded in bulk.
+func (t *tracker) waitAndCommit(ctx context.Context) error {
+	if t.run.bulk == nil {
+		return nil
+	}
+	if err := t.sink.(handlerSink).loader.Wait(); err != nil {
+		return err
+	}
+	return t.commit(ctx)
+}
+
+// commit stores the settled rows, reports them, and then stores the cursor. The sink must have no work.
+func (t *tracker) commit(ctx context.Context) error {
+	r := t.run
+	t.flushing.Lock()
+	defer t.flushing.Unlock()
+	t.flush()
+	if err := r.bulk.commit(ctx); err != nil {
+		return err
+	}
+	if err := r.bulk.release(t.deliver); err != nil {
+		return err
+	}
+	r.committed = committedProgress{cursor: new(t.cursor.ReplayCursor), summary: r.summary.clone()}
+	if err := t.cursor.save(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
+	return r.bulk.commit(ctx)
+}

@@ -1,0 +1,125 @@
+package spill
+
+import (
+	"bufio"
+	"cmp"
+	"container/heap"
+	"encoding/binary"
+	"errors"
+	"io"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// An entry in the log is the lengths of its key and value, and then those.
+const entryHeaderBytes = 8
+
+func appendEntry(out []byte, key string, value []byte) []byte {
+	out = binary.LittleEndian.AppendUint32(out, uint32(len(key)))
+	out = binary.LittleEndian.AppendUint32(out, uint32(len(value)))
+	return append(append(out, key...), value...)
+}
+
+// readEntry returns io.EOF if there is none left.
+func readEntry(in *bufio.Reader) (Entry, error) {
+	header, err := in.Peek(entryHeaderBytes)
+	if err != nil {
+		return Entry{}, err
+	}
+	keyEnd := entryHeaderBytes + int(binary.LittleEndian.Uint32(header))
+	whole := make([]byte, keyEnd+int(binary.LittleEndian.Uint32(header[4:])))
+	_, err = io.ReadFull(in, whole)
+	return Entry{Key: string(whole[entryHeaderBytes:keyEnd]), Value: whole[keyEnd:]}, err
+}
+
+// All yields the entries in the order of their keys. An error ends it. The map must not change meanwhile.
+func (m *Map) All() iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		if m.broken == nil {
+			m.broken = wrap(m.each(func(entry Entry) bool { return yield(entry, nil) }))
+		}
+		if m.broken != nil {
+			yield(Entry{}, m.broken)
+		}
+	}
+}
+
+func (m *Map) each(use func(Entry) bool) error {
+	if m.log != nil && len(m.recent) > 0 {
+		if err := m.writeRun(); err != nil {
+			return err
+		}
+	}
+	if m.log != nil {
+		return m.mergeRuns(use)
+	}
+	for _, key := range slices.Sorted(maps.Keys(m.recent)) {
+		if !use(Entry{key, m.recent[key]}) {
+			break
+		}
+	}
+	return nil
+}
+
+func (m *Map) mergeRuns(use func(Entry) bool) error {
+	bufferBytes := max(defaultMemory/len(m.runEnds), 2<<10)
+	var runs runHeap
+	start := int64(0)
+	for number, end := range m.runEnds {
+		r := &run{number: number, rest: bufio.NewReaderSize(io.NewSectionReader(m.log, start, end-start), bufferBytes)}
+		if err := r.advance(); err != nil {
+			return err
+		}
+		heap.Push(&runs, r)
+		start = end
+	}
+	var last *Entry
+	for len(runs) > 0 {
+		entry := runs[0].first
+		isReplaced := last != nil && last.Key == entry.Key
+		if !isReplaced && !use(entry) {
+			return nil
+		}
+		last = &entry
+		switch err := runs[0].advance(); {
+		case errors.Is(err, io.EOF):
+			heap.Pop(&runs)
+		case err != nil:
+			return err
+		default:
+			heap.Fix(&runs, 0)
+		}
+	}
+	return nil
+}
+
+// run is what has yet to be read of a sorted part of the log.
+type run struct {
+	number int
+	first  Entry
+	rest   *bufio.Reader
+}
+
+func (r *run) advance() (err error) {
+	r.first, err = readEntry(r.rest)
+	return err
+}
+
+// runHeap implements heap.Interface. Of runs that start with the same key, the latest comes first.
+type runHeap []*run
+
+func (h runHeap) Len() int      { return len(h) }
+func (h runHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *runHeap) Push(r any)   { *h = append(*h, r.(*run)) }
+
+func (h runHeap) Less(i, j int) bool {
+	return cmp.Or(strings.Compare(h[i].first.Key, h[j].first.Key), h[j].number-h[i].number) < 0
+}
+
+func (h *runHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
