@@ -13,7 +13,8 @@ import (
 type Config struct {
 	// # What the messages are
 	//
-	// These five are stored when a handler first starts. Changing one later is [ErrMismatch].
+	// These five are stored when a handler first starts. Changing one later is [ErrMismatch],
+	// though admin.Migrate can convert the state to another Granularity, Groups or NullIsAbsent.
 	// All other settings may change between deployments.
 
 	// Mode says whether messages are states, commands or events. The default is Latest.

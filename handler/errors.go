@@ -10,8 +10,8 @@ import (
 )
 
 // ErrMismatch means that the store already has state under the handler's name, made with
-// settings that cannot change: another [Mode] or [Granularity], or [NewRecordKeeper] in place
-// of [New], or the reverse. The error says what differs.
+// other stored settings: another [Mode] or [Granularity], or [NewRecordKeeper] in place of [New], or the
+// reverse. The error says what differs, and what to do. admin.Migrate converts the granularity, groups and shards.
 var ErrMismatch = state.ErrMismatch // "settings differ from those stored"
 
 // ErrConsumed means that Run has refused a new handler in mode Once or Every. It would start with old messages of a

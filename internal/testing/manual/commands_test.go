@@ -20,6 +20,8 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/natsbus"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/kafkaenv"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
@@ -42,7 +44,7 @@ func TestCommands(t *testing.T) {
 			if page == "README.md" { // which assumes nothing
 				term = newTerminal(t, bin)
 			} else {
-				term = besideAService(t, bin)
+				term = besideAService(t, bin, page == "docs/changing.md")
 			}
 			for _, s := range commands {
 				if out := term.paste(s)(); strings.Contains(out, `"error"`) {
@@ -74,7 +76,8 @@ func withFiles(term *terminal) *terminal {
 }
 
 // besideAService has all that the pages speak of: files, running handlers with records and cases, and the review page.
-func besideAService(t *testing.T, bin string) *terminal {
+// If isStopped is set, the handlers have run and then been stopped.
+func besideAService(t *testing.T, bin string, isStopped bool) *terminal {
 	redis := testenv.StartRedis(t)
 	nats := testenv.StartNATS(t)
 	page := freeAddress(t)
@@ -93,8 +96,14 @@ func besideAService(t *testing.T, bin string) *terminal {
 			return nil
 		}, handler.Config{Logger: testenv.Quiet})
 		source := natsbus.New(nats.Connect()).Source(natsbus.Consumer{Stream: "CONTACTS", Start: natsbus.FromFirst()})
-		testenv.Background(t, func(ctx context.Context) error { return h.Run(ctx, source) })
+		stop := testenv.Background(t, func(ctx context.Context) error { return h.Run(ctx, source) })
 		stream.AwaitAcknowledged(name)
+		if isStopped {
+			testenv.Must(t, stop())
+			// On a slow machine it may not have had the time to report that it has stopped.
+			rows := storage.NewClient(testenv.Driver(redis.Backend().Open()), name, storage.Row{})
+			testenv.Must(t, rows.Write(t.Context(), storage.Set(format.ReplicasRef, nil)))
+		}
 	}
 
 	const token = "a-token-for-the-manual"
