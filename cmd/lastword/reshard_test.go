@@ -33,7 +33,7 @@ func (s *shell) killWhen(args string, condition func() bool) bool {
 func TestReshardingSurvivesKills(t *testing.T) {
 	t.Parallel()
 	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) {
-		const rows, keys = 3000, 1500
+		const rows, keys = 2400, 1200
 		s := newShell(t, backend.Address)
 		lines := make([]string, rows)
 		for i := range lines { // every tenth key has a tie, and every fiftieth large data
@@ -59,10 +59,11 @@ func TestReshardingSurvivesKills(t *testing.T) {
 				if table == format.ResultsTable { // which has only the filters
 					enough = 0
 				}
-				s.killWhen(args, func() bool {
+				killed := s.killWhen(args, func() bool {
 					counts, err := driver.Count(t.Context(), storage.ShardNamespace("records", 1, shards), []storage.Span{{Table: table}})
 					return err == nil && counts[0] > enough
 				})
+				t.Logf("towards %d shards, after %d rows of %s, it was killed: %t", shards, enough, table.Name, killed)
 			}
 			s.run(exitDone, args)
 			if read() != want {

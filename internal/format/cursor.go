@@ -27,6 +27,9 @@ func CursorRef(name rule.Digest) storage.Ref {
 	return storage.Ref{Table: cursorsTable, Key: string(name[:])}
 }
 
+// IsCursor reports whether a row is at some CursorRef.
+func IsCursor(ref storage.Ref) bool { return ref.Table == cursorsTable }
+
 // Encode returns the value of the cursor's row.
 func (c *ReplayCursor) Encode() []byte {
 	e := newEncoder(128)

@@ -71,9 +71,7 @@ func (s *Schema) Place(row storage.Row) (Placement, error) {
 			return s.inEveryShard(), nil
 		}
 		return Placement{}, nil
-	case cursorsTable:
-		return inShard(0), nil
-	case dataTable, CaseIndexTable, ScheduleTable, metaTable, ActivityTable, SnapshotsTable:
+	case dataTable, CaseIndexTable, ScheduleTable, metaTable, ActivityTable, SnapshotsTable, cursorsTable:
 		return Placement{}, nil
 	}
 	return Placement{}, fmt.Errorf("%w: the table %s cannot be divided among shards", storage.ErrVersion, row.Table.Name)

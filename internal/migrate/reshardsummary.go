@@ -1,6 +1,8 @@
 package migrate
 
 import (
+	"cmp"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -18,6 +20,7 @@ type summary struct {
 	recordSweep []byte // nil if no shard has one
 	activity    map[storage.Ref]format.Counts
 	snapshots   map[storage.Ref][]byte
+	cursors     map[storage.Ref][][]byte // the old shards' copies of each
 	loss        checkpoint.Loss
 	checkpoints map[string]checkpoint.Checkpoint // by queue
 	outdated    []storage.Ref                    // in shard 0
@@ -27,6 +30,7 @@ func newSummary() summary {
 	return summary{
 		activity:    map[storage.Ref]format.Counts{},
 		snapshots:   map[storage.Ref][]byte{},
+		cursors:     map[storage.Ref][][]byte{},
 		checkpoints: map[string]checkpoint.Checkpoint{},
 	}
 }
@@ -46,6 +50,8 @@ func (m *summary) add(s *source, w storage.Write) error {
 		}
 	case w.Ref == format.RecordSweepRef:
 		m.addRecordSweep(w.Value)
+	case format.IsCursor(w.Ref):
+		m.cursors[w.Ref] = append(m.cursors[w.Ref], w.Value)
 	case w.Table == format.SnapshotsTable:
 		snapshot, damage := format.DecodeSnapshot(w.Value)
 		if m.snapshots[w.Ref] == nil || (damage == nil && !snapshot.Complete) { // it is complete only if it is in all
@@ -96,6 +102,8 @@ func (m *summary) addSources(sources []*source) {
 			m.checkpoints[queue] = c
 		}
 	}
+	// A replay takes a cursor that some shard lacks to be at the start, so such a row stays in shard 0 alone.
+	maps.DeleteFunc(m.cursors, func(_ storage.Ref, copies [][]byte) bool { return len(copies) < len(sources) })
 	if saltsDiffer { // no key may get back a salt that it had before a loss
 		m.loss.Salt = 31*saltOfAll | 1
 	}
@@ -129,10 +137,25 @@ func (m *summary) ofEveryShard() []storage.Write {
 	for ref, value := range m.snapshots {
 		writes = append(writes, storage.Set(ref, value))
 	}
+	for ref, copies := range m.cursors {
+		writes = append(writes, storage.Set(ref, slices.MinFunc(copies, compareCursors)))
+	}
 	if !m.sweptBefore.IsZero() {
 		writes = append(writes, storage.Set(format.SweptRef, format.EncodeSweptBefore(m.sweptBefore)))
 	}
 	return writes
+}
+
+// compareCursors puts the one that is further behind first, and before it one that is damaged.
+func compareCursors(a, b []byte) int {
+	rowsOf := func(value []byte) int {
+		cursor, err := format.DecodeReplayCursor(value)
+		if err != nil {
+			return -1
+		}
+		return cursor.Rows
+	}
+	return cmp.Compare(rowsOf(a), rowsOf(b))
 }
 
 // ofNewShard returns the rows for any shard but the first.

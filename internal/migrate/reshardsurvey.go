@@ -120,8 +120,6 @@ func checkMovable(row storage.Row) error {
 		return nil
 	case err != nil:
 		return refuse("%v", err)
-	case format.IsDiverted(row.Ref):
-		return refuse("%v", state.ErrDiverted)
 	case row.Table != format.CasesTable:
 		return nil
 	}
