@@ -51,19 +51,22 @@ func (r clusterRun) fullestShare() float64 {
 // shards sets one shard beside three on a cluster of three nodes. In each round it also migrates the state
 // of the first to three shards, and has those consume the stream again, which must then be all duplicates.
 func (h *harness) shards() {
-	titles := []string{"One shard", "Three shards", "Repeats from before a migration to three"}
+	titles := []string{"One shard", "Three shards", "Three shards, two replicas", "Repeats from before a migration to three"}
 	runs := make([][]clusterRun, len(titles))
 	var rowsPerSecond []float64
 	for range min(h.rounds, 3) {
-		runs[1] = append(runs[1], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster_shards", Workload: usual})))
-		runs[0] = append(runs[0], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster", Workload: usual})))
+		runs[1] = append(runs[1], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster_shards", Workload: halfUsual})))
+		shared := h.runChecked(trial{Contestant: "cluster_shards", Workload: halfUsual, replicas: 2})
+		runs[2] = append(runs[2], h.withNodeBytes(shared))
+		runs[0] = append(runs[0], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster", Workload: halfUsual})))
 
 		began := time.Now()
-		migrated, err := admin.Migrate(h.t.Context(), h.cluster.Backend().Open(), handlerName, admin.Migration{Shards: clusterSize})
+		store := h.cluster.Backend().Open()
+		migrated, err := admin.Migrate(h.t.Context(), store, handlerName, admin.Migration{Shards: clusterSize})
 		testenv.Must(h.t, err)
 		rowsPerSecond = append(rowsPerSecond, float64(migrated.Moved)/time.Since(began).Seconds())
-		repeats := h.runDuplicates(trial{Contestant: "cluster_shards", Workload: usual, keepStore: true})
-		runs[2] = append(runs[2], h.withNodeBytes(repeats))
+		repeats := h.runDuplicates(trial{Contestant: "cluster_shards", Workload: halfUsual, keepStore: true})
+		runs[3] = append(runs[3], h.withNodeBytes(repeats))
 	}
 
 	t := h.report.newTable("A Redis Cluster of three nodes", "Messages a second", "Consumer, µs", "All nodes, µs",
