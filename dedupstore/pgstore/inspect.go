@@ -39,7 +39,9 @@ func (d *driver) Inspect(ctx context.Context, _ string) (inspection storage.Insp
 		hasStandbys = readBool(c[3])
 		waitsForStandby = readBool(c[4])
 	}
+	var tables leaseTables
 	err = d.withConn(ctx, func(p *pipeline) error {
+		tables.queueRead(p)
 		p.query(scan, `SELECT `+microsNow+`, current_setting('fsync')::bool, pg_is_in_recovery(),
 			EXISTS (SELECT FROM pg_stat_replication), `+standbyColumn+` <> ''`)
 		return p.send(ctx)
@@ -61,6 +63,12 @@ func (d *driver) Inspect(ctx context.Context, _ string) (inspection storage.Insp
 		inspection.Findings = append(inspection.Findings, failover.Found(finding.Warning,
 			"commits do not wait for a standby, so a failover can lose the last of them",
 			"list the standby that would be promoted in synchronous_standby_names"))
+	}
+
+	if tables.exist && !tables.isOwner && !tables.mayTruncate {
+		inspection.Findings = append(inspection.Findings, finding.Check("vacuum").Found(finding.Warning,
+			"this role may not clean the table of locks, which under load outgrows autovacuum",
+			d.qualify("give the service's role TRUNCATE on lastword.locks, lastword.sessions and lastword.handlers")))
 	}
 	return inspection, err
 }

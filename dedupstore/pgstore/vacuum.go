@@ -52,33 +52,41 @@ func (v *vacuumer) wait() {
 	defer v.running.Unlock()
 }
 
-// vacuum does as much as the role is allowed to.
-func vacuum(ctx context.Context, p *pipeline) error {
-	var isOwner, mayTruncate bool
-	var bytes int64
+// leaseTables describes the tables that exchanges fill with dead rows.
+type leaseTables struct {
+	exist                bool
+	isOwner, mayTruncate bool // of the store's role
+	bytes                int64
+}
+
+func (t *leaseTables) queueRead(p *pipeline) {
 	scan := func(c [][]byte) {
-		isOwner = readBool(c[0])
-		mayTruncate = readBool(c[1])
-		bytes = readBigint(c[2])
+		*t = leaseTables{exist: true, isOwner: readBool(c[0]), mayTruncate: readBool(c[1]), bytes: readBigint(c[2])}
 	}
 	p.query(scan, `SELECT bool_and(pg_has_role(relowner, 'USAGE')), bool_and(has_table_privilege(oid, 'TRUNCATE')),
 			coalesce(sum(pg_total_relation_size(oid)), 0)::bigint
 		FROM pg_class WHERE relname IN ('locks', 'sessions', 'handlers')
 		AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1::name) HAVING count(*) > 0`,
 		text(p.driver.schemaName))
+}
+
+// vacuum does as much as the role is allowed to.
+func vacuum(ctx context.Context, p *pipeline) error {
+	var tables leaseTables
+	tables.queueRead(p)
 	if err := p.send(ctx); err != nil {
 		return err
 	}
-	if isOwner {
+	if tables.isOwner {
 		p.exec(`VACUUM (SKIP_LOCKED, INDEX_CLEANUP, TRUNCATE false) lastword.locks, lastword.sessions, lastword.handlers`)
 		if err := p.send(ctx); err != nil {
 			return err
 		}
 	}
-	if !mayTruncate || bytes <= rewriteAboveBytes {
+	if !tables.mayTruncate || tables.bytes <= rewriteAboveBytes {
 		return nil
 	}
-	return rewriteIfWasteful(ctx, p, bytes)
+	return rewriteIfWasteful(ctx, p, tables.bytes)
 }
 
 // rewriteLeaseTables drops the dead rows even if an old transaction could still see them, which a vacuum

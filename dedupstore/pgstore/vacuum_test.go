@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -67,6 +68,21 @@ func TestLocksStaySmallBesideATransactionThatUsesThem(t *testing.T) {
 			t.Fatalf("the tables have grown in every round, to %d MB", size)
 		}
 		last = size
+	}
+}
+
+func TestInspectSaysIfTheRoleMayNotCleanTheLocks(t *testing.T) {
+	t.Parallel()
+	db, role := testenv.NewDatabase(t), "role_"+strings.ToLower(rand.Text())
+	testenv.Must(t, testenv.Driver(pgstore.New(db.Pool())).Check(t.Context(), "h"))
+	db.Exec("CREATE ROLE " + role + " LOGIN")
+	driver := testenv.Driver(pgstore.New(testenv.NewPool(t, strings.Replace(db.URL(), "postgres@", role+"@", 1))))
+	for _, wantsGrant := range []bool{true, false} {
+		inspection, err := driver.Inspect(t.Context(), "h")
+		if strings.Contains(fmt.Sprint(inspection.Findings), "TRUNCATE") != wantsGrant || err != nil {
+			t.Errorf("got %v, %v", inspection.Findings, err)
+		}
+		db.Exec("GRANT TRUNCATE ON ALL TABLES IN SCHEMA lastword TO " + role)
 	}
 }
 
