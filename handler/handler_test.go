@@ -287,7 +287,8 @@ func TestDataRowsGoWithTheirMessages(t *testing.T) {
 	for i := range 5 {
 		s.process(h, msg(fmt.Sprint("m", i), "k", "A", i, strings.Repeat(strconv.Itoa(i), 5000)), handler.Applied)
 	}
-	if rows := redis.Client().HLen(t.Context(), "lastword:{contacts}:data").Val(); rows != 1 {
+	const ownFields = 1 // the table's header
+	if rows := redis.Client().HLen(t.Context(), "lastword:{contacts}:data").Val() - ownFields; rows != 1 {
 		t.Errorf("%d data rows for one record", rows)
 	}
 }

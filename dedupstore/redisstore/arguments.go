@@ -17,9 +17,11 @@ type exchangeCall struct {
 	args         []any // the whole command; the first two are left for the script's name
 	commitOfLock []int // for each lock that the script checks
 
-	rows    rowCommands
+	rows    rowRuns
 	intents []byte
 	batch   []byte
+
+	claimed, committed []byte // names of locks
 }
 
 var callPool = sync.Pool{New: func() any { return new(exchangeCall) }}
@@ -40,15 +42,13 @@ var sessionLifeArg = strconv.FormatInt(storage.SessionLife.Milliseconds(), 10)
 const notVouched = -1
 
 // newExchangeCall leaves out the commits whose result is 0. vouching is nil, or has applied the batch.
-func newExchangeCall(space *space, b *storage.Batch, commitResults []byte, vouching *delegation) *exchangeCall {
+func (d *driver) newExchangeCall(space *space, b *storage.Batch, commitResults []byte, vouching *delegation) *exchangeCall {
 	c := callPool.Get().(*exchangeCall)
-	guardKey := space.locks() // any key of the slot, if there is no guard
+	var guardTable string
 	if b.Guard.Table != nil {
-		guardKey = space.rows(b.Guard.Table)
+		guardTable = b.Guard.Table.Name
 	}
-	c.rows.keys = append(c.rows.keys, space.fixedKeys...)
-	c.rows.keys = append(c.rows.keys, space.receipt(b.Session), guardKey)
-	c.rows.addCommits(space.keyspace, b.Commits, commitResults)
+	c.rows.addCommits(space, b.Commits, commitResults)
 	c.intents = appendIntents(c.intents[:0], b.Claims)
 
 	lastDelegated := float64(notVouched)
@@ -60,14 +60,23 @@ func newExchangeCall(space *space, b *storage.Batch, commitResults []byte, vouch
 	out = appendDouble(out, lastDelegated)
 	out = appendField(out, commitResults)
 	out = appendNested(out, func(out []byte) []byte { return c.appendGroups(out, b.Commits, commitResults, vouching) })
-	out = appendField(out, c.rows.commands)
+	out = appendField(out, c.rows.packed)
 	c.batch = appendClaims(out, b.Claims)
+	c.claimed = c.claimed[:0]
+	for i := range b.Claims {
+		c.claimed = appendNames(c.claimed, b.Claims[i].Locks)
+	}
 
-	c.args = append(c.args[:0], nil, nil, len(c.rows.keys))
-	c.args = append(c.args, c.rows.keys...)
-	c.args = append(c.args, &sessionLifeArg, &b.Guard.Key, (*bytesArg)(&b.Guard.Value))
-	c.args = append(c.args, (*bytesArg)(&c.intents), (*bytesArg)(&c.batch))
-	c.args = append(c.args, c.rows.args...)
+	c.args = append(c.args[:0], nil, nil, len(space.fixedKeys)+1)
+	c.args = append(append(c.args, space.fixedKeys...), space.receipt(b.Session))
+	c.args = append(c.args, &sessionLifeArg, guardTable, escapeKey(&b.Guard.Key), (*bytesArg)(&b.Guard.Value))
+	if isKeptApart(c.intents) {
+		c.args = append(c.args, &keptApart, (*bytesArg)(&c.batch))
+	} else {
+		c.args = append(c.args, (*bytesArg)(&c.intents), (*bytesArg)(&c.batch))
+	}
+	c.args = append(c.args, (*bytesArg)(&c.claimed), (*bytesArg)(&c.committed))
+	c.args = append(append(c.args, c.rows.args...), d.pageSize)
 	return c
 }
 
@@ -101,7 +110,7 @@ func (c *exchangeCall) appendGroups(out []byte, commits []storage.Commit, result
 	}
 	slices.SortFunc(order, compare)
 
-	c.commitOfLock = c.commitOfLock[:0]
+	c.commitOfLock, c.committed = c.commitOfLock[:0], c.committed[:0]
 	for len(order) > 0 {
 		size := 1
 		for size < len(order) && compare(order[0], order[size]) == 0 {
@@ -135,17 +144,15 @@ func (c *exchangeCall) appendGroup(out []byte, commits []storage.Commit, group [
 	out = appendToken(out, first.Token)
 	out = append(out, action)
 	out = binary.BigEndian.AppendUint32(out, uint32(len(c.commitOfLock)-before))
-	out = appendNested(out, func(out []byte) []byte {
-		for _, i := range group {
-			out = appendNames(out, commits[i].Locks)
-		}
-		return out
-	})
+	out = binary.BigEndian.AppendUint32(out, uint32(len(c.committed)))
+	for _, i := range group {
+		c.committed = appendNames(c.committed, commits[i].Locks)
+	}
 	return appendField(out, states)
 }
 
-// appendClaims appends four fields: the claims' sizes, the tokens that they may inherit
-// from, their locks, and the states of those.
+// appendClaims appends three fields: the claims' sizes, the tokens that they may inherit
+// from, and the states of their locks.
 func appendClaims(out []byte, claims []storage.Claim) []byte {
 	appendEach := func(out []byte, appendOne func([]byte, *storage.Claim) []byte) []byte {
 		return appendNested(out, func(out []byte) []byte {
@@ -162,7 +169,6 @@ func appendClaims(out []byte, claims []storage.Claim) []byte {
 	} else {
 		out = appendField(out, "")
 	}
-	out = appendEach(out, func(out []byte, c *storage.Claim) []byte { return appendNames(out, c.Locks) })
 	return appendEach(out, appendClaimStates)
 }
 

@@ -8,10 +8,11 @@
 -- of that from its next batch, and nothing depends on its being alive.
 --
 -- The delegated hash has these fields:
---   ''                the inventory
---   'owner'           the token of the session's last batch, which its next must name
---   token .. 'names'  the end of the lease, and the names of the locks that a batch was granted
---   token .. 'states' the state of each
+--   ''                 the inventory
+--   'owner'            the token of the session's last batch, which its next must name
+--   token .. 'names'   the names of the locks that a batch was granted
+--   token .. 'states'  the state of each
+--   token .. 'expires' the end of their lease
 
 -- delegatedGrants returns a record for each batch that still has delegated locks.
 local function delegatedGrants()
@@ -20,11 +21,11 @@ local function delegatedGrants()
     local field, value = fields[i], fields[i + 1]
     if string.sub(field, 9) == 'names' then
       local token = decode('>d', field)
-      local _, statesField = grantFields(token)
+      local _, statesField, expiresField = grantFields(token)
       grants[#grants + 1] = {
         token = token,
-        expires = decode('>d', value),
-        packedNames = string.sub(value, 9),
+        expires = decode('>d', call('HGET', delegatedKey, expiresField)),
+        packedNames = value,
         states = call('HGET', delegatedKey, statesField),
       }
     end

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 
@@ -13,13 +12,9 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-//go:embed exchange.lua
-var exchangeBody string
-
 var (
-	exchangeSource = withLibraries(exchangeBody,
-		baseLibrary, batchLibrary, fastPathLibrary, replicasLibrary, inventoryLibrary, locksLibrary, delegationLibrary)
-	exchangeHash = redis.NewScript(exchangeSource).Hash()
+	exchangeSource = withLibraries(lua("exchange"), earlyLibraries, lua("batch", "fastpath", "replicas"), lateLibraries)
+	exchangeHash   = redis.NewScript(exchangeSource).Hash()
 )
 
 var errReply = errors.New("unexpected reply from the exchange script")
@@ -46,15 +41,15 @@ func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage
 
 func (d *driver) exchange(ctx context.Context, space *space, b *storage.Batch) (*storage.Reply, error) {
 	if b.PurgeIntents {
-		if err := purgeIntentsScript.Run(ctx, d.client, space.scriptKeys()).Err(); err != nil {
+		if err := d.run(ctx, purgeIntentsScript, space.keyspace).Err(); err != nil {
 			return nil, err
 		}
 	}
 	commitResults := bytes.Repeat([]byte{1}, len(b.Commits))
 	vouching := space.delegation.begin(b)
 	for {
-		call := newExchangeCall(space, b, commitResults, vouching)
-		answer, values, err := d.send(ctx, space.keyspace, call, b.Reads)
+		call := d.newExchangeCall(space, b, commitResults, vouching)
+		answer, reads, err := d.send(ctx, space, call, b.Reads)
 		if err != nil {
 			return nil, d.explain(ctx, space.keyspace, err)
 		}
@@ -65,9 +60,11 @@ func (d *driver) exchange(ctx context.Context, space *space, b *storage.Batch) (
 			if err != nil {
 				return nil, err
 			}
-			reply.Values = values
 			if vouching != nil {
 				space.delegation.finish(vouching, b, reply.Token, element[int64](answer, answerDelegated) == 1)
+			}
+			if reply.Values, err = d.finishReads(ctx, reads, b.Guard); err != nil {
+				return nil, err
 			}
 			if err := d.loadIntents(ctx, space.keyspace, b, element[[]any](answer, answerAbandoned), reply); err != nil {
 				return nil, err
@@ -92,20 +89,25 @@ func (d *driver) exchange(ctx context.Context, space *space, b *storage.Batch) (
 // send runs the script and the reads as one transaction, which spares Lua from
 // copying the rows in and out.
 func (d *driver) send(
-	ctx context.Context, space keyspace, call *exchangeCall, refs []storage.Ref,
-) (answer []any, values [][]byte, err error) {
+	ctx context.Context, space *space, call *exchangeCall, refs []storage.Ref,
+) (answer []any, queued *reads, err error) {
 	attempt := func(command string, script *string) error {
 		call.args[0] = command
 		call.args[1] = script
 		tx := d.client.TxPipeline()
 		run := redis.NewCmd(ctx, call.args...)
 		run.SetFirstKeyPos(3)
+		if isKeptApart(call.intents) {
+			tx.Set(ctx, space.staged(), call.intents, 0)
+		}
 		_ = tx.Process(ctx, run) // only queues it
-		reads := queueReads(ctx, tx, space, refs)
+		if isKeptApart(call.intents) {
+			tx.Unlink(ctx, space.staged()) // in case the script has not taken them
+		}
+		queued = queueReads(ctx, tx, space, refs)
 		if _, err := tx.Exec(ctx); err != nil {
 			return err
 		}
-		values = reads.values()
 		answer, err = run.Slice()
 		return err
 	}
@@ -113,7 +115,7 @@ func (d *driver) send(
 	if redis.HasErrorPrefix(err, "NOSCRIPT") {
 		err = attempt("eval", &exchangeSource)
 	}
-	return answer, values, err
+	return answer, queued, err
 }
 
 // explain finds the cause of a batch that the server has refused.

@@ -3,23 +3,18 @@
 -- writes, instead of failing halfway through.
 --
 -- These are the commits and claims of storage.Driver.Exchange. batch.lua has the
--- arguments, and fastpath.lua may have answered already. Only locks are understood
--- here. Rows are written by commands that arrive ready-made, each for many rows,
--- because whatever Lua does for each row costs more than Redis itself does.
+-- arguments, and fastpath.lua may have answered already.
 
 local function mayWrite(isJournalled)
-  local allowed = mayRun('HSET', 'SET') and (#groups + #claimSizes == 0 or mayRun('HDEL', 'HINCRBY', 'HMGET'))
-  for position = 1, #packedWrites, 5 do
-    local command = string.byte(packedWrites, position)
-    if command ~= HSET then allowed = allowed and mayRun(COMMAND_NAMES[command]) end
-    if command == LIST_EXPIRING then allowed = allowed and mayRun('ZADD') end
-  end
+  local check = redis.acl_check_cmd
+  local allowed = mayRun('HSET', 'SET') and (#groups + #claimSizes == 0 or mayRun('HDEL', 'HINCRBY', 'HMGET', 'UNLINK'))
+  if #runs > 0 then allowed = allowed and mayRun('HDEL', 'HMGET', 'RPUSH', 'ZADD', 'ZREM') and mayAddFields() end
   if isJournalled then allowed = allowed and mayRun('HSETNX') end
   if inventory.delegated or lastDelegated ~= NOT_VOUCHED then
-    allowed = allowed and mayRun('UNLINK') and redis.acl_check_cmd('HEXISTS', locksKey, '') and
-      redis.acl_check_cmd('HLEN', locksKey) and redis.acl_check_cmd('HGETALL', locksKey)
+    allowed = allowed and mayRun('UNLINK') and check('HEXISTS', locksKey, '') and
+      check('HLEN', locksKey) and check('HGETALL', locksKey)
   end
-  return allowed
+  return allowed and mayKeepApart()
 end
 
 -- isOwner reports whether this session has the delegation and knows its state, or may be given it.
@@ -31,13 +26,9 @@ end
 
 -- mayNeedDelegatedLocks lets a small batch, such as a checkpoint, pass without revoking the delegation.
 local function mayNeedDelegatedLocks()
-  local count, packed = #claimStates, packedClaimed
-  for _, group in ipairs(groups) do
-    count = count + group.count
-    if count > MAX_SEARCHED then break end
-    packed = packed .. group.packedNames
-  end
-  return count > MAX_SEARCHED or count > 0 and mayBeDelegated(decodeNames(packed, count))
+  local count = #claimStates
+  for _, group in ipairs(groups) do count = count + group.count end
+  return count > MAX_SEARCHED or count > 0 and mayBeDelegated(decodeNames(packedClaimed .. packedCommitted, count))
 end
 
 -- findLostLocks returns the places, from zero, of the commits' locks that their token no longer holds.
@@ -45,7 +36,7 @@ local function findLostLocks(owner)
   local lost, before = {}, 0
   for _, group in ipairs(groups) do
     if not (owner and group.action == RELEASE_DELEGATED) then
-      group.names = decodeNames(group.packedNames, group.count)
+      group.names = decodeNames(packedCommitted, group.count, group.namesAt)
       group.values = readLocks(group.names)
       local lastHeld -- most values are equal, and comparing is quicker than decoding
       for i, value in ipairs(group.values) do
@@ -73,33 +64,20 @@ local function commitLocks(group, owner)
     countReleased(group.token, callWithAll('HDEL', locksKey, group.names))
   elseif group.states == '' then
     call('HDEL', delegatedKey, grantFields(group.token))
-    call('HDEL', intentsKey, intentFields(group.token))
+    deleteIntents(group.token)
   else
     local _, statesField = grantFields(group.token)
     call('HSET', delegatedKey, statesField, group.states)
   end
 end
 
--- journalRows saves rows for a walk that is under way: see walk.go.
-local function journalRows(key, first, last, argumentsPerRow)
-  for i = first, last, argumentsPerRow do
-    call('HSETNX', journalKey, key .. '\0' .. ARGV[i], call('HGET', key, ARGV[i]) or '')
-  end
-end
-
-local function writeRows(isJournalled)
-  local first = FIRST_ROW_ARGUMENT
-  for position = 1, #packedWrites, 5 do
-    local command, keyNumber, count = decode('>BI2I2', packedWrites, position)
-    local key, last = KEYS[keyNumber], first + count - 1
-    if isJournalled and command <= HDEL then journalRows(key, first, last, command == HSET and 2 or 1) end
-    runRowCommand(command, key, first, count)
-    if command == HSET or command == ZADD then
-      inventory.expected[inventoryName(key)] = true
-    elseif command ~= LIST_EXPIRING then
-      refreshInventory(inventoryName(key))
-    end
-    first = last + 1
+local function writeRuns(isJournalled)
+  for _, run in ipairs(runs) do
+    local t = openForWriting(run.name, run.ordered, run.areEntries)
+    if isJournalled then journalRun(t, run) end
+    writeRun(t, run)
+    if t.drainCursor and mayRunAll() then drain(t, 16) end -- which is all of a small table
+    tidyTable(run.name)
   end
 end
 
@@ -165,8 +143,8 @@ end
 local function claimDelegated(token)
   if claimsMayBeInLocksHash() then return false end
   if not inventory.delegated then beginDelegation() end
-  local namesField, statesField = grantFields(token)
-  call('HSET', delegatedKey, namesField, encode('>d', now + lease) .. packedClaimed, statesField, claimStates)
+  local namesField, statesField, expiresField = grantFields(token)
+  call('HSET', delegatedKey, namesField, packedClaimed, statesField, claimStates, expiresField, encode('>d', now + lease))
   return true
 end
 
@@ -185,14 +163,14 @@ end
 
 openInventory()
 if guardValue ~= '' then
-  local isIdentity = guardField == 'identity' and guardKey == keyspace .. 'meta' -- which has just been read
-  local guard = isIdentity and inventory.identity or call('HGET', guardKey, guardField)
-  if guard ~= guardValue then return {'emptied'} end
+  local isIdentity = guardField == 'identity' and guardTable == 'meta' -- which has just been read
+  local guard = isIdentity and inventory.identity or readRow(openTable(guardTable), guardField)
+  if guard ~= guardValue then return unlessMissing{'emptied'} end
 end
 local vanished = recordLostKeys()
 if vanished then return lossReply(vanished) end
 
-local isJournalled = packedWrites ~= '' and call('EXISTS', journalKey) == 1
+local isJournalled = #runs > 0 and call('EXISTS', journalKey) == 1
 if not mayWrite(isJournalled) then return redis.error_reply('NOPERM the batch needs a denied command') end
 
 local replicas = replicasToAwait(replicationKey, sessionLife)
@@ -217,11 +195,16 @@ local token = math.max(now, inventory.token + 1)
 inventory.token = token
 
 for _, group in ipairs(groups) do commitLocks(group, owner) end
-writeRows(isJournalled)
+writeRuns(isJournalled)
 local claimResults, granted, abandoned = claim(token, owner)
 
 if granted > 0 and packedIntents ~= '' then
   local intents, results, counter = intentFields(token)
+  if packedIntents == KEPT_APART and mayPage() then
+    call('RENAME', stagedKey, intentsKeyOf(token))
+  elseif packedIntents == KEPT_APART then
+    packedIntents = call('GET', stagedKey) -- format 1 would not find them
+  end
   call('HSET', intentsKey, intents, packedIntents, results, claimResults, counter, granted)
   inventory.expected.notes = true
 elseif inventory.expected.notes then
@@ -238,4 +221,4 @@ saveInventory()
 
 local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults
 call('SET', receiptKey, receipt, 'PX', sessionLife)
-return {'done', receipt, replicas, stillOwner and 1 or 0, abandoned}
+return unlessMissing{'done', receipt, replicas, stillOwner and 1 or 0, abandoned}

@@ -76,8 +76,12 @@ func newBenchMessage(number int) benchMessage {
 }
 
 func (m benchMessage) commit(token storage.Token, recordExists bool) storage.Commit {
+	record := storage.Write{Row: storage.Row{Ref: m.record, Value: benchRecord}}
+	if recordExists {
+		record.Replaces, record.OldSize = true, int32(len(benchRecord))
+	}
 	return storage.Commit{Locks: m.locks, Token: token, Writes: []storage.Write{
 		{Row: storage.Row{Ref: m.mark, Value: benchMark}, Since: time.Now().Unix()},
-		{Row: storage.Row{Ref: m.record, Value: benchRecord}, Replaces: recordExists},
+		record,
 	}}
 }

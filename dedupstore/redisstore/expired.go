@@ -26,7 +26,7 @@ return expired`)
 
 func (d *driver) Expired(ctx context.Context, namespace string, limit int) (names []string, err error) {
 	err = d.do(func() error {
-		names, err = expiredScript.Run(ctx, d.client, d.keyspace(namespace).scriptKeys(), limit).StringSlice()
+		names, err = d.run(ctx, expiredScript, d.keyspace(namespace), limit).StringSlice()
 		return err
 	})
 	return names, err

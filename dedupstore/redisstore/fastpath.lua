@@ -3,16 +3,18 @@
 -- script starts with a shorter way to do what the rest would, for the owner of a delegation
 -- (see delegation.lua). If anything is unusual it writes nothing, and the rest takes over.
 
--- isPlainBatch reports whether the batch releases whole delegated grants, claims with
--- intents, and writes rows only to keys that are in the inventory, so that it stays the same.
+-- isPlainBatch reports whether the batch releases whole delegated grants, claims with intents, and only
+-- adds rows to tables that are in the inventory, so that it stays the same, and that need no converting.
 local function isPlainBatch(expectedKeys)
   for _, group in ipairs(groups) do
     if group.action ~= RELEASE_DELEGATED or group.states ~= '' then return false end
   end
-  for position = 1, #packedWrites, 5 do
-    local command, keyNumber = decode('>BI2', packedWrites, position)
-    local addsToExpected = (command == HSET or command == ZADD) and expectedKeys[KEYS[keyNumber]]
-    if not addsToExpected and command ~= LIST_EXPIRING then return false end
+  for _, run in ipairs(runs) do
+    local t = openTable(run.name)
+    local isExpected = expectedKeys[t.key] and (not run.ordered or expectedKeys[t.key .. ':order'])
+    local isConverted = t.paged and not t.drainCursor or run.name == 'meta'
+    if run.deletes or not isExpected or not isConverted then return false end
+    if not (run.growth or t.grouped or mayAddFields()) then return false end
   end
   return packedIntents ~= '' and expectedKeys[intentsKey]
 end
@@ -38,39 +40,37 @@ local function checkFastPath()
 
   local locks = call('HGETALL', locksKey)
   local lastReceipt = call('GET', receiptKey)
+  local guard = call('HGET', keyspace .. guardTable, guardField)
   local isUsual = #locks == 2 and locks[2] == DELEGATED_MARK and -- no other session has a lock
     lastReceipt and decode(RECEIPT, lastReceipt) < number and
-    call('HGET', guardKey, guardField) == guardValue and
+    withoutFence(guard) == guardValue and not isFormat1(guard) and
     call('EXISTS', unpack(keys)) == #keys and
     call('EXISTS', lostKey, journalKey, replicationKey) == 0 and
     hasNoReplicas() and
-    mayRun('HSET', 'HDEL', 'SET', 'RPUSH', 'ZADD')
+    mayRun('HSET', 'HDEL', 'SET', 'RPUSH', 'ZADD', 'UNLINK') and mayKeepApart()
   return isUsual and storedInventory
 end
 
 local storedInventory = lastDelegated > 0 and checkFastPath()
 if storedInventory then
-  local first = FIRST_ROW_ARGUMENT
-  for position = 1, #packedWrites, 5 do
-    local command, keyNumber, count = decode('>BI2I2', packedWrites, position)
-    runRowCommand(command, KEYS[keyNumber], first, count)
-    first = first + count
-  end
+  for _, run in ipairs(runs) do writeRun(openTable(run.name), run) end
 
   local token = math.max(now, decode('>d', storedInventory) + 1)
   local packedToken = encode('>d', token)
   local claimResults = string.rep(string.char(GRANTED), #claimSizes)
-  local namesField, statesField = grantFields(token)
+  local namesField, statesField, expiresField = grantFields(token)
   local intentsField, resultsField = intentFields(token)
   call('HSET', delegatedKey, '', packedToken .. string.sub(storedInventory, 9), 'owner', packedToken,
-    namesField, encode('>d', now + lease) .. packedClaimed, statesField, claimStates)
+    namesField, packedClaimed, statesField, claimStates, expiresField, encode('>d', now + lease))
   call('HSET', intentsKey, intentsField, packedIntents, resultsField, claimResults)
+  if packedIntents == KEPT_APART then call('RENAME', stagedKey, intentsKeyOf(token)) end
   for _, group in ipairs(groups) do
     call('HDEL', delegatedKey, grantFields(group.token))
     call('HDEL', intentsKey, intentFields(group.token))
+    call('UNLINK', intentsKeyOf(group.token))
   end
 
   local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults
   call('SET', receiptKey, receipt, 'PX', sessionLife)
-  return {'done', receipt, 0, 1}
+  return unlessMissing{'done', receipt, 0, 1}
 end

@@ -20,6 +20,9 @@ func (d *driver) Inspect(ctx context.Context, namespace string) (i storage.Inspe
 		}
 		i.Findings = []finding.Finding{s.version(), s.eviction(), s.persistence(d.waitsForFile), s.memory()}
 		i.Findings = append(i.Findings, s.failover(d.replicas)...)
+		if _, shard, _ := storage.SplitShardNamespace(namespace); shard > 0 {
+			i.Findings = append(i.Findings, s.coverage(ctx)...)
+		}
 		if err := d.checkReplicaWait(ctx, s); storage.IsFatal(err) {
 			f := finding.Check("failover").Found(finding.Problem, "the server has replicas, and refuses WAIT", allowWait)
 			i.Findings = append(i.Findings, f)
@@ -91,6 +94,17 @@ func (s *server) eviction() finding.Finding {
 		return check.Found(finding.Problem, "maxmemory-policy is "+policy+", under which Redis may forget what was handled",
 			s.howToSet("maxmemory-policy", "noeviction")+"; give a cache a Redis of its own")
 	}
+}
+
+// coverage is for a handler with shards, which should outlast a node. It says nothing where CONFIG is refused.
+func (s *server) coverage(ctx context.Context) []finding.Finding {
+	const setting = "cluster-require-full-coverage"
+	if s.info.field("cluster_enabled") != "1" || s.node.ConfigGet(ctx, setting).Val()[setting] != "yes" {
+		return nil
+	}
+	return []finding.Finding{finding.Check("coverage").Found(finding.Warning,
+		setting+" is yes, so while one shard's node is down the cluster refuses the other shards too",
+		"on every node, "+s.howToSet(setting, "no"))}
 }
 
 func (s *server) persistence(waitsForFile bool) finding.Finding {

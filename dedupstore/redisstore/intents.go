@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	_ "embed"
 	"encoding/binary"
 	"slices"
 
@@ -12,15 +11,23 @@ import (
 // An intent is written for every message, and read only after a crash. So a batch's
 // intents are stored as one value, and finding one is the reader's work.
 
-//go:embed purge.lua
-var purgeIntentsSource string
+var purgeIntentsScript = newScript(lua("purge"))
 
-var purgeIntentsScript = newScript(purgeIntentsSource)
+// readIntentsScript returns a token's intents and the results of its claims, or nothing if it has none.
+var readIntentsScript = newScript(`#!lua flags=no-writes
+local token = decode('>d', ARGV[1])
+local packed, _, resultsField = readIntents(token), intentFields(token)
+local results = packed and call('HGET', intentsKey, resultsField)
+return unlessMissing(results and {packed, results} or {})`)
 
-// intentFields names a token's intents and the results of its claims, as locks.lua does.
-func intentFields(token storage.Token) (intents, results string) {
-	prefix := string(appendToken(nil, token))
-	return prefix + "notes", prefix + "results"
+// keptApart is KEPT_APART in base.lua.
+var keptApart = "\xff\xff\xff\xff"
+
+// isKeptApart reports whether a batch's intents are to have a key of their own, so that the intents hash stays
+// small. They are then sent to a staging key, which the script renames: Lua is slow to take in a long string.
+func isKeptApart(packed []byte) bool {
+	const maxInHash = 4 << 10
+	return len(packed) > maxInHash
 }
 
 // appendIntents lists each claim's first lock and intent, or nothing if none has an intent.
@@ -72,15 +79,14 @@ func (d *driver) loadIntents(
 		claim := element[int64](pair, 0)
 		holder := storage.Token(element[int64](pair, 1))
 		if loaded[holder] == nil {
-			intentsField, resultsField := intentFields(holder)
-			stored, err := d.client.HMGet(ctx, space.intents(), intentsField, resultsField).Result()
+			stored, err := d.run(ctx, readIntentsScript, space, appendToken(nil, holder)).Slice()
 			if err != nil {
 				return err
 			}
 			loaded[holder] = stored
 		}
 		stored := loaded[holder]
-		if slices.Contains(stored, nil) {
+		if len(stored) == 0 {
 			continue // someone else has finished them all since
 		}
 		intent, ok := findIntent(element[string](stored, 0), element[string](stored, 1), b.Claims[claim].Locks[0])

@@ -6,8 +6,8 @@
 -- replica of format 1 keeps no inventory, but each of its batches overwrites that
 -- part of the field with spaces, and the inventory is then taken afresh.
 --
--- The keys are named without their keyspace. The expiry index is left out, since
--- it holds no state.
+-- The keys are named without their keyspace. Of a table or an index it has only the first page,
+-- which leads to the others (see pages.lua). The expiry lists are left out, since they hold no state.
 
 local inventory = {
   stored = false,    -- the field, as it was found
@@ -27,27 +27,36 @@ local function refreshInventory(name)
   inventory.expected[name] = keyExists(name) or nil
 end
 
-local function inventoryName(key)
-  return string.sub(key, #keyspace + 1)
-end
-
--- takeInventory looks for every key that format 1 can have written.
+-- takeInventory looks for every table that a handler can have.
 local function takeInventory()
-  for name in string.gmatch('notes marks data cursors holders tombstones', '%S+') do
-    refreshInventory(name)
+  local function expectRows(name)
+    local hasLostFirstPage = inventory.identity and not inventory.stored and keyExists(name .. ':1')
+    inventory.expected[name] = keyExists(name) or hasLostFirstPage or nil
   end
+  for name in string.gmatch('notes marks data cursors holders tombstones', '%S+') do expectRows(name) end
   local orderedTables = 'records cases queue announcements emitted results agenda activity ' ..
-    'history repairs snapshots members'
+    'history repairs snapshots members changes waiting'
   for name in string.gmatch(orderedTables, '%S+') do
-    if keyExists(name) or keyExists(name .. ':order') then -- neither exists without the other
+    if keyExists(name) or keyExists(name .. ':order') then -- neither exists without the other,
       inventory.expected[name] = true
       inventory.expected[name .. ':order'] = true
+      if keyExists(name .. ':order:pages') then refreshInventory(name .. ':order') end -- unless it has later pages
     end
   end
 end
 
+-- expectedTables returns the sorted names of the tables in the inventory.
+local function expectedTables()
+  local names = {}
+  for name in pairs(inventory.expected) do
+    if name ~= 'notes' and not string.find(name, ':') then names[#names + 1] = name end
+  end
+  table.sort(names)
+  return names
+end
+
 local function openInventory()
-  inventory.identity = call('HGET', keyspace .. 'meta', 'identity')
+  inventory.identity = withoutFence(call('HGET', keyspace .. 'meta', 'identity'))
   local stored = call('HGET', locksKey, '')
   if stored == DELEGATED_MARK then
     inventory.delegated = true
@@ -78,7 +87,8 @@ end
 local function mayHaveBeenSwept(name)
   local rows = string.match(name, '^[^:]*')
   local isSwept = rows == 'marks' or rows == 'results' or rows == 'activity'
-  return isSwept and format1MayBeRunning() and not keyExists(rows) and not keyExists(rows .. ':order')
+  return isSwept and format1MayBeRunning() and not keyExists(rows .. ':1') and
+    not keyExists(rows) and not keyExists(rows .. ':order')
 end
 
 -- lostKeys returns the sorted names of the keys that have vanished, or nil if none

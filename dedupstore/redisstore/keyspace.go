@@ -1,6 +1,11 @@
 package redisstore
 
-import "github.com/lastword/lastword/internal/storage"
+import (
+	"strconv"
+	"sync"
+
+	"github.com/lastword/lastword/internal/storage"
+)
 
 // keyspace begins the keys of one namespace. The braces make it one hash slot.
 type keyspace string
@@ -10,22 +15,20 @@ func (d *driver) keyspace(namespace string) keyspace { return d.space(namespace)
 func (k keyspace) locks() string                 { return string(k) + "locks" }
 func (k keyspace) delegated() string             { return string(k) + "delegated" }
 func (k keyspace) intents() string               { return string(k) + "notes" }
+func (k keyspace) staged() string                { return string(k) + "staged" }
 func (k keyspace) journal() string               { return string(k) + "journal" }
 func (k keyspace) lost() string                  { return string(k) + "lost" }
 func (k keyspace) replication() string           { return string(k) + "replication" }
 func (k keyspace) receipt(session string) string { return string(k) + "session:" + session }
 
-// rows is a hash of a table's rows, and order a sorted set of their keys.
-func (k keyspace) rows(t *storage.Table) string  { return string(k) + t.Name }
-func (k keyspace) order(t *storage.Table) string { return k.rows(t) + orderSuffix }
-
-const orderSuffix = ":order"
-
-// bucket lists the rows that expire together, and buckets is a sorted set of those lists.
-func (k keyspace) buckets(t *storage.Table) string { return k.rows(t) + ":expiry" }
-func (k keyspace) bucket(t *storage.Table, b bucket) string {
-	return k.buckets(t) + ":" + b.String()
+// page is one of the hashes that have a table's rows, and draining is the one that format 1 has left.
+func (k keyspace) page(t *storage.Table, number int) string {
+	if number == 0 {
+		return string(k) + t.Name
+	}
+	return string(k) + t.Name + ":" + strconv.Itoa(number)
 }
+func (k keyspace) draining(t *storage.Table) string { return string(k) + t.Name + ":old" }
 
 // space is what the driver remembers of a namespace that it has used.
 type space struct {
@@ -33,10 +36,19 @@ type space struct {
 	fixedKeys []any // the first keys of exchange.lua
 
 	delegation delegationSlot
+	layouts    sync.Map // from a table's name to its layout
 
 	// These say what has been found out about its primary by asking it.
 	replicas replicaProbe
 	file     fileProbe
+}
+
+// layoutOf returns a table's layout as it was last seen, which may be out of date.
+func (s *space) layoutOf(t *storage.Table) layout {
+	if seen, ok := s.layouts.Load(t.Name); ok {
+		return seen.(layout)
+	}
+	return layout{parts: 1}
 }
 
 func (d *driver) space(namespace string) *space {
@@ -44,7 +56,7 @@ func (d *driver) space(namespace string) *space {
 	defer d.mu.Unlock()
 	if d.spaces[namespace] == nil {
 		s := &space{keyspace: keyspace(d.prefix + "{" + hashTag(namespace) + "}:")}
-		for _, key := range s.scriptKeys(s.journal(), s.replication()) {
+		for _, key := range s.scriptKeys(s.journal(), s.replication(), s.staged()) {
 			s.fixedKeys = append(s.fixedKeys, key)
 		}
 		d.spaces[namespace] = s

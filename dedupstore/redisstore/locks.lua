@@ -8,22 +8,13 @@ local LOCK, LOCK_SIZE = '>dd', 16
 -- string that has one of these states for each.
 local RELEASED, HELD, HELD_WITH_INTENT = 0, 1, 2
 
-local function decodeNames(packed, count)
-  local names = {decode('>' .. string.rep('I4c0', math.min(count, MAX_UNPACK)), packed)}
+local function decodeNames(packed, count, from)
+  local names = {decode('>' .. string.rep('I4c0', math.min(count, MAX_UNPACK)), packed, from or 1)}
   local position = table.remove(names)
   for i = #names + 1, count do
     names[i], position = decode('>I4c0', packed, position)
   end
   return names
-end
-
--- callWithAll runs a command that returns a count, on a list of any length.
-local function callWithAll(command, key, list)
-  local total = 0
-  for from = 1, #list, MAX_UNPACK do
-    total = total + call(command, key, unpack(list, from, math.min(#list, from + MAX_UNPACK - 1)))
-  end
-  return total
 end
 
 -- readLocks returns the value of each named lock, or false.
@@ -58,8 +49,6 @@ end
 
 -- countReleased deletes a token's intents if these were the last of its locks.
 local function countReleased(token, count)
-  local intents, results, counter = intentFields(token)
-  if call('HINCRBY', intentsKey, counter, '-' .. count) <= 0 then
-    call('HDEL', intentsKey, intents, results, counter)
-  end
+  local _, _, counter = intentFields(token)
+  if call('HINCRBY', intentsKey, counter, '-' .. count) <= 0 then deleteIntents(token) end
 end

@@ -2,7 +2,10 @@ package redisstore
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -10,45 +13,106 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// inventory.lua says how a key is known to have vanished.
+// inventory.lua and pages.lua say how a key is known to have vanished.
 
 // vanishedPrefix starts a script's error, and is followed by the keys.
 const vanishedPrefix = "VANISHED "
 
 func vanishedError(reply error) error {
 	_, keys, _ := strings.Cut(reply.Error(), vanishedPrefix)
+	return lossError(keys)
+}
+
+func lossError(keys string) error {
 	return fmt.Errorf("%w: Redis no longer has %s, which someone has deleted or the server has evicted",
 		storage.ErrBehind, keys)
 }
 
-var checkInventoryScript = newScript(`#!lua flags=no-writes
+// findLostScript looks for the keys in the inventory, and for some pages of each table and index, from a number
+// on. It returns the number to go on from, or zero, and then the keys that it has missed.
+var findLostScript = newScript(`#!lua flags=no-writes
+local STEP, first = 500, tonumber(ARGV[1])
 openInventory()
-local vanished = lostKeys()
-return vanished and lossReply(vanished) or 0`)
+local reply = {0}
+for _, name in ipairs(first == 0 and lostKeys() or {}) do missingKeys[#missingKeys + 1] = keyspace .. name end
+for _, token in ipairs(first == 0 and tokensWithIntents() or {}) do
+  local isKeptApart = call('HGET', intentsKey, (intentFields(token))) == KEPT_APART
+  if isKeptApart and call('EXISTS', intentsKeyOf(token)) == 0 then table.insert(missingKeys, intentsKeyOf(token)) end
+end
+for _, name in ipairs(expectedTables()) do
+  local t = openTable(name)
+  for page = first, math.min(first + STEP, t.pages) - 1 do isIntact(t, pageKey(t, page)) end
+  if t.drainCursor then isIntact(t, t.key .. ':old') end
+
+  lastBound(t, 'order', '+') -- which looks for the directory
+  local bounds = t.order > 0 and call('ZRANGE', t.key .. ':order:pages', first, first + STEP - 1) or {}
+  for _, bound in ipairs(bounds) do
+    local page = indexPageKey(t.key .. ':order', bound)
+    if bound ~= '' and call('EXISTS', page) == 0 then noteMissingIndex('order', page) end
+  end
+  if t.pages > first + STEP or #bounds == STEP then reply[1] = first + STEP end
+end
+for i, key in ipairs(missingKeys) do reply[i + 1] = key end
+return reply`)
+
+// findLost returns all the keys that have vanished.
+func (d *driver) findLost(ctx context.Context, space keyspace) (keys []string, _ error) {
+	for from := int64(0); ; {
+		reply, err := d.run(ctx, findLostScript, space, from).Slice()
+		if err != nil {
+			return nil, err
+		}
+		for i := 1; i < len(reply); i++ {
+			keys = append(keys, element[string](reply, i))
+		}
+		from = element[int64](reply, 0)
+		if from == 0 {
+			slices.Sort(keys)
+			return slices.Compact(keys), nil
+		}
+	}
+}
 
 func (d *driver) checkInventory(ctx context.Context, space keyspace) error {
-	err := checkInventoryScript.Run(ctx, d.client, space.scriptKeys()).Err()
+	const maxNamed = 10
+	keys, err := d.findLost(ctx, space)
 	if redis.HasErrorPrefix(err, "TRYAGAIN") {
 		return nil // the slot is migrating, and the first batch will check
+	}
+	if len(keys) > maxNamed {
+		keys = append(keys[:maxNamed], fmt.Sprintf("and %d more", len(keys)-maxNamed))
+	}
+	if len(keys) > 0 {
+		return lossError(strings.Join(keys, ", "))
 	}
 	return err
 }
 
+// recordLostScript is given a name for the repair, and the names of what is lost. No batch runs from then on.
+// A repair takes over from any earlier one, which stops at its next step.
 var recordLostScript = newScript(`#!lua flags=allow-oom
 openInventory()
-return recordLostKeys() or {}`)
+if inventory.identity then call('HSET', lostKey, inventory.identity, ARGV[2]) end
+return call('HSET', lostKey, '', ARGV[1])`)
 
-// acceptLostScript is given a row's hash, key and value, and then the lost keys' names. Locks and intents refer to
-// each other, so it also deletes intents that may have no lock, and makes locks whose intent is gone plain ones.
+var repairTableScript = newScript(lua("repair"))
+
+// acceptLostScript is given the repair's name, a row's table, key and value, and then the tables that have been
+// repaired. Locks and intents refer to each other, so it also deletes intents that may have no lock, and makes
+// locks whose intent is gone plain ones.
 var acceptLostScript = newScript(`#!lua flags=allow-oom
-local refusal = refusalOf{'exists', 'hexists', 'hget', 'hgetall', 'hset', 'unlink'}
+local refusal = refusalOf(DATA_COMMANDS)
 if refusal then return refusal end
-if call('EXISTS', lostKey) == 0 then return 0 end -- someone else has accepted the loss
-call('HSET', KEYS[5], ARGV[1], ARGV[2])
+if call('HGET', lostKey, '') ~= ARGV[1] then return false end
+inRuns(writeRows, openTable(ARGV[2]), {ARGV[3], ARGV[4]})
 
 openInventory()
-if not inventory.stored then call('UNLINK', intentsKey, delegatedKey) end
+if not inventory.stored then call('UNLINK', delegatedKey) end
 if inventory.delegated then revokeDelegation() end
+if not inventory.stored or not keyExists('notes') then deleteAllIntents() end
+for _, token in ipairs(tokensWithIntents()) do
+  if not readIntents(token) then deleteIntents(token) end
+end
 local fields = call('HGETALL', locksKey)
 for i = 1, #fields, 2 do
   local name, lock = fields[i], fields[i + 1]
@@ -58,67 +122,74 @@ for i = 1, #fields, 2 do
   end
 end
 
-refreshInventory('notes')
-for i = 3, #ARGV do
-  local rows = string.match(ARGV[i], '^[^:]*')
-  refreshInventory(rows)
-  refreshInventory(rows .. ':order')
+for _, name in ipairs{'notes', unpack(ARGV, 5)} do
+  refreshInventory(name)
+  refreshInventory(name .. ':order')
 end
 saveInventory()
 return call('UNLINK', lostKey)`)
+
+var errRepairOvertaken = errors.New("another process has begun to recover the handler, or has reset it")
 
 // AcceptLostTables implements storage.TableGuard. The loss is recorded first, so that it
 // stands if this is interrupted.
 func (d *driver) AcceptLostTables(ctx context.Context, namespace string, note storage.LossNote) error {
 	space := d.keyspace(namespace)
 	return d.do(func() error {
-		lost, err := recordLostScript.Run(ctx, d.client, space.scriptKeys()).StringSlice()
-		if err != nil || len(lost) == 0 {
+		keys, err := d.findLost(ctx, space)
+		if err != nil || len(keys) == 0 {
 			return err
 		}
-		row, err := note(lost)
-		if err != nil {
-			return err
+		err = d.acceptLost(ctx, space, lostParts(space, keys), note)
+		if errors.Is(err, redis.Nil) {
+			return errRepairOvertaken
 		}
-		args := []any{row.Key, row.Value}
-		for _, name := range lost {
-			if err := d.repairOrder(ctx, space, name); err != nil {
-				return err
-			}
-			args = append(args, name)
-		}
-		return acceptLostScript.Run(ctx, d.client, space.scriptKeys(space.rows(row.Table)), args...).Err()
+		return err
 	})
 }
 
-// These take a table's hash and sorted set, and a cursor. They do one page, and return the
-// next cursor, which is empty at the end.
-var (
-	addToOrderScript = redis.NewScript(`#!lua
-local page = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 256)
-for i = 1, #page[2], 2 do redis.call('ZADD', KEYS[2], 0, page[2][i]) end
-return page[1] == '0' and '' or page[1]`)
-
-	pruneOrderScript = redis.NewScript(`#!lua flags=allow-oom
-local keys = redis.call('ZRANGE', KEYS[2], ARGV[1], '+', 'BYLEX', 'LIMIT', 0, 1024)
-for _, key in ipairs(keys) do
-  if redis.call('HEXISTS', KEYS[1], key) == 0 then redis.call('ZREM', KEYS[2], key) end
-end
-return #keys == 0 and '' or '(' .. keys[#keys]`)
-)
-
-// repairOrder makes a table's sorted set list its rows again, after one of the two was lost.
-func (d *driver) repairOrder(ctx context.Context, space keyspace, lostKey string) (err error) {
-	name, lostOrder := strings.CutSuffix(lostKey, orderSuffix)
-	table := &storage.Table{Name: name}
-	script := pruneOrderScript
-	cursor := "-"
-	if lostOrder {
-		script = addToOrderScript
-		cursor = "0"
+func (d *driver) acceptLost(ctx context.Context, space keyspace, lost []string, note storage.LossNote) error {
+	repair := rand.Text()
+	if err := d.run(ctx, recordLostScript, space, repair, strings.Join(lost, " ")).Err(); err != nil {
+		return err
 	}
-	for cursor != "" && err == nil {
-		cursor, err = script.Run(ctx, d.client, []string{space.rows(table), space.order(table)}, cursor).Text()
+	row, err := note(lost)
+	if err != nil {
+		return err
 	}
-	return err
+	args := []any{repair, row.Table.Name, escapeKey(&row.Key), row.Value}
+	for _, part := range lost {
+		table, lostOrder := strings.CutSuffix(part, orderSuffix)
+		if err := d.repairTable(ctx, space, repair, table, lostOrder); err != nil {
+			return err
+		}
+		args = append(args, table)
+	}
+	return d.run(ctx, acceptLostScript, space, args...).Err()
+}
+
+const orderSuffix = ":order"
+
+// lostParts names the tables whose rows were in some keys, and with orderSuffix those whose index was.
+func lostParts(space keyspace, keys []string) (parts []string) {
+	for _, key := range keys {
+		table, rest, _ := strings.Cut(strings.TrimPrefix(key, string(space)), ":")
+		if strings.HasPrefix(":"+rest, orderSuffix) {
+			table += orderSuffix
+		}
+		parts = append(parts, table)
+	}
+	slices.Sort(parts)
+	return slices.Compact(parts)
+}
+
+func (d *driver) repairTable(ctx context.Context, space keyspace, repair, table string, lostOrder bool) error {
+	progress := ""
+	for {
+		var err error
+		progress, err = d.run(ctx, repairTableScript, space, repair, table, lostOrder, progress).Text()
+		if err != nil || progress == "" {
+			return err
+		}
+	}
 }

@@ -7,9 +7,7 @@ import (
 )
 
 var permissionsScript = redis.NewScript(withLibraries(`#!lua flags=no-writes
-local names = {}
-for name in pairs(ARGUMENT_COUNTS) do names[#names + 1] = name end
-return refusalOf(names) or 0`, permissionsLibrary))
+return refusalOf('eval evalsha multi exec time ' .. DATA_COMMANDS) or 0`, lua("permissions")))
 
 // checkPermissions returns an error for which isRefusal is true if the user lacks any of
 // the commands that the store cannot do without, or may not use the keyspace.

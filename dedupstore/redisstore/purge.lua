@@ -2,7 +2,7 @@
 -- Carries out storage.Batch.PurgeIntents. A batch's intents last until its last lock has
 -- gone, so after a crash, or behind a run that hangs, they keep messages that were settled long ago.
 
-local refusal = refusalOf{'exists', 'hexists', 'hget', 'hgetall', 'hset', 'unlink'}
+local refusal = refusalOf(DATA_COMMANDS)
 if refusal then return refusal end
 
 openInventory()
@@ -25,12 +25,13 @@ local function purged(token, packed)
   return table.concat(claims)
 end
 
-local fields = call('HGETALL', intentsKey)
-for i = 1, #fields, 2 do
-  local field, packed = fields[i], fields[i + 1]
-  if string.sub(field, 9) == 'notes' then
-    local kept = purged(decode('>d', field), packed)
-    if #kept < #packed then call('HSET', intentsKey, field, kept) end
+for _, token in ipairs(tokensWithIntents()) do
+  local packed, field = readIntents(token), intentFields(token)
+  local kept = packed and purged(token, packed)
+  if kept and #kept < #packed and call('HGET', intentsKey, field) == KEPT_APART then
+    call('SET', intentsKeyOf(token), kept)
+  elseif kept and #kept < #packed then
+    call('HSET', intentsKey, field, kept)
   end
 end
-return 0
+return unlessMissing(0)

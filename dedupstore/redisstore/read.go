@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"bytes"
 	"context"
 	"slices"
 
@@ -9,17 +10,27 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
+// Rows are read without a script, which would have to copy them in and out. So the driver chooses each
+// row's page by the layout that it last saw, and reads the table's header after the rows. Rows only ever
+// move away from a page, so one that the header still gives to its page was there. Any other is read again.
+
 func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) (values [][]byte, err error) {
 	err = d.do(func() error {
-		pipeline := d.readPipeline()
-		reads := queueReads(ctx, pipeline, d.keyspace(namespace), refs)
-		if _, err := pipeline.Exec(ctx); err != nil {
+		r, err := d.read(ctx, d.space(namespace), refs)
+		if err != nil {
 			return err
 		}
-		values = reads.values()
-		return nil
+		values, err = d.finishReads(ctx, r, storage.Row{})
+		return err
 	})
 	return values, err
+}
+
+func (d *driver) read(ctx context.Context, space *space, refs []storage.Ref) (*reads, error) {
+	pipeline := d.readPipeline()
+	r := queueReads(ctx, pipeline, space, refs)
+	_, err := pipeline.Exec(ctx)
+	return r, err
 }
 
 // readPipeline keeps reads from a replica, which may lack even the handler's identity. A
@@ -31,99 +42,170 @@ func (d *driver) readPipeline() redis.Pipeliner {
 	return d.client.Pipeline()
 }
 
-// reads is an HMGET for each table of some rows.
-type reads struct {
-	refs     []storage.Ref
-	tables   []*storage.Table
-	commands []*redis.StringSliceCmd
+// finishReads returns the values of reads that have been answered. If some must be read again, so is any guard.
+func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) ([][]byte, error) {
+	values := make([][]byte, len(r.refs))
+	for i := range r.tables {
+		r.collect(&r.tables[i], values)
+	}
+	if r.unmarked != "" { // the page has vanished, unless its table was emptied just then
+		if err := d.run(ctx, checkPageScript, r.space.keyspace, r.unmarked).Err(); err != nil {
+			return nil, err
+		}
+	}
+	if len(r.again) == 0 {
+		return values, nil
+	}
+
+	var refs []storage.Ref
+	for _, i := range r.again {
+		refs = append(refs, r.refs[i])
+	}
+	if guard.Table != nil {
+		refs = append(refs, guard.Ref)
+	}
+	next, err := d.read(ctx, r.space, refs)
+	if err != nil {
+		return nil, err
+	}
+	found, err := d.finishReads(ctx, next, guard)
+	if err != nil {
+		return nil, err
+	}
+	if guard.Table != nil && !bytes.Equal(found[len(r.again)], guard.Value) {
+		return nil, storage.ErrEmptied
+	}
+	for n, i := range r.again {
+		values[i] = found[n]
+	}
+	return values, nil
 }
 
-func queueReads(ctx context.Context, pipeline redis.Pipeliner, space keyspace, refs []storage.Ref) reads {
-	r := reads{refs: refs}
+// checkPageScript fails if its table should have the page with the given key, and does not.
+var checkPageScript = newScript(`#!lua flags=no-writes
+local name, page = string.match(string.sub(ARGV[1], #keyspace + 1), '^(.*):(.*)$')
+local t = openTable(name)
+if page == 'old' and t.drainCursor or page ~= 'old' and tonumber(page) < t.pages then isIntact(t, ARGV[1]) end
+return unlessMissing(0)`)
+
+// reads are the commands that read some rows.
+type reads struct {
+	space  *space
+	refs   []storage.Ref
+	tables []tableReads
+
+	again    []int  // the refs that were looked for in the wrong place
+	unmarked string // the key of a page that lacked pageMark
+}
+
+type tableReads struct {
+	table    *storage.Table
+	layout   layout
+	rows     []wantedRow             // from the last page to the first
+	draining *redis.StringSliceCmd   // for all of the rows
+	pages    []*redis.StringSliceCmd // each for the next few rows; the last has the header
+}
+
+type wantedRow struct {
+	ref   int
+	page  int
+	place place
+}
+
+func queueReads(ctx context.Context, pipeline redis.Pipeliner, space *space, refs []storage.Ref) *reads {
+	r := &reads{space: space, refs: refs}
+	rows := make([]wantedRow, 0, len(refs))
 	for first, ref := range refs {
-		if slices.Contains(r.tables, ref.Table) {
+		if slices.ContainsFunc(r.tables, func(t tableReads) bool { return t.table == ref.Table }) {
 			continue
 		}
-		args := append(make([]any, 0, 2+len(refs)-first), "HMGET", space.rows(ref.Table))
+		t := tableReads{table: ref.Table, layout: space.layoutOf(ref.Table)}
+		start := len(rows)
 		for i := first; i < len(refs); i++ {
-			if refs[i].Table == ref.Table {
-				args = append(args, &refs[i].Key)
+			if refs[i].Table != ref.Table {
+				continue
 			}
+			row := wantedRow{ref: i}
+			if t.layout.usesPlaces() {
+				row.place = placeOf(*escapeKey(&refs[i].Key))
+				row.page = t.layout.pageOf(row.place)
+			}
+			rows = append(rows, row)
 		}
-		command := redis.NewStringSliceCmd(ctx, args...)
-		_ = pipeline.Process(ctx, command) // only queues it
-		r.tables = append(r.tables, ref.Table)
-		r.commands = append(r.commands, command)
+		t.rows = rows[start:]
+		r.queueTable(ctx, pipeline, &t)
+		r.tables = append(r.tables, t)
 	}
 	return r
 }
 
-func (r reads) values() [][]byte {
-	values := make([][]byte, len(r.refs))
-	for t, table := range r.tables {
-		found := r.commands[t].Val()
-		for i := range r.refs {
-			if r.refs[i].Table == table {
-				values[i] = rowValue(table, found[0])
-				found = found[1:]
-			}
-		}
-	}
-	return values
-}
-
-// scanScript reads keys and values at one moment.
-var scanScript = redis.NewScript(`#!lua flags=no-writes
-local found = {}
-for i, key in ipairs(redis.call('ZRANGE', KEYS[1], ARGV[1], ARGV[2], 'BYLEX', 'LIMIT', 0, ARGV[3], unpack(ARGV, 4))) do
-  found[i * 2 - 1] = key
-  found[i * 2] = redis.call('HGET', KEYS[2], key)
-end
-if #found > 0 and redis.call('EXISTS', KEYS[2]) == 0 then return redis.error_reply('VANISHED ' .. KEYS[2]) end
-return found`)
-
-func (d *driver) Scan(ctx context.Context, namespace string, span storage.Span) (rows []storage.Row, err error) {
-	space := d.keyspace(namespace)
-	args := []any{"[" + span.From, upperBound(span), span.Limit}
-	if span.Backward {
-		args = []any{upperBound(span), "[" + span.From, span.Limit, "REV"}
-	}
-	err = d.do(func() error {
-		keys := []string{space.order(span.Table), space.rows(span.Table)}
-		found, err := scanScript.Run(ctx, d.client, keys, args...).StringSlice()
-		for ; len(found) >= 2; found = found[2:] {
-			ref := storage.Ref{Table: span.Table, Key: found[0]}
-			rows = append(rows, storage.Row{Ref: ref, Value: rowValue(span.Table, found[1])})
-		}
-		return err
-	})
-	return rows, err
-}
-
-func upperBound(span storage.Span) string {
-	if span.To == "" {
-		return "+"
-	}
-	return "(" + span.To
-}
-
-func (d *driver) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
-	counts := make([]int, len(spans))
-	return counts, d.do(func() error {
-		space := d.keyspace(namespace)
-		pipeline := d.readPipeline()
-		commands := make([]*redis.IntCmd, len(spans))
-		for i, span := range spans {
-			if span.Table.Ordered {
-				commands[i] = pipeline.ZLexCount(ctx, space.order(span.Table), "["+span.From, upperBound(span))
+func (r *reads) queueTable(ctx context.Context, pipeline redis.Pipeliner, t *tableReads) {
+	queue := func(key string, rows []wantedRow, grouped bool) *redis.StringSliceCmd {
+		args := append(make([]any, 0, 3+len(rows)), "HMGET", key, &pageMark)
+		for i := range rows {
+			if row := &rows[i]; grouped {
+				args = append(args, (*groupArg)(&row.place))
 			} else {
-				commands[i] = pipeline.HLen(ctx, space.rows(span.Table))
+				args = append(args, escapeKey(&r.refs[row.ref].Key))
 			}
 		}
-		_, err := pipeline.Exec(ctx)
-		for i, command := range commands {
-			counts[i] = int(command.Val())
+		command := redis.NewStringSliceCmd(ctx, args...)
+		_ = pipeline.Process(ctx, command) // only queues it
+		return command
+	}
+
+	slices.SortFunc(t.rows, func(a, b wantedRow) int { return b.page - a.page })
+	if t.layout.draining { // first, since rows move from there to the pages
+		t.draining = queue(r.space.draining(t.table), t.rows, false)
+	}
+	for rows := t.rows; len(rows) > 0; {
+		size := 1
+		for size < len(rows) && rows[size].page == rows[0].page {
+			size++
 		}
-		return err
-	})
+		t.pages = append(t.pages, queue(r.space.page(t.table, rows[0].page), rows[:size], t.layout.grouped))
+		rows = rows[size:]
+	}
+	if t.rows[len(t.rows)-1].page != 0 {
+		t.pages = append(t.pages, queue(r.space.page(t.table, 0), nil, false))
+	}
+}
+
+// collect puts the rows of one table in values, or among those to read again.
+func (r *reads) collect(t *tableReads, values [][]byte) {
+	now := decodeLayout(t.pages[len(t.pages)-1].Val()[0])
+	if now != t.layout {
+		r.space.layouts.Store(t.table.Name, now)
+	}
+	isUsable := now.grouped == t.layout.grouped && now.draining == t.layout.draining &&
+		now.usesPlaces() == t.layout.usesPlaces()
+	if isUsable && now.draining && t.draining.Val()[0] == "" {
+		r.unmarked = r.space.draining(t.table)
+		isUsable = false
+	}
+
+	n := 0
+	for _, command := range t.pages {
+		isMarked := command.Val()[0] != ""
+		for _, stored := range command.Val()[1:] {
+			row := &t.rows[n]
+			ref := r.refs[row.ref]
+			switch {
+			case !isUsable || now.pageOf(row.place) != row.page:
+				r.again = append(r.again, row.ref)
+			case !isMarked && row.page != 0:
+				r.again = append(r.again, row.ref)
+				r.unmarked = r.space.page(t.table, row.page)
+			default:
+				if now.grouped {
+					stored = findInGroup(stored, *escapeKey(&ref.Key))
+				}
+				if now.draining && stored == "" {
+					stored = t.draining.Val()[1+n]
+				}
+				values[row.ref] = rowValue(ref, stored)
+			}
+			n++
+		}
+	}
 }

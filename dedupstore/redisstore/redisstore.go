@@ -3,7 +3,7 @@
 //
 // Redis must not evict (maxmemory-policy noeviction), and must have an append-only
 // file (appendonly yes, best with appendfsync always) or a replica. Every write waits
-// for the replicas that are connected. All of one handler's keys share a hash slot.
+// for the replicas that are connected. The keys of each of a handler's shards share a hash slot.
 package redisstore
 
 import (
@@ -28,7 +28,8 @@ func KeyPrefix(prefix string) Option { return func(d *driver) { d.prefix = prefi
 // New returns a store that uses client, which stays the caller's to close.
 // It does no I/O: Redis is checked when a handler starts.
 func New(client redis.UniversalClient, options ...Option) *dedupstore.Store {
-	d := &driver{client: client, prefix: "lastword:", replicas: allConnected, spaces: map[string]*space{}}
+	d := &driver{client: client, prefix: "lastword:", replicas: allConnected, pageSize: pageSize}
+	d.spaces = map[string]*space{}
 	for _, option := range options {
 		option(d)
 	}
@@ -43,6 +44,7 @@ type driver struct {
 	allowRing          bool
 	replicas           int // to wait for, or allConnected
 	waitsForFile       bool
+	pageSize           int // lower in tests
 	closed             atomic.Bool
 
 	mu     sync.Mutex

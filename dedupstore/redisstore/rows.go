@@ -1,138 +1,145 @@
 package redisstore
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// commandName is an index into COMMAND_NAMES in batch.lua.
-type commandName = byte
+// maxRunRows is MAX_ROWS in base.lua.
+const maxRunRows = 1000
 
-const (
-	hset commandName = iota + 1
-	hdel
-	zadd
-	zrem
-	listExpiring // RPUSH to a bucket's list, and ZADD to the buckets if the list is new
-)
-
-// maxCommandArgs is MAX_UNPACK in base.lua.
-const maxCommandArgs = 2000
-
-// rowCommands turns a batch's writes into a few commands for each table, which exchange.lua runs as they are.
-// Its arguments are pointers wherever they can be, since those become interfaces without allocating.
-type rowCommands struct {
-	keys     []any  // all of the script's
-	commands []byte // for each: its name, the number of its key, and how many arguments it has
-	args     []any
+// rowRuns turns a batch's writes into the runs of batch.lua. Its arguments are pointers
+// wherever they can be, since those become interfaces without allocating.
+type rowRuns struct {
+	packed []byte
+	args   []any // keys and values, or entries
 
 	writes []*storage.Write
-	values []bytesArg // of the expiring rows, with their buckets
+	values []bytesArg // the arguments for expiring rows
 	buffer []byte     // holds those
 }
 
-func (r *rowCommands) reset() {
+func (r *rowRuns) reset() {
 	clear(r.args)
 	clear(r.writes)
 	clear(r.values)
-	*r = rowCommands{r.keys[:0], r.commands[:0], r.args[:0], r.writes[:0], r.values[:0], r.buffer[:0]}
+	*r = rowRuns{r.packed[:0], r.args[:0], r.writes[:0], r.values[:0], r.buffer[:0]}
 }
 
 // addCommits leaves out the commits whose result is 0.
-func (r *rowCommands) addCommits(space keyspace, commits []storage.Commit, results []byte) {
+func (r *rowRuns) addCommits(space *space, commits []storage.Commit, results []byte) {
 	var tables []*storage.Table
 	for i := range commits {
-		if results[i] == 0 {
-			continue
-		}
 		for j := range commits[i].Writes {
-			w := &commits[i].Writes[j]
-			r.writes = append(r.writes, w)
-			if !slices.Contains(tables, w.Table) {
-				tables = append(tables, w.Table)
+			if t := commits[i].Writes[j].Table; results[i] == 1 && !slices.Contains(tables, t) {
+				tables = append(tables, t)
 			}
 		}
 	}
 	for _, t := range tables {
-		r.addTable(space, t)
-	}
-}
-
-func (r *rowCommands) addTable(space keyspace, t *storage.Table) {
-	r.add(hset, space.rows, t, func(w *storage.Write) {
-		if w.Value != nil {
-			r.args = append(r.args, &w.Key, r.storedValue(w))
-		}
-	})
-	addIfDeleted := func(w *storage.Write) {
-		if w.Value == nil {
-			r.args = append(r.args, &w.Key)
-		}
-	}
-	r.add(hdel, space.rows, t, addIfDeleted)
-	if t.Ordered {
-		r.add(zadd, space.order, t, func(w *storage.Write) {
-			if w.Value != nil && !w.Replaces {
-				r.args = append(r.args, "0", &w.Key) // equal scores order members by their bytes
+		r.writes = r.writes[:0]
+		for i := range commits {
+			for j := range commits[i].Writes {
+				if w := &commits[i].Writes[j]; results[i] == 1 && w.Table == t {
+					r.writes = append(r.writes, w)
+				}
 			}
-		})
-		r.add(zrem, space.order, t, addIfDeleted)
-	}
-	if t.Expiring {
-		r.addExpiry(space, t)
-	}
-}
-
-// add makes a command of the arguments, if any, that addArgs appends for a table's writes.
-func (r *rowCommands) add(
-	name commandName, keyOf func(*storage.Table) string, t *storage.Table, addArgs func(*storage.Write),
-) {
-	before := len(r.args)
-	for _, w := range r.writes {
-		if w.Table == t {
-			addArgs(w)
 		}
-	}
-	if len(r.args) > before {
-		r.describe(name, keyOf(t), len(r.args)-before)
+		r.addTable(r.writes, space.layoutOf(t))
 	}
 }
 
-// describe lists the command that the last arguments are for. It is repeated if they are too many for one.
-func (r *rowCommands) describe(name commandName, key string, argCount int) {
-	r.keys = append(r.keys, key)
-	for ; argCount > 0; argCount -= maxCommandArgs {
-		r.commands = append(r.commands, name)
-		r.commands = binary.BigEndian.AppendUint16(r.commands, uint16(len(r.keys)))
-		r.commands = binary.BigEndian.AppendUint16(r.commands, uint16(min(argCount, maxCommandArgs)))
+func (r *rowRuns) addTable(writes []*storage.Write, l layout) {
+	slices.SortFunc(writes, compareRuns)
+	for len(writes) > 0 {
+		size := 1
+		for size < min(len(writes), maxRunRows) && compareRuns(writes[0], writes[size]) == 0 {
+			size++
+		}
+		r.addRun(writes[:size], l)
+		writes = writes[size:]
 	}
 }
 
-func (r *rowCommands) storedValue(w *storage.Write) *bytesArg {
-	if !w.Table.Expiring {
-		return (*bytesArg)(&w.Value)
+// compareRuns is zero for writes that can share a run. Deletes come in the last,
+// so that a table is not emptied only to be made again.
+func compareRuns(a, b *storage.Write) int {
+	return cmp.Or(cmp.Compare(listedIn(b), listedIn(a)), cmp.Compare(flag(hasKnownGrowth(b)), flag(hasKnownGrowth(a))))
+}
+
+func hasKnownGrowth(w *storage.Write) bool {
+	return w.Replaces && w.OldSize > 0 && w.Value != nil && !w.Table.Expiring
+}
+
+// listedIn returns the bucket whose expiry list is to have a row.
+func listedIn(w *storage.Write) bucket {
+	if !w.Table.Expiring || w.Value == nil {
+		return never
+	}
+	return bucketOf(w.Since)
+}
+
+// addRun leaves out places that the table did not need when last seen. The script can work them out.
+func (r *rowRuns) addRun(writes []*storage.Write, l layout) {
+	t := writes[0].Table
+	asEntries := t.Expiring && !t.Ordered
+	deletes, growth := false, 0
+	for _, w := range writes {
+		deletes = deletes || w.Value == nil
+		growth += len(w.Value) - int(w.OldSize)
+	}
+	out := appendField(r.packed, t.Name)
+	out = append(out, flag(t.Ordered), flag(asEntries), flag(deletes), flag(hasKnownGrowth(writes[0])))
+	out = appendDouble(out, float64(growth))
+	out = listedIn(writes[0]).appendPrefix(out)
+	out = binary.BigEndian.AppendUint16(out, uint16(len(writes)))
+	r.packed = appendNested(out, func(out []byte) []byte {
+		for _, w := range writes {
+			key := escapeKey(&w.Key)
+			var p place
+			if asEntries || l.usesPlaces() {
+				p = placeOf(*key)
+				out = append(out, p[:]...)
+			}
+			switch {
+			case asEntries:
+				r.addEntry(p, *key, w)
+			case t.Expiring:
+				r.args = append(r.args, key)
+				r.addExpiring(len(r.buffer), w)
+			default:
+				r.args = append(r.args, key, (*bytesArg)(&w.Value))
+			}
+		}
+		return out
+	})
+}
+
+func (r *rowRuns) addEntry(p place, key string, w *storage.Write) {
+	start, valueLength := len(r.buffer), 0
+	if w.Value != nil {
+		valueLength = prefixLen + len(w.Value)
+	}
+	r.buffer = append(appendEntryHeader(r.buffer, p, len(key), valueLength), key...)
+	r.addExpiring(start, w)
+}
+
+// addExpiring appends a value to the buffer, after its bucket, and makes an argument of all from start on.
+func (r *rowRuns) addExpiring(start int, w *storage.Write) {
+	if w.Value != nil {
+		r.buffer = append(bucketOf(w.Since).appendPrefix(r.buffer), w.Value...)
 	}
 	// When either slice grows, earlier arguments keep its old array, which stays as it was.
-	start := len(r.buffer)
-	r.buffer = append(bucketOf(w.Since).appendPrefix(r.buffer), w.Value...)
 	r.values = append(r.values, r.buffer[start:])
-	return &r.values[len(r.values)-1]
+	r.args = append(r.args, &r.values[len(r.values)-1])
 }
 
-// addExpiry lists a table's new rows under their buckets.
-func (r *rowCommands) addExpiry(space keyspace, t *storage.Table) {
-	keysByBucket := map[bucket][]string{}
-	for _, w := range r.writes {
-		if w.Table == t && w.Value != nil && w.Since != 0 {
-			b := bucketOf(w.Since)
-			keysByBucket[b] = append(keysByBucket[b], w.Key)
-		}
+func flag(isSet bool) byte {
+	if isSet {
+		return 1
 	}
-	for b, keys := range keysByBucket {
-		entries := packKeys(keys)
-		r.args = append(r.args, entries...)
-		r.describe(listExpiring, space.bucket(t, b), len(entries))
-	}
+	return 0
 }

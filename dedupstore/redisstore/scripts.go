@@ -1,47 +1,57 @@
 package redisstore
 
 import (
-	_ "embed"
+	"context"
+	"embed"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// The libraries are Lua that scripts share. Each may use those above it.
+//go:embed *.lua
+var luaFiles embed.FS
+
+// lua returns the named files, one after another.
+func lua(names ...string) string {
+	var text strings.Builder
+	for _, name := range names {
+		file, err := luaFiles.ReadFile(name + ".lua")
+		if err != nil {
+			panic(err) // they are part of the program
+		}
+		text.Write(file)
+		text.WriteByte('\n')
+	}
+	return text.String()
+}
+
+// The libraries are Lua that scripts share. Each may use those before it. The early ones are all that fastpath.lua needs.
 var (
-	//go:embed base.lua
-	baseLibrary string
-	//go:embed permissions.lua
-	permissionsLibrary string
-	//go:embed batch.lua
-	batchLibrary string
-	//go:embed fastpath.lua
-	fastPathLibrary string
-	//go:embed replicas.lua
-	replicasLibrary string
-	//go:embed inventory.lua
-	inventoryLibrary string
-	//go:embed locks.lua
-	locksLibrary string
-	//go:embed delegation.lua
-	delegationLibrary string
+	earlyLibraries = lua("base", "permissions", "pages", "groups", "index", "write")
+	lateLibraries  = lua("inventory", "tables", "convert", "intents", "journal", "locks", "delegation")
 )
 
 // withLibraries puts libraries at the top of a script, below the line that has its flags.
 func withLibraries(script string, libraries ...string) string {
 	flags, body, _ := strings.Cut(script, "\n")
-	return flags + "\n" + strings.Join(libraries, "\n") + "\n" + body
+	return flags + "\n" + strings.Join(libraries, "") + body
 }
 
-// newScript returns a script that can use the libraries. Its keys must come from scriptKeys.
-func newScript(script string) *redis.Script {
-	return redis.NewScript(withLibraries(script,
-		baseLibrary, permissionsLibrary, inventoryLibrary, locksLibrary, delegationLibrary))
+// script can use the libraries.
+type script struct{ *redis.Script }
+
+func newScript(source string) script {
+	return script{redis.NewScript(withLibraries(source, earlyLibraries, lateLibraries))}
 }
 
-// scriptKeys returns the keys of base.lua, followed by others. One of them, lost, normally does not
-// exist. While a slot migrates, Redis Cluster therefore refuses the script with TRYAGAIN, and keys
-// that have moved are not taken for lost.
+// run runs a script on a keyspace.
+func (d *driver) run(ctx context.Context, s script, space keyspace, args ...any) *redis.Cmd {
+	return s.Run(ctx, d.client, space.scriptKeys(), append(args, d.pageSize)...)
+}
+
+// scriptKeys returns the keys of base.lua, followed by others. A script finds tables' pages for itself, in
+// the same slot. One of these keys, lost, normally does not exist. While the slot migrates, Redis Cluster
+// therefore refuses the script with TRYAGAIN, and keys that have moved are not taken for lost.
 func (k keyspace) scriptKeys(others ...string) []string {
 	return append([]string{k.locks(), k.lost(), k.delegated(), k.intents()}, others...)
 }

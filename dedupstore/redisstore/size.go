@@ -2,33 +2,35 @@ package redisstore
 
 import (
 	"context"
-	"errors"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// Size asks Redis, which estimates a large key from a sample of its elements.
+// sizeScript goes by the count of bytes in each table's header, and by a sample of the rows that are not in pages.
+var sizeScript = newScript(`#!lua flags=no-writes
+local ROUNDING = 1.08   -- Redis's allocator has only so many sizes
+local MARK_OVERHEAD = 20 -- a row's share of its group's field, and of an expiry list
+
+local function sampledSize(t, key)
+  local _, list = scanHash(key, 0, 16)
+  local bytes = 0
+  for i = 1, #list, 2 do bytes = bytes + #list[i + 1] + overheadOf(t, list[i]) end
+  return #list == 0 and 0 or bytes / (#list / 2) * call('HLEN', key)
+end
+
+local total = 0
+for _, name in ipairs(ARGV) do
+  local t = openTable(name)
+  if not t.paged then t.ordered = keyExists(name .. ':order') end
+  total = total + t.bytes + (t.grouped and t.rows * MARK_OVERHEAD or 0)
+  if t.drainCursor or not t.paged then total = total + sampledSize(t, t.paged and t.key .. ':old' or t.key) end
+end
+return total * ROUNDING`)
+
 func (d *driver) Size(ctx context.Context, namespace string, tables []*storage.Table) (total int64, err error) {
-	const samples = 1000
-	space := d.keyspace(namespace)
 	err = d.do(func() error {
-		pipeline := d.readPipeline()
-		var usages []*redis.IntCmd
-		for _, t := range tables {
-			for _, key := range []string{space.rows(t), space.order(t), space.buckets(t)} {
-				usages = append(usages, pipeline.MemoryUsage(ctx, key, samples))
-			}
-		}
-		_, _ = pipeline.Exec(ctx) // each command has its own error
-		for _, usage := range usages {
-			if err := usage.Err(); err != nil && !errors.Is(err, redis.Nil) {
-				return err
-			}
-			total += usage.Val()
-		}
-		return nil
+		total, err = d.run(ctx, sizeScript, d.keyspace(namespace), appendNamesOf(nil, tables)...).Int64()
+		return err
 	})
 	return total, err
 }

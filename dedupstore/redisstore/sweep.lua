@@ -1,42 +1,92 @@
 #!lua flags=allow-oom
--- Deletes rows that one bucket of the expiry index lists. It may run when
--- Redis is full, since it only frees memory.
+-- Deletes rows that the earliest expiry list has, if that is due, and goes on converting the tables
+-- of format 1. It returns whether it did either. It may run when Redis is full, since it frees memory.
 
-local rows, order, buckets, bucket, journal = unpack(KEYS, 5)
-local bucketName, prefix, limit = ARGV[1], ARGV[2], tonumber(ARGV[3])
+local name, ordered, dueBefore, limit = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3]), tonumber(ARGV[4])
 
-local refusal = refusalOf{'exists', 'hdel', 'hget', 'hmget', 'hset', 'lpop', 'zrem'}
+local refusal = refusalOf(DATA_COMMANDS)
 if refusal then return refusal end
 
-if call('EXISTS', journal) == 1 then return 0 end -- a walk needs the rows
+if keyExists('journal') then return 0 end -- a walk needs the rows
+if keyExists('journal:1') then dropTable('journal') end
 
 openInventory()
 local vanished = recordLostKeys()
 if vanished then return lossReply(vanished) end
 
-while limit > 0 do
-  local packed = call('LPOP', bucket)
-  if not packed then break end
+-- A row that was written again since it was listed starts with another bucket, and stays.
 
-  local keys, position = {}, 1
+local function sweepKeys(t, packed, prefix)
+  local list, position, count = {}, 1, 0
   while position <= #packed do
-    keys[#keys + 1], position = decode('>I2c0', packed, position)
+    local key
+    key, position = decode('>I2c0', packed, position)
+    count = count + 1
+    if string.sub(readRow(t, key) or '', 1, #prefix) == prefix then
+      list[#list + 1] = key
+      list[#list + 1] = ''
+    end
   end
-  limit = limit - #keys
-
-  -- A row that was written again since then belongs to another bucket.
-  local values, due = call('HMGET', rows, unpack(keys)), {}
-  for i = 1, #keys do
-    if values[i] and string.sub(values[i], 1, #prefix) == prefix then due[#due + 1] = keys[i] end
-  end
-  if #due > 0 then
-    call('HDEL', rows, unpack(due))
-    call('ZREM', order, unpack(due))
-  end
+  inRuns(writeRows, t, list)
+  return count
 end
 
-if call('EXISTS', bucket) == 0 then call('ZREM', buckets, bucketName) end
-refreshInventory(inventoryName(rows))
-refreshInventory(inventoryName(order))
+local function sweepPlaces(t, packed, prefix)
+  local function isDue(_, group, _, valueAt) return string.sub(group, valueAt, valueAt + #prefix - 1) == prefix end
+  local allFields = decodePlaces(packed, FIELD)
+  for number, chosen in pairs(t.grouped and byPage(t, packed) or {}) do
+    local page, fields, groups = pageKey(t, number), {}, {}
+    for n, i in ipairs(chosen) do fields[n] = allFields[i] end
+    for n, group in ipairs(call('HMGET', page, unpack(fields))) do
+      if group and not groups[fields[n]] then groups[fields[n]] = deleteFromGroup(t, group, isDue) end
+    end
+    saveGroups(page, groups)
+  end
+  return #packed / PLACE_SIZE
+end
+
+-- sweepList reports whether a list was due. Once it is empty, forget is called.
+local function sweepList(t, listName, forget)
+  local bucket = listName and tonumber(string.match(listName, '^%d+'))
+  if not bucket or bucket >= dueBefore then return false end
+  local list, prefix = t.key .. ':expiry:' .. listName, encode('>I4', bucket)
+  while limit > 0 do
+    local packed = call('LPOP', list)
+    if not packed then break end
+    if string.sub(packed, 1, #BY_PLACE) == BY_PLACE then
+      limit = limit - sweepPlaces(t, string.sub(packed, #BY_PLACE + 1), prefix)
+    else
+      limit = limit - sweepKeys(t, packed, prefix)
+    end
+  end
+  if call('EXISTS', list) == 0 then forget() end
+  saveTable(t)
+  tidyTable(name)
+  return true
+end
+
+local function sweep()
+  local t = openTable(name)
+  t.ordered = ordered
+  local oldList = call('ZRANGE', t.key .. ':expiry', 0, 0)[1]
+  if sweepList(t, oldList, function() call('ZREM', t.key .. ':expiry', oldList) end) then return true end
+
+  local list
+  eachIndexPage(t, 'due', '[', '+', false, function(page)
+    list = call('ZRANGE', page, 0, 0)[1]
+    return list ~= nil
+  end)
+  return sweepList(t, list, function() changeIndex(t, 'due', {list}, false) end)
+end
+
+local function convert()
+  for _, expected in ipairs(expectedTables()) do
+    if convertTable(expected) then return true end
+  end
+  return false
+end
+
+local swept, converted = sweep(), convert()
+if not (swept or converted) then return unlessMissing(0) end
 saveInventory()
-return 1
+return unlessMissing(1)

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -18,52 +16,71 @@ import (
 // each row's old value, or that it was absent, in a journal before it first changes the row. The
 // walk takes the rows that are not in the journal from their tables, and then the journal itself.
 //
-// The journal's fields are the key of a table, a zero byte and the key of a row. The empty
-// field names the walk that owns it.
+// The journal's fields are the key of a table, a zero byte and the key of a row.
 
 // journalLife is how long a journal outlasts a walker that has stalled or died.
 const journalLife = 5 * time.Minute
 
-// startWalkScript returns the locks and intents, of which there are only as many as messages in flight.
+// startWalkScript returns the last token. That is followed by the intents of each token that has any, and the
+// results of its claims, and the names of its locks that have one. There are only as many as messages in flight.
 var startWalkScript = newScript(`#!lua flags=allow-oom
-local refusal = refusalOf{'exists', 'hexists', 'hget', 'hgetall', 'hset', 'pexpire', 'unlink'}
+local refusal = refusalOf(DATA_COMMANDS)
 if refusal then return refusal end
 
-local journalKey = KEYS[5]
 openInventory()
 local vanished = lostKeys()
 if vanished then return lossReply(vanished) end
 if inventory.delegated then revokeDelegation() end
 
-call('UNLINK', journalKey)
-call('HSET', journalKey, '', ARGV[1])
-call('PEXPIRE', journalKey, ARGV[2])
-return {call('HGETALL', locksKey), call('HGETALL', intentsKey)}`)
+dropTable('journal')
+local journal = openTable('journal')
+journal.paged = not isSharedWithFormat1()
+saveTable(journal)
+call('HSET', journal.key, WALKER, ARGV[1])
+call('PEXPIRE', journal.key, ARGV[2])
 
-// walkPageScript returns the next cursor and some fields with their values, or nothing if the journal is not the walk's.
-var walkPageScript = redis.NewScript(`#!lua flags=allow-oom
-local journal, hash = KEYS[1], KEYS[2]
-if redis.call('HGET', journal, '') ~= ARGV[1] then return {} end
-redis.call('PEXPIRE', journal, ARGV[2])
-local page = redis.call('HSCAN', hash, ARGV[3], 'COUNT', ARGV[4])
-local found, fields = {page[1]}, page[2]
+local reply, byToken, fields = {inventory.token}, {}, call('HGETALL', locksKey)
 for i = 1, #fields, 2 do
-  if hash == journal or redis.call('HEXISTS', journal, hash .. '\0' .. fields[i]) == 0 then
-    found[#found + 1] = fields[i]
-    found[#found + 1] = fields[i + 1]
+  if fields[i] ~= '' and #fields[i + 1] > LOCK_SIZE then
+    local token = decode('>d', fields[i + 1])
+    if not byToken[token] then
+      local _, resultsField = intentFields(token)
+      byToken[token] = {readIntents(token) or '', call('HGET', intentsKey, resultsField) or ''}
+      reply[#reply + 1] = byToken[token]
+    end
+    table.insert(byToken[token], fields[i])
   end
 end
-return found`)
+return unlessMissing(reply)`)
 
-var endWalkScript = redis.NewScript(`#!lua flags=allow-oom
-if redis.call('HGET', KEYS[1], '') == ARGV[1] then redis.call('UNLINK', KEYS[1]) end
+// walkTableScript returns the next position and some keys with their values, or nothing if the journal is not the walk's.
+var walkTableScript = newScript(`#!lua flags=allow-oom
+local journal, t = openTable('journal'), openTable(ARGV[3])
+if call('HGET', journal.key, WALKER) ~= ARGV[1] then return {} end
+call('PEXPIRE', journal.key, ARGV[2])
+
+local position, list = scanTable(t, ARGV[4], ARGV[5])
+if t ~= journal and missingKeys[1] then return unlessMissing() end
+local found = {position}
+for i = 1, #list, 2 do
+  if t == journal or not readRow(journal, journalField(t, list[i])) then
+    found[#found + 1] = list[i]
+    found[#found + 1] = t == journal and t.paged and string.sub(list[i + 1], 2) or list[i + 1]
+  end
+end
+return missingKeys[1] and {} or found`)
+
+var endWalkScript = newScript(`#!lua flags=allow-oom
+local owner = call('HGET', keyspace .. 'journal', WALKER)
+local isSpoilt = not owner and openTable('journal').paged -- see journal.lua
+if (owner == ARGV[1] or isSpoilt) and mayRunAll() then dropTable('journal') end
 return 0`)
 
 var errWalkOvertaken = errors.New("the handler's state could not be read as of one moment: " +
 	"another backup has begun, it has been reset, or this one has stalled for minutes")
 
 type walk struct {
-	client  redis.UniversalClient
+	driver  *driver
 	space   keyspace
 	owner   string
 	visitor storage.Visitor
@@ -72,10 +89,10 @@ type walk struct {
 func (d *driver) Walk(
 	ctx context.Context, namespace string, tables []*storage.Table, visitor storage.Visitor,
 ) (last storage.Token, err error) {
-	w := &walk{d.client, d.keyspace(namespace), rand.Text(), visitor}
+	w := &walk{d, d.keyspace(namespace), rand.Text(), visitor}
 	err = d.do(func() error {
 		// If this fails, the journal expires.
-		defer endWalkScript.Run(context.WithoutCancel(ctx), w.client, []string{w.space.journal()}, w.owner)
+		defer d.run(context.WithoutCancel(ctx), endWalkScript, w.space, w.owner)
 		if last, err = w.start(ctx); err != nil {
 			return err
 		}
@@ -83,11 +100,11 @@ func (d *driver) Walk(
 		for _, t := range tables {
 			byName[t.Name] = t
 			visit := func(key, stored string) error { return w.row(t, key, stored) }
-			if err := w.scan(ctx, w.space.rows(t), visit); err != nil {
+			if err := w.scan(ctx, t.Name, visit); err != nil {
 				return err
 			}
 		}
-		return w.scan(ctx, w.space.journal(), func(field, stored string) error {
+		return w.scan(ctx, "journal", func(field, stored string) error {
 			name, key, _ := strings.Cut(strings.TrimPrefix(field, string(w.space)), "\x00")
 			if stored == "" || byName[name] == nil {
 				return nil
@@ -100,51 +117,35 @@ func (d *driver) Walk(
 
 // start opens the journal, and shows the visitor the intents.
 func (w *walk) start(ctx context.Context) (last storage.Token, _ error) {
-	const plainLockSize = 16 // LOCK_SIZE in locks.lua
-	keys := w.space.scriptKeys(w.space.journal())
-	hashes, err := startWalkScript.Run(ctx, w.client, keys, w.owner, journalLife.Milliseconds()).Slice()
+	reply, err := w.driver.run(ctx, startWalkScript, w.space, w.owner, journalLife.Milliseconds()).Slice()
 	if err != nil {
 		return 0, err
 	}
-	locks := hashOf(element[[]any](hashes, 0))
-	intents := hashOf(element[[]any](hashes, 1))
-	for name, lock := range locks {
-		if name == "" {
-			last = readToken(lock)
-			continue
-		}
-		if len(lock) == plainLockSize {
-			continue
-		}
-		intentsField, resultsField := intentFields(readToken(lock))
-		intent, ok := findIntent(intents[intentsField], intents[resultsField], name)
-		if !ok {
-			return 0, fmt.Errorf("%w: the intents of token %d are damaged", storage.ErrVersion, readToken(lock))
-		}
-		if err := w.visitor.Intent(name, intent); err != nil {
-			return 0, err
+	for i := 1; i < len(reply); i++ {
+		batch := element[[]any](reply, i)
+		for j := 2; j < len(batch); j++ {
+			lock := element[string](batch, j)
+			intent, ok := findIntent(element[string](batch, 0), element[string](batch, 1), lock)
+			if !ok {
+				return 0, fmt.Errorf("%w: the intents of a batch are damaged", storage.ErrVersion)
+			}
+			if err := w.visitor.Intent(lock, intent); err != nil {
+				return 0, err
+			}
 		}
 	}
-	return last, nil
+	return storage.Token(element[int64](reply, 0)), nil
 }
 
-func hashOf(fields []any) map[string]string {
-	hash := make(map[string]string, len(fields)/2)
-	for i := 0; i < len(fields); i += 2 {
-		hash[element[string](fields, i)] = element[string](fields, i+1)
-	}
-	return hash
-}
-
-// scan sizes each page by the last, since a row may be of any size up to many megabytes.
-func (w *walk) scan(ctx context.Context, hash string, use func(field, value string) error) error {
+// scan sizes each request by the last, since a row may be of any size up to many megabytes.
+func (w *walk) scan(ctx context.Context, table string, use func(field, value string) error) error {
 	const maxRows = 512
 	const targetBytes = 1 << 20
-	keys := []string{w.space.journal(), hash}
-	cursor := "0"
+	position := ""
 	rows := 4
 	for {
-		page, err := walkPageScript.Run(ctx, w.client, keys, w.owner, journalLife.Milliseconds(), cursor, rows).StringSlice()
+		life := journalLife.Milliseconds()
+		page, err := w.driver.run(ctx, walkTableScript, w.space, w.owner, life, table, position, rows).StringSlice()
 		if err != nil {
 			return err
 		}
@@ -158,8 +159,8 @@ func (w *walk) scan(ctx context.Context, hash string, use func(field, value stri
 			}
 			size += len(page[i+1])
 		}
-		cursor = page[0]
-		if cursor == "0" {
+		position = page[0]
+		if position == "" {
 			return nil
 		}
 		rows = max(min(2*rows, rows*targetBytes/size, maxRows), 1)
@@ -167,7 +168,7 @@ func (w *walk) scan(ctx context.Context, hash string, use func(field, value stri
 }
 
 func (w *walk) row(t *storage.Table, key, stored string) error {
-	row := storage.Write{Row: storage.Row{Ref: storage.Ref{Table: t, Key: key}, Value: rowValue(t, stored)}}
+	row := storage.Write{Row: storedRow(t, key, stored)}
 	if t.Expiring && len(stored) > prefixLen {
 		row.Since = bucket(binary.BigEndian.Uint32([]byte(stored[:prefixLen]))).lastSecond()
 	}

@@ -47,7 +47,7 @@ func TestTwiceOnGivenServers(t *testing.T) {
 
 	stream, err := nats.Connect().Stream(t.Context(), "CONTACTS")
 	testenv.Must(t, err)
-	if messages, records := stream.CachedInfo().State.Msgs, redis.Client().HLen(t.Context(), "lastword:{contacts}:records").Val(); messages != 12 || records != 2 {
+	if messages, records := stream.CachedInfo().State.Msgs, redis.Client().ZCard(t.Context(), "lastword:{contacts}:records:order").Val(); messages != 12 || records != 2 {
 		t.Errorf("the given servers hold %d messages and %d records", messages, records)
 	}
 }

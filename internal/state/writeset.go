@@ -99,6 +99,7 @@ func (s *WriteSet) AppendWrites(writes []storage.Write) ([]storage.Write, error)
 		row.dirty = false
 		row.absent = false
 		row.Replaces = row.Value != nil
+		row.OldSize = int32(len(row.Value))
 	}
 	return writes, s.err
 }
@@ -127,6 +128,7 @@ func (s *WriteSet) token() storage.Token {
 func (s *WriteSet) add(ref storage.Ref, value []byte) *bufferedRow {
 	write := storage.Set(ref, value)
 	write.Replaces = value != nil
+	write.OldSize = int32(len(value))
 	s.rows = append(s.rows, bufferedRow{Write: write})
 	return &s.rows[len(s.rows)-1]
 }

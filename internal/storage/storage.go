@@ -136,6 +136,10 @@ type Write struct {
 
 	// Replaces promises that the row exists, which spares a store from indexing it.
 	Replaces bool
+
+	// OldSize is the length of the value that it replaces, if that is known, and otherwise zero.
+	// It spares a store that counts its bytes from looking.
+	OldSize int32
 }
 
 // Token identifies a grant of locks. Within a namespace, a later batch has a
