@@ -193,6 +193,7 @@ func (w *world) populate() {
 	w.populateChangeEvents()
 	w.populateContacts()
 	w.populateEvents()
+	w.populateNames("events")
 	w.populateFinal()
 	w.populateMigration()
 	w.populateRequests()

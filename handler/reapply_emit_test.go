@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/membus"
@@ -212,6 +213,28 @@ func TestReapplyChoosesBySourceAndHasADryRun(t *testing.T) {
 		}
 		if _, ran := s.reapply(replay.ReapplyOptions{Sources: []string{"crm"}, Keys: []string{"from crm", "from shop"}}); !slices.Equal(ran, want[1:]) {
 			t.Errorf("with keys too, it ran %q", ran)
+		}
+	})
+}
+
+func TestReapplyCoversEveryShardAtOneRate(t *testing.T) {
+	inBubble(t, handler.Config{Shards: 3}, func(t *testing.T, s *service, _ *membus.Broker) {
+		const records, rate = 60, 3
+		s.fill(s.replica(), records)
+		s.maintain(s.replica())
+		if result, ran := s.reapply(replay.ReapplyOptions{Keys: []string{"k1", "k2", "k3", "k4", "typo"}}); len(ran) != 4 || len(result.Unknown) != 1 {
+			t.Errorf("it ran %q: %+v", ran, result)
+		}
+
+		// The wait is given up when the smallest shard has finished, which must not then start again.
+		options, before := replay.ReapplyOptions{All: true, Rate: rate}, len(s.callsOf(""))
+		ctx, cancel := context.WithTimeout(t.Context(), records/rate*time.Second)
+		defer cancel()
+		if result, err := replay.Reapply(ctx, s.backend.Open(), name, options); err == nil {
+			t.Errorf("it has gone faster than the rate: %+v", result)
+		}
+		if result, _ := s.reapply(options); !result.Resumed || result.Done != records || len(s.callsOf("")) != before+records {
+			t.Errorf("%d have run: %+v", len(s.callsOf(""))-before, result)
 		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/dedupstore/pgstore"
@@ -110,14 +111,15 @@ var errEmptyStore = errors.New("the store is empty")
 // withHandler is for commands about one handler, which must exist.
 func (a *app) withHandler(ctx context.Context, use func(*dedupstore.Store) error) error {
 	return a.withExistingStore(ctx, func(store *dedupstore.Store) error {
-		names, err := conflicts.New(store).Handlers(ctx)
+		queue := conflicts.New(store)
+		names, err := queue.Handlers(ctx)
 		switch {
 		case err != nil:
 			return err
 		case len(names) == 0:
 			return errEmptyStore
 		case !slices.Contains(names, a.handler):
-			return a.noSuchHandler(names)
+			return a.whyUnlisted(ctx, queue, names)
 		}
 		return use(store)
 	})
@@ -133,6 +135,14 @@ func (a *app) readHandler(ctx context.Context, use func(*dedupstore.Store) error
 	return err
 }
 
+// whyUnlisted is noSuchHandler that knows a former name from a misspelt one.
+func (a *app) whyUnlisted(ctx context.Context, queue *conflicts.Queue, names []string) error {
+	if _, err := queue.Consumers(ctx, a.handler); errors.Is(err, admin.ErrRenamed) {
+		return err
+	}
+	return a.noSuchHandler(names)
+}
+
 func (a *app) noSuchHandler(names []string) error {
 	return fmt.Errorf("the store has no handler %q; choose one with --handler: %s",
 		a.handler, strings.Join(names, ", "))
@@ -146,7 +156,7 @@ func (a *app) scope(ctx context.Context, queue *conflicts.Queue, all bool) (stri
 	case err != nil, len(names) == 0, !a.handlerGiven && (all || !exists):
 		return "", err
 	case !exists:
-		return "", a.noSuchHandler(names)
+		return "", a.whyUnlisted(ctx, queue, names)
 	}
 	return a.handler, nil
 }
