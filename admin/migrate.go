@@ -50,7 +50,7 @@ type MigrationSummary struct {
 	Records, Ties int
 
 	// Versions counts the converted versions in history. Messages counts the converted
-	// messages that are in cases, wait for a retry, or were in hand when a replica died.
+	// messages that are in cases, wait for a retry, or were in hand when a replica died. A dry run leaves out the last.
 	Versions, Messages int
 
 	// Moved counts the rows, of any kind, that went to another shard.

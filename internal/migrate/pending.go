@@ -163,6 +163,9 @@ func (r *regrouping) convertIntent(value []byte) ([]byte, error) {
 
 // convertIntents converts the messages that were left with the locks from a given one on.
 func (p *regroupPass) convertIntents(ctx context.Context, from string) error {
+	if isOpen(p.ns) { // a dry run: they may be those of running replicas, and a walk could make a backup fail
+		return nil
+	}
 	intents := intentList{}
 	if _, err := p.ns.Walk(ctx, intents); err != nil {
 		return err
