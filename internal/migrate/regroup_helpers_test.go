@@ -162,6 +162,16 @@ func (c *contacts) migrateUntil(to handler.Config, batch int, isStored bool) err
 	return err
 }
 
+// migrateWithInterruptions gives each run one batch more than the last.
+func (c *contacts) migrateWithInterruptions(to handler.Config) {
+	c.Helper()
+	batch := 1
+	for errors.Is(c.migrateUntil(to, batch, true), errCut) {
+		batch++
+	}
+	c.mustMigrate(to)
+}
+
 // canonical spells equal JSON values alike, and anything with no fields as a delete.
 func canonical(data []byte) string {
 	var fields map[string]any

@@ -110,10 +110,7 @@ func TestFieldJoinsAGroup(t *testing.T) {
 		}
 	}
 	records, history := c.records(), c.history()
-	to := grouped("address=street,city,postcode")
-	for batch := 1; c.migrateUntil(to, batch, true) != nil; batch++ {
-	}
-	c.mustMigrate(to)
+	c.migrateWithInterruptions(grouped("address=street,city,postcode"))
 	wantSameLines(t, "the records", c.records(), records)
 	wantSameLines(t, "history", c.history(), history)
 
@@ -418,9 +415,7 @@ func TestMessageInHandIsFinishedByTheNewGroups(t *testing.T) {
 		c := newContacts(t, backend, config)
 		c.process(update("m1", 1, `{"a":1,"b":1}`), handler.Applied)
 		c.dieWith(testenv.WithExpiredLeases(c.store), update("m2", 2, `{"a":2,"b":2}`))
-		for batch := 1; c.migrateUntil(perField, batch, true) != nil; batch++ {
-		}
-		c.mustMigrate(perField)
+		c.migrateWithInterruptions(perField)
 		c.takeRuns()
 		c.process(update("m3", 3, `{"c":3}`), handler.Applied)
 		c.wantRuns(`m2 [a b] {"a":2,"b":2}`, `m3 [c] {"a":2,"b":2,"c":3}`)
@@ -465,16 +460,17 @@ func TestMigrationWaitsForATransaction(t *testing.T) {
 	backend := database.Backend()
 	backend.Transactional = true
 	c := newContacts(t, backend, whole)
-	running, finish := make(chan struct{}), make(chan struct{})
+	var isRunning atomic.Bool
+	finish := make(chan struct{})
 	slow := testenv.NewHandler(t, "contacts", backend, func(context.Context, *handler.Message[[]byte]) error {
-		close(running)
+		isRunning.Store(true)
 		<-finish
 		return nil
 	}, handler.Config{Logger: testenv.Quiet, Timeout: time.Hour, Lease: time.Hour})
 	var group sync.WaitGroup
 	var processErr, migrateErr error
 	group.Go(func() { _, processErr = slow.Process(t.Context(), update("m1", 1, `{"a":1}`)) })
-	<-running
+	testenv.Eventually(t, "the handler runs", isRunning.Load)
 	var isDone atomic.Bool
 	group.Go(func() {
 		_, migrateErr = admin.Migrate(t.Context(), c.store, "contacts", migrationTo(perField))

@@ -57,8 +57,10 @@ func firstDottedPath(g *rule.Granularity) string {
 	return ""
 }
 
-// changeItBack is the remedy for a setting that cannot be migrated. It must not suggest a new state, which forgets what has run.
-const changeItBack = "change it back: this setting cannot be migrated, and without its state the handler would run old messages again"
+// changeItBack is the remedy for a setting that cannot be migrated.
+// It must not suggest a new state, which forgets what has run.
+const changeItBack = "change it back: this setting cannot be migrated, " +
+	"and without its state the handler would run old messages again"
 
 // howToMigrate names the command that converts a state to a granularity.
 func howToMigrate(g *rule.Granularity) string {
