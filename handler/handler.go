@@ -154,7 +154,9 @@ func (h *Handler) Name() string { return h.engine().Config().Name }
 //   - not every worker is stuck in a call that hangs;
 //   - consumption has not been paused because every run fails, nor stopped at Config.MaxWaiting.
 //
-// It reads one row from the store. Package health serves it over HTTP.
+// With Config.Shards the error names those that have the fault.
+//
+// It reads one row from each shard of the store. Package health serves it over HTTP.
 func (h *Handler) Health(ctx context.Context) error { return h.engine().Health(ctx) }
 
 // Run consumes source until ctx ends, and does the work of [Handler.Maintain].

@@ -67,6 +67,35 @@ func TestLossOfDivertedMessagesIsRefused(t *testing.T) {
 	})
 }
 
+func TestDivertedCommandFromABackupIsLeftToAReviewer(t *testing.T) {
+	withShards(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s sharded) {
+		source := testenv.Undelayed{Source: s.broker.Source()}
+		stop := s.run(s.replica(), source)
+		time.Sleep(time.Second)
+		restart := s.nodes.Kill(2)
+		send(t, s.broker, updatesIn(2, 1, 10)...)
+		acknowledged(t, s.broker)
+		_ = stop() // which gives up on the shard
+		time.Sleep(time.Minute)
+		restart()
+		var backup bytes.Buffer
+		_, err := admin.Backup(t.Context(), &backup, s.backend.Open(), name)
+		testenv.Must(t, err)
+		stop = s.maintain(s.replica())
+		time.Sleep(time.Minute)
+		testenv.Must(t, stop())
+		s.wantCalls(keyIn(2) + "10")
+
+		s.backend = testenv.NewNodes().Backend()
+		_, err = admin.Restore(t.Context(), s.backend.Open(), bytes.NewReader(backup.Bytes()))
+		testenv.Must(t, err)
+		s.run(s.replica(), source)
+		time.Sleep(time.Minute)
+		s.wantCalls(keyIn(2) + "10")
+		s.wantCases("expired open")
+	})
+}
+
 // In between, the handler has had other shards, whose checkpoints are other series.
 func TestRestoredShardsCatchUpAfterAnotherNumberOfShards(t *testing.T) {
 	s := newLossServiceOnNATS(t)

@@ -20,12 +20,17 @@ const timeout = 900 * time.Millisecond
 type report struct {
 	Healthy  bool              `json:"healthy"`
 	Handlers map[string]string `json:"handlers"`
+
+	isUnready bool
 }
 
 // Endpoint answers 200 if [handler.Handler.Health] is nil for all of the handlers, and
 // otherwise 503, within a second. The body has "ok" or a few fixed words for each:
 //
 //	{"healthy":false,"handlers":{"contacts":"ok","orders":"the broker cannot be reached"}}
+//
+// While only some of a handler's shards are down, the body says so and the status stays 200,
+// so that a load balancer goes on sending it the other keys.
 //
 // It quotes no error, so it needs no login. Use it for readiness and for alerts, not for
 // liveness: a restart does not cure an outage, and Run returns on any fault that waiting cannot cure.
@@ -52,7 +57,7 @@ func EndpointFor(checkers ...Checker) http.Handler {
 		result := check(r.Context(), checkers)
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
-		if !result.Healthy {
+		if result.isUnready {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 		_ = json.NewEncoder(w).Encode(result) // it fails only if the client has gone
@@ -73,6 +78,7 @@ func check(ctx context.Context, checkers []Checker) report {
 	for i, c := range checkers {
 		if faults[i] != nil {
 			result.Healthy = false
+			result.isUnready = result.isUnready || !isPartial(faults[i])
 			result.Handlers[c.Name()] = summaryOf(faults[i])
 		} else if result.Handlers[c.Name()] == "" {
 			result.Handlers[c.Name()] = "ok"
@@ -87,4 +93,9 @@ func summaryOf(err error) string {
 		return fault.Summary
 	}
 	return "its check has failed"
+}
+
+func isPartial(err error) bool {
+	fault, ok := errors.AsType[*engine.HealthError](err)
+	return ok && fault.IsPartial
 }

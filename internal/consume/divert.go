@@ -3,7 +3,6 @@ package consume
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/lastword/lastword/bus"
@@ -101,8 +100,7 @@ func (r *Receiver) storeDiverted(s *share) {
 	edits := make([]*task.Task, len(rows))
 	settled := make([]settledMessage, len(rows))
 	for i, row := range rows {
-		locks := state.LockSet{Locks: []string{format.DivertLock(row.Ref)}}
-		edits[i] = task.NewEdit(locks, r.submitter, func(writes *state.WriteSet) error {
+		edits[i] = task.NewEdit(state.LocksToDivert(row), r.submitter, func(writes *state.WriteSet) error {
 			writes.AddDiverted(row)
 			return nil
 		})
@@ -141,13 +139,10 @@ func (r *Receiver) commitAndHold(d bus.Delivery, edits []*task.Task, settled fun
 // returns a receiver of a shard, or nil if it has none. One replica at a time does it for each shard.
 func (h *Handler) Forward(ctx context.Context, receiverOf func(shard int) *Receiver) error {
 	counts, err := h.Namespace.CountDiverted(ctx, 1)
-	for slices.Max(append(counts, 0)) > 0 && ctx.Err() == nil {
-		for shard, count := range counts {
-			if count == 0 {
-				continue
-			}
+	for shard, count := range counts {
+		for hasMore := count > 0; hasMore; {
 			moved, pageErr := h.forwardPage(ctx, receiverOf(shard))
-			counts[shard] = moved
+			hasMore = moved > 0
 			err = errors.Join(err, pageErr)
 		}
 	}
@@ -205,7 +200,7 @@ func (r *Receiver) takeForwarded(f *forwarded) {
 	}
 	retries := make([]state.Retry, len(f.row.Entries))
 	for i, entry := range f.row.Entries {
-		retries[i] = state.Retry{Entry: entry, Due: r.handler.now()}
+		retries[i] = state.Retry{Entry: entry, Due: r.handler.now(), PredatesLoss: f.row.PredatesLoss}
 	}
 	r.commitAndHold(f, NewWaitEdits(retries, r.submitter), func() []settledMessage { return appendWaiting(nil, retries) })
 }

@@ -62,8 +62,9 @@ type Engine struct {
 	shards []*shard // at least one
 
 	// The shards share these.
-	slots   leaseexec.Slots
-	waiting atomic.Int64 // messages that wait in the store for a retry
+	admitted atomic.Pointer[[]string] // the streams that Run has last been let consume
+	slots    leaseexec.Slots
+	waiting  atomic.Int64 // messages that wait in the store for a retry
 }
 
 // New returns an engine. It does no I/O.

@@ -74,20 +74,24 @@ func (g gate) admit(ctx context.Context, a bus.Admission) error {
 			return err
 		}
 	}
+	g.engine.admitted.Store(&a.Streams)
 	return g.ns.AddStreams(ctx, thisProgram(), a.Streams)
+}
+
+// recordStreams notes in a shard the streams that the gate has admitted, so that the next start needs no other shard.
+func (e *Engine) recordStreams(ctx context.Context, ns *state.Namespace) {
+	if streams := e.admitted.Load(); streams != nil {
+		_ = ns.AddStreams(ctx, thisProgram(), *streams) // the gate's own shard has them
+	}
 }
 
 func runsEachMessage(s *format.Schema) bool { return s.Mode.RunsEveryID() && !s.NoCode }
 
 // checkOthers returns ErrConsumed if the handler is new to a stream that an absent one has consumed.
 func (g gate) checkOthers(ctx context.Context, streams []string) error {
-	own, _, err := g.streamsOf(ctx, g.ns)
-	if err != nil {
+	streams, err := g.newTo(ctx, streams)
+	if err != nil || len(streams) == 0 {
 		return err
-	}
-	streams = slices.DeleteFunc(slices.Clone(streams), func(s string) bool { return slices.Contains(own.Names, s) })
-	if len(streams) == 0 {
-		return nil
 	}
 	names, err := state.Names(ctx, g.ns.Driver)
 	if err != nil {
@@ -99,6 +103,17 @@ func (g gate) checkOthers(ctx context.Context, streams []string) error {
 		}
 	}
 	return nil
+}
+
+// newTo returns the streams that the handler has not consumed. It asks its other shards only if it must, since one may be down.
+func (g gate) newTo(ctx context.Context, streams []string) ([]string, error) {
+	own, _, err := state.Shards{g.ns}.Streams(ctx)
+	isKnown := func(stream string) bool { return slices.Contains(own.Names, stream) }
+	streams = slices.DeleteFunc(slices.Clone(streams), isKnown)
+	if err == nil && len(streams) > 0 {
+		own, _, err = g.streamsOf(ctx, g.ns)
+	}
+	return slices.DeleteFunc(streams, isKnown), err
 }
 
 func (g gate) checkOther(ctx context.Context, name string, streams []string) error {

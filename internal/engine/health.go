@@ -20,6 +20,9 @@ import (
 type HealthError struct {
 	Summary string // in fixed words, so that it may be shown to anyone
 	Cause   error  // may be nil
+
+	// IsPartial is set if some shard has no problem, so that the messages of its keys are handled.
+	IsPartial bool
 }
 
 func (h *HealthError) Error() string {
@@ -69,20 +72,21 @@ func (e *Engine) Health(ctx context.Context) error {
 	case len(alike) < len(e.shards):
 		first.Summary = fmt.Sprintf("shard %s of %d: %s", strings.Join(alike, " and "), len(e.shards), first.Summary)
 	}
+	first.IsPartial = slices.Contains(problems, nil)
 	return e.named(first)
 }
 
 func (sh *shard) findProblem(ctx context.Context, othersRun bool) *HealthError {
 	switch err := sh.caller.HaltError(); {
 	case errors.Is(err, storage.ErrBehind):
-		return &HealthError{storeIsBehind, err}
+		return &HealthError{Summary: storeIsBehind, Cause: err}
 	case err != nil:
-		return &HealthError{stoppedForGood, err}
+		return &HealthError{Summary: stoppedForGood, Cause: err}
 	}
 	sessions := sh.sessions.All()
 	if len(sessions) == 0 {
 		if refusal := sh.refusal.Load(); refusal != nil {
-			return &HealthError{storeIsBehind, *refusal}
+			return &HealthError{Summary: storeIsBehind, Cause: *refusal}
 		}
 		if othersRun { // it has not been opened or checked yet
 			return &HealthError{Summary: storeFails}
@@ -108,7 +112,7 @@ func (sh *shard) findProblem(ctx context.Context, othersRun bool) *HealthError {
 func (sh *shard) storeProblem(ctx context.Context) *HealthError {
 	p := sh.parts.Load()
 	if err := p.locks.Err(); err != nil { // each replica writes every few seconds, however idle
-		return &HealthError{storeFails, err}
+		return &HealthError{Summary: storeFails, Cause: err}
 	}
 
 	// The store's client may ignore ctx, as go-redis does by default.
@@ -123,9 +127,9 @@ func (sh *shard) storeProblem(ctx context.Context) *HealthError {
 
 	switch {
 	case errors.Is(err, storage.ErrBehind):
-		return &HealthError{storeIsBehind, lossguard.WithRemedy(sh.engine.cfg.Name, err)}
+		return &HealthError{Summary: storeIsBehind, Cause: lossguard.WithRemedy(sh.engine.cfg.Name, err)}
 	case err != nil:
-		return &HealthError{storeFails, err}
+		return &HealthError{Summary: storeFails, Cause: err}
 	}
 	return nil
 }
@@ -133,20 +137,20 @@ func (sh *shard) storeProblem(ctx context.Context) *HealthError {
 func (sh *shard) sessionProblem(s *session) *HealthError {
 	if queue, ok := s.subscription.(bus.Monitored); ok {
 		if err := queue.Trouble(); err != nil {
-			return &HealthError{brokerSummary(err), err}
+			return &HealthError{Summary: brokerSummary(err), Cause: err}
 		}
 	}
 	if s.acks.IsRepairing() {
 		return &HealthError{Summary: lossguard.ErrRepairing.Error()}
 	}
 	if unchecked, _ := sh.firstCheck.pending(); unchecked != nil {
-		return &HealthError{errUnchecked.Error(), s.acks.Err()}
+		return &HealthError{Summary: errUnchecked.Error(), Cause: s.acks.Err()}
 	}
 	if s.subscription == nil { // what follows does not hold back Process
 		return nil
 	}
 	if err := s.acks.Err(); err != nil {
-		return &HealthError{"messages cannot be acknowledged, because no checkpoint can be written", err}
+		return &HealthError{Summary: "messages cannot be acknowledged, because no checkpoint can be written", Cause: err}
 	}
 	if sh.engine.processor.IsPaused() {
 		return &HealthError{Summary: process.ErrPaused.Error()}

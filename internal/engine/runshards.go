@@ -35,6 +35,7 @@ func (e *Engine) subscribeAndServeShards(ctx context.Context, source bus.Source)
 		case <-ctx.Done():
 			return nil
 		}
+		e.recordStreams(ctx, p.namespace)
 		s := &session{subscription: subscription, queue: queues[sh.index], sender: source, router: router, stopAll: stop}
 		return sh.checkAndServe(ctx, p, s)
 	})

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -147,6 +148,7 @@ func (sh *shard) beforeHalt(cause error) error {
 }
 
 // queues returns the shard's, for a decision of another shard whose message belongs in this one.
+// It fails while this one is down, or such decisions would take up the other's room.
 func (sh *shard) queues(ctx context.Context) (*dispatch.Queues, error) {
 	if err := sh.firstCheck.await(ctx); err != nil {
 		return nil, err
@@ -154,6 +156,9 @@ func (sh *shard) queues(ctx context.Context) (*dispatch.Queues, error) {
 	p, err := sh.open(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if err := cmp.Or(p.locks.Err(), context.Cause(p.locks.Down())); err != nil {
+		return nil, sh.caller.Unavailable(err)
 	}
 	return p.queues, nil
 }

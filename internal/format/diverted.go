@@ -15,6 +15,10 @@ const divertedPrefix = "s"
 type Diverted struct {
 	Messages []DivertedMessage
 	Case     *Case // has yet to be opened
+
+	// These are as in a Waiting, and are those of the shard that keeps it.
+	Salt       uint32
+	RestoredAt storage.Token
 }
 
 // DivertedMessage has those fields of a Waiting that are the message itself.
@@ -53,6 +57,8 @@ func ForwardLock(shard int) string { return divertedLockPrefix + divertedTo(shar
 func (v *Diverted) Encode() []byte {
 	e := newEncoder(0)
 	e.flags(v.Case != nil)
+	e.uint32(v.Salt)
+	e.uint(uint64(v.RestoredAt))
 	e.count(len(v.Messages))
 	for _, m := range v.Messages {
 		e.flags(m.AllDataIsContent)
@@ -72,7 +78,8 @@ func DecodeDiverted(value []byte) (Diverted, error) {
 	d := newDecoder("a message that waits for its shard", value)
 	var hasCase bool
 	d.flags(&hasCase)
-	v := Diverted{Messages: make([]DivertedMessage, d.count())}
+	v := Diverted{Salt: d.uint32(), RestoredAt: storage.Token(d.uint())}
+	v.Messages = make([]DivertedMessage, d.count())
 	for i := range v.Messages {
 		d.flags(&v.Messages[i].AllDataIsContent)
 		v.Messages[i].Intent = d.bytes()

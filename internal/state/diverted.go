@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/storage"
 )
@@ -15,14 +16,24 @@ type Diverted struct {
 	Ref     storage.Ref
 	Entries []*Entry
 	Case    *format.Case
+
+	// PredatesLoss is set by LoadDiverted if the shard that keeps it has gone back in time, so it may have run since.
+	PredatesLoss bool
+}
+
+// LocksToDivert returns what it takes to call AddDiverted.
+func LocksToDivert(d *Diverted) LockSet {
+	return LockSet{Locks: []string{format.DivertLock(d.Ref)}, Rows: []storage.Ref{format.LossRef}}
 }
 
 // Receipt shows that the row is stored.
 func (d *Diverted) Receipt() Receipt { return Receipt{Ref: d.Ref} }
 
-// AddDiverted stores what belongs in another shard. It needs the format.DivertLock.
+// AddDiverted stores what belongs in another shard.
 func (s *WriteSet) AddDiverted(d *Diverted) {
-	stored := format.Diverted{Case: d.Case}
+	loss, err := format.DecodeLoss(s.get(format.LossRef))
+	s.check(err)
+	stored := format.Diverted{Case: d.Case, Salt: loss.Salt, RestoredAt: loss.RestoredAt}
 	for _, e := range d.Entries {
 		message := format.DivertedMessage{Intent: e.AppendIntent(nil), AllDataIsContent: e.allDataIsContent}
 		stored.Messages = append(stored.Messages, message)
@@ -47,6 +58,10 @@ func (ns *Namespace) CountDiverted(ctx context.Context, enough int) ([]int, erro
 // the given limits. It sets aside any that is damaged.
 func (ns *Namespace) LoadDiverted(ctx context.Context, shard, maxRows, maxBytes int) (loaded []*Diverted, _ error) {
 	const pageSize = 32 // each row has a whole message
+	loss, err := ns.Loss(ctx)
+	if err != nil {
+		return nil, err
+	}
 	span := format.DivertedSpan(shard)
 	for bytes := 0; len(loaded) < maxRows && bytes < maxBytes; {
 		span.Limit = min(pageSize, maxRows-len(loaded))
@@ -57,7 +72,7 @@ func (ns *Namespace) LoadDiverted(ctx context.Context, shard, maxRows, maxBytes 
 		for _, row := range rows {
 			span.From = row.Key + "\x00"
 			bytes += len(row.Value)
-			d, readErr := ns.decodeDiverted(row)
+			d, readErr := ns.decodeDiverted(row, &loss)
 			if readErr == nil {
 				loaded = append(loaded, d)
 			} else if err := ns.SetAsideIfDamaged(ctx, row, readErr); err != nil {
@@ -71,12 +86,13 @@ func (ns *Namespace) LoadDiverted(ctx context.Context, shard, maxRows, maxBytes 
 	return loaded, nil
 }
 
-func (ns *Namespace) decodeDiverted(row storage.Row) (*Diverted, error) {
+func (ns *Namespace) decodeDiverted(row storage.Row, loss *checkpoint.Loss) (*Diverted, error) {
 	stored, err := format.DecodeDiverted(row.Value)
 	if err != nil {
 		return nil, err
 	}
 	d := &Diverted{Ref: row.Ref, Case: stored.Case}
+	d.PredatesLoss = stored.Salt != loss.Salt || stored.RestoredAt != loss.RestoredAt
 	for _, m := range stored.Messages {
 		entry, err := ns.DecodeIntent(m.Intent)
 		if err != nil {

@@ -92,6 +92,8 @@ func (s *WriteSet) salvageWaiting(row storage.Row) damageReport {
 type Retry struct {
 	Entry *Entry
 	Due   time.Time
+
+	PredatesLoss bool // see Diverted
 }
 
 // LocksToWait returns what it takes to call AddWaiting.
@@ -119,6 +121,9 @@ func (s *WriteSet) AddWaiting(retries []Retry) {
 		w := format.Waiting{
 			Name: entry.WaitingName(), Since: now, Place: i, Behind: previous, Salt: loss.Salt, RestoredAt: loss.RestoredAt,
 			Intent: entry.AppendIntent(nil), AllDataIsContent: entry.allDataIsContent,
+		}
+		if r.PredatesLoss {
+			w.Salt = ^loss.Salt // any other has that meaning
 		}
 		if isRepeat[w.Name] {
 			continue

@@ -182,6 +182,7 @@ func newScenario(seed uint64) scenario {
 	if d := newDice(seed, "shards"); !s.transactional && s.losses == nil && d.chance(0.4) {
 		s.config.Shards = oneOf(d, 2, 3)
 		s.shardOutages = planShardOutages(d, s.config.Shards)
+		s.undelayed = s.undelayed || !s.ownConsumer && d.chance(0.6) // so that messages are diverted
 	}
 	return s
 }
