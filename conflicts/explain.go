@@ -217,7 +217,11 @@ func explain(ctx context.Context, shards []*state.Namespace, text string) ([]Exp
 func explainMessage(ctx context.Context, ns *state.Namespace, id string, cases []*format.Case) (*MessageState, error) {
 	mark, err := ns.Mark(ctx, id)
 	m := messageStateOf(mark)
-	if err != nil || m == nil {
+	hasMovedAway := func(c *format.Case) bool { // the mark here only keeps out repeats, and that shard has the verdict
+		return c.ID == mark.CaseID && c.Decision != nil && c.Decision.Begun && c.Decision.Key != "" &&
+			format.ShardOf(c.Decision.Key, "", ns.Schema.ShardCount()) != ns.Shard
+	}
+	if err != nil || m == nil || slices.ContainsFunc(cases, hasMovedAway) {
 		return nil, err
 	}
 	if ns.Schema.Mode == rule.Every && mark.Verdict != "" && mark.Verdict != rule.Applied && mark.Verdict != rule.Dismissed {

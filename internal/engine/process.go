@@ -257,11 +257,6 @@ func (e *Engine) parseArrival(a *Arrival) []process.Incoming {
 // InHand counts the messages that Process has queued and not yet finished. It is for tests.
 func (e *Engine) InHand() int { return int(e.callers.Tasks.Load()) }
 
-// Edit is the EditorOf shard 0.
-func (e *Engine) Edit(ctx context.Context, locks state.LockSet, edit func(*state.WriteSet) error) error {
-	return e.shards[0].edit(ctx, locks, edit)
-}
-
 // EditorOf returns the editor of one shard.
 func (e *Engine) EditorOf(shard int) state.Editor { return e.shards[shard].edit }
 

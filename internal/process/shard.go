@@ -28,7 +28,10 @@ func (p *Processor) ShardOf(ns *state.Namespace, in *Incoming) int {
 func (p *Processor) runInOtherShard(c *state.FullCase, entry *state.Entry, shard int, s *task.Submitter) CaseWork {
 	ref := c.DecisionRef()
 	if !c.Decision.Begun {
-		return begin(c, s)
+		return editCase(c, s, func(rows *state.WriteSet) error {
+			rows.BeginElsewhere(ref)
+			return nil
+		})
 	}
 	t := task.ForEntry(task.Message, new(entry.WithoutDecision()), s)
 	t.Shard = shard
