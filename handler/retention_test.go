@@ -426,6 +426,30 @@ func TestSweptRecordsHoldThroughAChangeOfShards(t *testing.T) {
 	}
 }
 
+func TestSweptRecordsHoldThroughAChangeOfGroups(t *testing.T) {
+	t.Parallel()
+	a := newAging(t, testenv.Memory(t), handler.Config{})
+	table := fieldTable{}
+	update := func(id, key string, second int, data string) bus.Message {
+		return bus.Message{ID: id, Key: key, Time: at(second), Data: []byte(data)}
+	}
+	a.restart(testenv.NewHandler(t, name, a.backend, table.write, quiet(retaining(handler.Config{Granularity: handler.PerField}))))
+	a.send(msg("gone", "ada", "A", 2, "delete"), handler.Applied)
+	a.upkeepAt(2 * keptFor)
+	a.send(update("fresh", "ada", 2*keptFor, `{"a":"fresh"}`), handler.Applied)
+	held := a.wantHeld(update("held", "bob", 1, `{"a":"held"}`))
+
+	groups := map[string][]string{"c": {"c", "d"}}
+	_, err := admin.Migrate(t.Context(), a.backend.Open(), name, admin.Migration{Groups: groups})
+	testenv.Must(t, err)
+	a.restart(testenv.NewHandler(t, name, a.backend, table.write, quiet(handler.Config{Groups: groups})))
+	a.wantHeld(update("old", "ada", 1, `{"b":"old"}`))
+	a.carryOut(held, applyIt, conflicts.Resolved)
+	if want := (fieldTable{{"ada", "a"}: "fresh", {"bob", "a"}: "held"}); !maps.Equal(table, want) {
+		t.Errorf("the target has %v, want %v", table, want)
+	}
+}
+
 func TestADamagedNoteOfTheSweepLetsNoOldMessageIn(t *testing.T) {
 	t.Parallel()
 	a := newAging(t, testenv.Memory(t), retaining(handler.Config{}))
@@ -483,7 +507,7 @@ func TestAReplicaWithoutTheRetentionHeedsAnothersSweep(t *testing.T) {
 		s.process(unaware, msg("other", "bob", "A", 1, "x"), handler.Applied) // it has just found that nothing sweeps
 
 		s.config.RecordRetention = time.Second
-		defer s.maintain(s.replica())()
+		stop := s.maintain(s.replica())
 		for range 120 {
 			if s.storedByTable()["records"]["ada"] == nil {
 				break
@@ -493,5 +517,6 @@ func TestAReplicaWithoutTheRetentionHeedsAnothersSweep(t *testing.T) {
 		if s.process(unaware, msg("old", "ada", "A", 1, "back"), handler.Stale).Case == "" {
 			t.Error("the old message has no case")
 		}
+		testenv.Must(t, stop())
 	})
 }

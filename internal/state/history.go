@@ -141,7 +141,8 @@ func (s *WriteSet) versionsOfHead(group string, head *rule.Head) []format.Histor
 	var versions []format.HistoryEntry
 	for i := range head.Contenders {
 		c := &head.Contenders[i]
-		if c.Origin == rule.Merged || c.Origin == rule.ExistingUnread || (c.DataDropped && s.ns.Options.History) || s.hasDamagedData(c) {
+		isUnknown := c.Origin == rule.ExistingUnread || (c.DataDropped && s.ns.Options.History)
+		if c.Origin == rule.Merged || isUnknown || s.hasDamagedData(c) {
 			continue
 		}
 		v := s.versionOf(c, group, head.Position)
