@@ -18,6 +18,8 @@ import (
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/state"
+	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/kafkaenv"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
@@ -76,7 +78,15 @@ func (w *world) consumeMore(s *commandStream) {
 	h := w.handler("h", onceConfig)
 	stop := testenv.Background(w, func(ctx context.Context) error { return h.Run(ctx, s.source()) })
 	testenv.Eventually(w, "all is acknowledged", func() bool { return s.isAcknowledged(2 * len(s.sent)) })
+	shards, err := state.FindShards(w.Context(), testenv.Driver(w.store), "h")
+	testenv.Must(w, err)
+	testenv.Eventually(w, "none waits for a shard that has stalled", func() bool {
+		return shards.CheckNoneDiverted(w.Context()) == nil && w.status("h").IDs == len(s.sent)
+	})
 	testenv.Must(w, stop())
+	for _, ns := range shards { // on a slow machine it may not have had the time to report that it has stopped
+		testenv.Must(w, ns.Rows.Write(w.Context(), storage.Set(format.ReplicasRef, nil)))
+	}
 }
 
 func TestPlaceInTheStreamSurvivesResharding(t *testing.T) {

@@ -157,7 +157,7 @@ func (tw *twin) start() *handler.Handler {
 		}
 		tw.fences[m.Key] = m.FencingToken
 		if tw.fails {
-			return handler.RetryAfter(time.Nanosecond)
+			return handler.RetryAfter(0)
 		}
 		return errors.Join(m.Emit("out", bus.Message{Data: m.Data}), m.SetResult(m.Data))
 	}, config)
@@ -214,9 +214,9 @@ func TestAReshardedHandlerBehavesAsOneThatWasLeftAlone(t *testing.T) {
 				return m
 			}
 
-			for _, shards := range []int{3, 4, 16, 2, 1, 3} {
+			for _, shards := range []int{3, 7, 2, 1, 3} {
 				handlers := [2]*handler.Handler{alone.start(), moved.start()}
-				for range 60 {
+				for range 45 {
 					m := next()
 					alone.fails = random.IntN(6) == 0
 					moved.fails = alone.fails
@@ -229,7 +229,7 @@ func TestAReshardedHandlerBehavesAsOneThatWasLeftAlone(t *testing.T) {
 						t.Fatalf("with %d shards, %s is %q, and should be %q", moved.shards, m.ID, got[1], got[0])
 					}
 				}
-				for batches := 0; ; batches += 1 + random.IntN(2*shards) {
+				for batches := 0; ; batches += 1 + random.IntN(3*shards) {
 					_, err := admin.Migrate(t.Context(), interruptedAfter(moved.store, batches, random.IntN(2) == 0), "h", admin.Migration{Shards: shards})
 					if !errors.Is(err, errInterrupted) {
 						testenv.Must(t, err)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -55,17 +56,13 @@ func (h *harness) shards() {
 	runs := make([][]clusterRun, len(titles))
 	var rowsPerSecond []float64
 	for range min(h.rounds, 3) {
-		runs[1] = append(runs[1], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster_shards", Workload: halfUsual})))
-		shared := h.runChecked(trial{Contestant: "cluster_shards", Workload: halfUsual, replicas: 2})
+		runs[1] = append(runs[1], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster_shards", Workload: usual})))
+		shared := h.runChecked(trial{Contestant: "cluster_shards", Workload: usual, replicas: 2})
 		runs[2] = append(runs[2], h.withNodeBytes(shared))
-		runs[0] = append(runs[0], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster", Workload: halfUsual})))
+		runs[0] = append(runs[0], h.withNodeBytes(h.runChecked(trial{Contestant: "cluster", Workload: usual})))
 
-		began := time.Now()
-		store := h.cluster.Backend().Open()
-		migrated, err := admin.Migrate(h.t.Context(), store, handlerName, admin.Migration{Shards: clusterSize})
-		testenv.Must(h.t, err)
-		rowsPerSecond = append(rowsPerSecond, float64(migrated.Moved)/time.Since(began).Seconds())
-		repeats := h.runDuplicates(trial{Contestant: "cluster_shards", Workload: halfUsual, keepStore: true})
+		rowsPerSecond = append(rowsPerSecond, h.migrateToShards())
+		repeats := h.runDuplicates(trial{Contestant: "cluster_shards", Workload: usual, keepStore: true})
 		runs[3] = append(runs[3], h.withNodeBytes(repeats))
 	}
 
@@ -85,6 +82,22 @@ func (h *harness) shards() {
 			over(clusterRun.busiestShare), single(over(clusterRun.fullestShare).Median))
 	}
 	h.report.newTable("Migrating from one shard to three", "Rows moved a second").add("Lastword", spreadOf(rowsPerSecond))
+}
+
+// migrateToShards returns the rows moved a second.
+func (h *harness) migrateToShards() (rate float64) {
+	store := h.cluster.Backend().Open()
+	testenv.Eventually(h.t, "the consumer counts as stopped", func() bool {
+		began := time.Now()
+		migrated, err := admin.Migrate(h.t.Context(), store, handlerName, admin.Migration{Shards: clusterSize})
+		if errors.Is(err, admin.ErrCannotMigrate) {
+			return false
+		}
+		testenv.Must(h.t, err)
+		rate = float64(migrated.Moved) / time.Since(began).Seconds()
+		return true
+	})
+	return rate
 }
 
 // perMessage returns microseconds.
