@@ -21,7 +21,8 @@ import (
 func TestSlotMovesUnderLoadAndALoweredLimit(t *testing.T) {
 	t.Parallel()
 	const limit, preloaded, senders = 1 << 20, 150, 4 // the lowest limit that Redis takes
-	cluster := testenv.RedisSetup{Args: append([]string{"--proto-max-bulk-len", fmt.Sprint(limit)}, unsynced...)}.StartCluster(t, 0)
+	args := append([]string{"--proto-max-bulk-len", fmt.Sprint(limit)}, unsynced...)
+	cluster := testenv.RedisSetup{Args: args}.StartCluster(t, 0)
 	var runs atomic.Int64
 	h, err := handler.New("h", cluster.Backend(redisstore.PageSize(limit/pagesInLargestKey)).Open(),
 		func(context.Context, *handler.Message[[]byte]) error {
@@ -38,7 +39,8 @@ func TestSlotMovesUnderLoadAndALoweredLimit(t *testing.T) {
 			size = 2 * limit / preloaded
 		}
 		data := randomBytes(rand.New(rand.NewPCG(uint64(n), 0)), size)
-		outcome, err := h.Process(t.Context(), bus.Message{ID: fmt.Sprint("m", n), Key: fmt.Sprint("k", n), Time: sentAt, Data: data})
+		m := bus.Message{ID: fmt.Sprint("m", n), Key: fmt.Sprint("k", n), Time: sentAt, Data: data}
+		outcome, err := h.Process(t.Context(), m)
 		if err != nil || outcome.Verdict != want {
 			t.Errorf("message %d is %s, %v; want %s", n, outcome.Verdict, err, want)
 		}

@@ -31,7 +31,7 @@ end
 local function drain(t, rows)
   local old, list, keys, bytes = t.key .. ':old', {}, {}, 0
   if not isIntact(t, old) then return end
-  local seen = {}
+  local seen = {} -- HSCAN can repeat a field
   for _ = 1, rows, 8 do
     local found
     t.drainCursor, found = scanHash(old, t.drainCursor, 8)

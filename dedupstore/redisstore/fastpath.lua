@@ -15,6 +15,7 @@ local function isPlainBatch(expectedKeys)
     local isConverted = t.paged and not t.drainCursor or run.name == 'meta'
     if run.deletes or not isExpected or not isConverted then return false end
     if not (run.growth or t.grouped or mayAddFields()) then return false end
+    if run.bucket > 0 and call('EXISTS', t.key .. ':expiry:' .. listName(t, run.bucket)) == 0 then return false end
   end
   return packedIntents ~= '' and expectedKeys[intentsKey]
 end

@@ -150,7 +150,9 @@ func TestVanishedPageIsALoss(t *testing.T) {
 			maps.DeleteFunc(m.rows, func(ref storage.Ref, _ storage.Write) bool {
 				return ref.Table.Name == want && left[ref].Value == nil
 			})
-			if (gone == 0) != (want == "records:order") || len(m.rows.keys(storage.Span{Table: stateTable(strings.Split(key, ":")[0])})) == 0 {
+			table, _, _ := strings.Cut(key, ":")
+			kept := m.rows.keys(storage.Span{Table: stateTable(table)})
+			if (gone == 0) != (want == "records:order") || len(kept) == 0 {
 				t.Errorf("%d rows have gone, which is not those of one page", gone)
 			}
 			m.writeSome(300)
@@ -275,5 +277,17 @@ func TestRememberedIDTakesAtMost90Bytes(t *testing.T) {
 	t.Logf("an ID takes %.1f bytes, and Size says %d", perID, estimate/ids)
 	if ratio := float64(estimate) / ids / perID; perID > 90 || ratio < 0.8 || ratio > 1.2 {
 		t.Fail()
+	}
+}
+
+func TestRowsThatWereNotCountedAreNotDropped(t *testing.T) {
+	t.Parallel()
+	m := newModel(t, testenv.StartRedis(t, unsynced...), 1)
+	counted, putBack := storage.Ref{Table: stateTable("data"), Key: "a"}, storage.Ref{Table: stateTable("data"), Key: "b"}
+	m.write([]storage.Write{storage.Set(counted, []byte("1"))})
+	do(t, m.server, "HSET "+space+"data b 2")
+	m.write([]storage.Write{storage.Set(counted, nil)})
+	if values, err := m.driver().Get(t.Context(), "h", []storage.Ref{putBack}); err != nil || string(values[0]) != "2" {
+		t.Errorf("the other row is %q: %v", values, err)
 	}
 }

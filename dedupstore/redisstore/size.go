@@ -22,7 +22,7 @@ local total = 0
 for _, name in ipairs(ARGV) do
   local t = openTable(name)
   if not t.paged then t.ordered = keyExists(name .. ':order') end
-  total = total + t.bytes + (t.grouped and t.rows * MARK_OVERHEAD or 0)
+  total = total + math.max(t.bytes, 0) + (t.grouped and t.rows * MARK_OVERHEAD or 0)
   if t.drainCursor or not t.paged then total = total + sampledSize(t, t.paged and t.key .. ':old' or t.key) end
 end
 return total * ROUNDING`)

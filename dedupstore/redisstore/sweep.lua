@@ -46,12 +46,12 @@ local function sweepPlaces(t, packed, prefix)
 end
 
 -- sweepList reports whether a list was due. Once it is empty, forget is called.
-local function sweepList(t, listName, forget)
-  local bucket = listName and tonumber(string.match(listName, '^%d+'))
+local function sweepList(t, list, forget)
+  local bucket = list and tonumber(string.match(list, '^%d+'))
   if not bucket or bucket >= dueBefore then return false end
-  local list, prefix = t.key .. ':expiry:' .. listName, encode('>I4', bucket)
+  local key, prefix = t.key .. ':expiry:' .. list, encode('>I4', bucket)
   while limit > 0 do
-    local packed = call('LPOP', list)
+    local packed = call('LPOP', key)
     if not packed then break end
     if string.sub(packed, 1, #BY_PLACE) == BY_PLACE then
       limit = limit - sweepPlaces(t, string.sub(packed, #BY_PLACE + 1), prefix)
@@ -59,7 +59,7 @@ local function sweepList(t, listName, forget)
       limit = limit - sweepKeys(t, packed, prefix)
     end
   end
-  if call('EXISTS', list) == 0 then forget() end
+  if call('EXISTS', key) == 0 then forget() end
   saveTable(t)
   tidyTable(name)
   return true

@@ -129,11 +129,18 @@ local function dropTable(name)
   openTables[name] = nil
 end
 
+-- hasNoRows makes sure that a table is empty. Its count of rows is wrong if someone has put back an older page.
+local function hasNoRows(t)
+  for page = 0, t.pages - 1 do
+    if call('HLEN', pageKey(t, page)) ~= 1 then return false end
+  end
+  return true
+end
+
 -- tidyTable follows a change to a table. It gives back the pages of one that is now empty.
 local function tidyTable(name)
   local t = openTable(name)
-  local isEmpty = t.paged and t.rows == 0 and not t.drainCursor
-  if isEmpty and #missingKeys == 0 and mayRunAll() then dropTable(name) end
+  if t.paged and t.rows == 0 and not t.drainCursor and mayRunAll() and hasNoRows(t) then dropTable(name) end
   refreshInventory(name)
   if t.ordered then refreshInventory(name .. ':order') end
 end

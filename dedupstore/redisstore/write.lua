@@ -3,7 +3,7 @@
 --   areEntries           whether the list instead has an ENTRY of groups.lua for each
 --   deletes              whether any of them may be a delete
 --   growth               if they all replace rows of known sizes, by how many bytes they are longer
---   places               their places, or nothing if those have yet to be worked out
+--   places               their places, or '' if those have yet to be worked out
 
 -- asPairs returns the rows as keys and values.
 local function asPairs(rows)
@@ -34,7 +34,8 @@ end
 
 -- grow adds parts until there is room for that many more bytes.
 local function grow(t, bytes)
-  if t.parts == 1 and t.bytes + bytes <= pageSize * 4 then return end -- so that a queue that is soon emptied is left alone
+  local isSmall = t.parts == 1 and t.bytes + bytes <= pageSize * 4 -- as a queue is, which will soon be empty again
+  if isSmall then return end
   local partSize = t.grouped and pageSize / 11 or pageSize -- which gives a group three usual marks
   while t.bytes + bytes > t.parts * partSize and t.parts < MAX_PARTS and mayRunAll() do
     local new = t.parts
@@ -107,12 +108,16 @@ end
 local BY_PLACE = '\255\255'
 local LIST_ELEMENTS = pageSize / 512
 
+-- listName pads the name in a paged table, whose index has the names in byte order.
+local function listName(t, bucket)
+  return string.format(t.paged and '%010d' or '%d', bucket)
+end
+
 -- pushExpiring adds to a bucket's list. When that is full it is given another name, and a new one is begun.
 local function pushExpiring(t, bucket, elements)
-  local name = string.format(t.paged and '%010d' or '%d', bucket)
-  local lists = t.key .. ':expiry:'
+  local lists, name = t.key .. ':expiry:', listName(t, bucket)
   local length = call('RPUSH', lists .. name, unpack(elements))
-  if length == #elements and t.paged and mayRunAll() then
+  if length == #elements and t.paged then
     changeIndex(t, 'due', {name}, true)
   elseif length == #elements then
     call('ZADD', t.key .. ':expiry', name, name)

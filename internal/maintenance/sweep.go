@@ -23,9 +23,14 @@ func (h *Handler) sweepMarks(ctx context.Context) error {
 			return err
 		}
 	}
+	return sweepAll(ctx, func() (bool, error) { return h.Namespace.SweepMarks(ctx, before) })
+}
+
+// sweepAll calls sweepBatch until it has no more to do.
+func sweepAll(ctx context.Context, sweepBatch func() (more bool, err error)) error {
 	for {
 		started := time.Now()
-		more, err := h.Namespace.SweepMarks(ctx, before)
+		more, err := sweepBatch()
 		// Resting for as long as a batch took leaves the store to the consumers half the time.
 		if !more || err != nil || !backoff.Sleep(ctx, time.Since(started)) {
 			return err
@@ -34,7 +39,7 @@ func (h *Handler) sweepMarks(ctx context.Context) error {
 }
 
 func (h *Handler) sweepActivity(ctx context.Context) error {
-	return h.Namespace.SweepActivity(ctx, h.now())
+	return sweepAll(ctx, func() (bool, error) { return h.Namespace.SweepActivity(ctx, h.now()) })
 }
 
 func (h *Handler) sampleSize(ctx context.Context) error {

@@ -23,10 +23,9 @@ func (s *WriteSet) AddActivity(more format.Counts) {
 }
 
 // SweepActivity deletes a batch of the counts that are more than a month old.
-func (ns *Namespace) SweepActivity(ctx context.Context, now time.Time) error {
+func (ns *Namespace) SweepActivity(ctx context.Context, now time.Time) (more bool, err error) {
 	const keptFor = 31 * 24 * time.Hour
-	_, err := ns.Driver.Sweep(ctx, ns.Location, format.ActivityTable, now.Add(-keptFor), sweepBatch)
-	return err
+	return ns.Driver.Sweep(ctx, ns.Location, format.ActivityTable, now.Add(-keptFor), sweepBatch)
 }
 
 // MarkSeen puts a replica first in the list of those that have run lately, and sets its times.
