@@ -107,7 +107,8 @@ func (r *resharding) surveyRow(s *source, w storage.Write) error {
 		r.counts.Moved++
 	}
 	// A mark that is in its place may yet be claimed, and a message that waits may have to be rewritten there.
-	if r.dryRun || !(moves || w.Table == format.MarksTable || w.Table == format.WaitingTable) {
+	mayChange := moves || w.Table == format.MarksTable || w.Table == format.WaitingTable
+	if r.dryRun || !mayChange {
 		return nil
 	}
 	return s.listed.add(w)
