@@ -76,6 +76,9 @@ func (rt *Router) Feed(r *Receiver) {
 // IsFull is Receiver.IsFull for all the shards together.
 func (rt *Router) IsFull() bool { return rt.front.IsFull() }
 
+// IsDown reports whether a shard's messages are being put aside.
+func (rt *Router) IsDown(shard int) bool { return rt.lanes[shard].downSince.Load() != nil }
+
 // notify says that there may be room for more messages.
 func (rt *Router) notify() {
 	rt.front.submitter.Changed.Notify()

@@ -152,6 +152,9 @@ func (sh *shard) sessionProblem(s *session) *HealthError {
 	if err := s.acks.Err(); err != nil {
 		return &HealthError{Summary: "messages cannot be acknowledged, because no checkpoint can be written", Cause: err}
 	}
+	if s.router != nil && s.router.IsDown(sh.index) {
+		return &HealthError{Summary: storeFails}
+	}
 	if sh.engine.processor.IsPaused() {
 		return &HealthError{Summary: process.ErrPaused.Error()}
 	}
