@@ -19,7 +19,8 @@ import (
 	"github.com/lastword/lastword/internal/workers"
 )
 
-// A handler whose name has only been changed in the code looks like a new one, and would run every command of its stream again.
+// A handler whose name has only been changed in the code looks like a new one,
+// and would run every command of its stream again.
 
 // ErrConsumed refuses to start such a handler.
 var ErrConsumed = errors.New("it is new, and would run commands or events that another handler has already run")
