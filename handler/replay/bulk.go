@@ -113,7 +113,7 @@ func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter) error {
 	b := &bulkLoad{limits: r.limits(), store: store, cancel: cancel, held: spill.Map{Memory: r.limits().memory}}
 	defer b.held.Clear()
 	b.overlay = overlay.New(overlay.Config{
-		Actual: r.engine.Config().Driver, Fail: b.abandon, Strict: true, Memory: b.limits.memory,
+		Actual: r.engine.Config().Driver, Fail: b.abandon, WillCommit: true, Memory: b.limits.memory,
 	})
 	defer b.overlay.Discard()
 

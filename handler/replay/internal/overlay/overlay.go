@@ -27,8 +27,8 @@ type Config struct {
 	// Fail is called with an error that no retry will cure. The overlay is then of no more use.
 	Fail func(error)
 
-	// Strict has Scan and Count fail where they might miss a write. Otherwise they show only the actual store.
-	Strict bool
+	// WillCommit has Scan and Count fail where they might miss a write. Otherwise they show only the actual store.
+	WillCommit bool
 
 	// Memory is that of a spill.Map.
 	Memory int
@@ -48,6 +48,10 @@ type Overlay struct {
 	mu      sync.Mutex // not needed for renewing a lease, since Commit holds it for long
 	written spill.Map  // by rowKey: Write.Since as a varint, and then the value
 	ranges  map[tableName]keyRange
+
+	// These last from one commit to the next.
+	everWritten keyFilter
+	wasEmpty    map[tableName]bool
 }
 
 type tableName struct {
@@ -69,6 +73,9 @@ func New(config Config) *Overlay {
 		guards:  map[string]storage.Row{},
 		written: spill.Map{Memory: config.Memory},
 		ranges:  map[tableName]keyRange{},
+
+		everWritten: newKeyFilter(),
+		wasEmpty:    map[tableName]bool{},
 	}
 }
 
@@ -148,7 +155,9 @@ func (o *Overlay) write(namespace string, writes []storage.Write) error {
 	defer o.mu.Unlock()
 	for _, w := range writes {
 		encoded := binary.AppendVarint(make([]byte, 0, binary.MaxVarintLen64+len(w.Value)), w.Since)
-		if err := o.written.Set(rowKey(namespace, w.Ref), append(encoded, w.Value...)); err != nil {
+		key := rowKey(namespace, w.Ref)
+		o.everWritten.add(key)
+		if err := o.written.Set(key, append(encoded, w.Value...)); err != nil {
 			return o.fail(err)
 		}
 		name := tableName{namespace, w.Table.ID}
@@ -164,7 +173,7 @@ func (o *Overlay) write(namespace string, writes []storage.Write) error {
 // Get reads the actual store for the rows that have not been written.
 func (o *Overlay) Get(ctx context.Context, namespace string, refs []storage.Ref) ([][]byte, error) {
 	values := make([][]byte, len(refs))
-	missing, err := o.getWritten(namespace, refs, values)
+	missing, err := o.getWritten(ctx, namespace, refs, values)
 	if err != nil || len(missing) == 0 {
 		return values, err
 	}
@@ -182,20 +191,25 @@ func (o *Overlay) Get(ctx context.Context, namespace string, refs []storage.Ref)
 	return values, nil
 }
 
-// getWritten fills in the values of the rows that have been written, and returns the indexes of the others.
-func (o *Overlay) getWritten(namespace string, refs []storage.Ref, values [][]byte) (missing []int, _ error) {
+// getWritten fills in the values of the rows that have been written,
+// and returns the indexes of the others that the actual store may have.
+func (o *Overlay) getWritten(
+	ctx context.Context, namespace string, refs []storage.Ref, values [][]byte,
+) (missing []int, _ error) {
 	if len(refs) == 0 {
 		return nil, nil
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for i, ref := range refs {
-		var encoded []byte
-		var found bool
-		var err error
-		if r, exists := o.ranges[tableName{namespace, ref.Table.ID}]; exists && r.first <= ref.Key && ref.Key <= r.last {
-			encoded, found, err = o.written.Get(rowKey(namespace, ref))
+		key := rowKey(namespace, ref)
+		if !o.everWritten.mayHave(key) {
+			if !o.hasOnlyOwnRows(ctx, namespace, ref.Table) {
+				missing = append(missing, i)
+			}
+			continue
 		}
+		encoded, found, err := o.written.Get(key)
 		if err != nil {
 			return nil, o.fail(err)
 		}
@@ -209,7 +223,20 @@ func (o *Overlay) getWritten(namespace string, refs []storage.Ref, values [][]by
 	return missing, nil
 }
 
-// Scan is that of the actual store: see Config.Strict.
+// hasOnlyOwnRows reports whether a table of the actual store was empty when first asked about. A new key then
+// needs no lookup there, which would get slower with every commit. If another adds to it, Commit is refused.
+func (o *Overlay) hasOnlyOwnRows(ctx context.Context, namespace string, table *storage.Table) bool {
+	name := tableName{namespace, table.ID}
+	wasEmpty, isKnown := o.wasEmpty[name]
+	if !isKnown && o.config.WillCommit {
+		counts, err := o.config.Actual.Count(ctx, namespace, []storage.Span{{Table: table, Limit: 1}})
+		wasEmpty = err == nil && counts[0] == 0
+		o.wasEmpty[name] = wasEmpty
+	}
+	return wasEmpty
+}
+
+// Scan is that of the actual store: see Config.WillCommit.
 func (o *Overlay) Scan(ctx context.Context, namespace string, span storage.Span) ([]storage.Row, error) {
 	if err := o.checkCommitted(namespace, span); err != nil {
 		return nil, err
@@ -217,7 +244,7 @@ func (o *Overlay) Scan(ctx context.Context, namespace string, span storage.Span)
 	return o.config.Actual.Scan(ctx, namespace, span)
 }
 
-// Count is that of the actual store: see Config.Strict.
+// Count is that of the actual store: see Config.WillCommit.
 func (o *Overlay) Count(ctx context.Context, namespace string, spans []storage.Span) ([]int, error) {
 	if err := o.checkCommitted(namespace, spans...); err != nil {
 		return nil, err
@@ -230,7 +257,7 @@ func (o *Overlay) checkCommitted(namespace string, spans ...storage.Span) error 
 	defer o.mu.Unlock()
 	for _, span := range spans {
 		r, exists := o.ranges[tableName{namespace, span.Table.ID}]
-		if o.config.Strict && exists && r.last >= span.From && (span.To == "" || r.first < span.To) {
+		if o.config.WillCommit && exists && r.last >= span.From && (span.To == "" || r.first < span.To) {
 			return o.fail(ErrUncommitted)
 		}
 	}

@@ -27,7 +27,7 @@ func TestWritesReachTheStoreOnlyByCommit(t *testing.T) {
 	bulk, err := actual.(storage.BulkWriter).BeginBulk(ctx)
 	testenv.Must(t, err)
 	var failure error
-	o := overlay.New(overlay.Config{Actual: actual, Strict: true, Memory: 1, Fail: func(err error) { failure = err }})
+	o := overlay.New(overlay.Config{Actual: actual, WillCommit: true, Memory: 1, Fail: func(err error) { failure = err }})
 	defer o.Discard()
 	staged := storage.NewClient(o, "h", storage.Row{})
 	testenv.Must(t, staged.Write(ctx, storage.Set(ref("deleted"), nil), storage.Set(ref("added"), []byte("3"))))
