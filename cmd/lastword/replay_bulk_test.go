@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastword/lastword/handler/replay"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -44,10 +45,6 @@ func TestReplayInBulkKilledAtRandomPointsEndsWithTheSameBytes(t *testing.T) {
 		_ = victim.Process.Kill() // it may have finished
 		<-exited
 	}
-	if report := s.read("report.jsonl"); report != "" {
-		cut := []byte(report + `{"row":`) // as a kill in the middle of a write leaves it
-		testenv.Must(t, os.WriteFile(filepath.Join(s.dir, "report.jsonl"), cut, 0o600))
-	}
 	s.run(exitDone, command)
 
 	const export = "export --history --store sqlite:"
@@ -64,5 +61,19 @@ func TestReplayInBulkKilledAtRandomPointsEndsWithTheSameBytes(t *testing.T) {
 	}
 	if len(seen) != rows {
 		t.Errorf("the report has %d rows", len(seen))
+	}
+}
+
+func TestResumedReportDropsALineThatWasCutShort(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "report.jsonl")
+	testenv.Must(t, os.WriteFile(path, []byte(`{"row":1}`+"\n"+`{"ro`), 0o600))
+	r, err := openReport(path, false, false)
+	testenv.Must(t, err)
+	testenv.Must(t, r.write([]replay.RowResult{{Number: 2}}))
+	testenv.Must(t, r.close(false))
+	text, err := os.ReadFile(path)
+	testenv.Must(t, err)
+	if lines := decodeLines[reportLine](t, string(text)); len(lines) != 2 || lines[1].Row != 2 {
+		t.Errorf("the report is %s", text)
 	}
 }
