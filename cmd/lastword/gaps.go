@@ -8,9 +8,9 @@ import (
 )
 
 // despiteGaps lets a command print what it can read while some shards are down, and then fails with their names.
-func despiteGaps(ctx context.Context, print func(context.Context) error) error {
+func despiteGaps(ctx context.Context, command func(context.Context) error) error {
 	ctx, gaps := state.AllowGaps(ctx)
-	err := print(ctx)
+	err := command(ctx)
 	missing := gaps.Err("")
 	if missing == nil {
 		return err

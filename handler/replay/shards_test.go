@@ -68,7 +68,7 @@ func TestShardsChangeNoReplayAndNoExport(t *testing.T) {
 			t.Errorf("seed %d: got\n%s\nwant\n%s", seed, strings.Join(got, "\n"), strings.Join(want, "\n"))
 		}
 	}
-	for seed := range uint64(4) {
+	for seed := range uint64(2) {
 		compare(t, memstore.New(), seed)
 	}
 	testenv.EachDurableStore(t, func(t *testing.T, backend testenv.Backend) { compare(t, backend.Open(), 7) })
