@@ -13,7 +13,7 @@ import (
 // on nobody else can open the state, and whoever has it open can no longer write: a replica, or an earlier migration.
 
 // ErrMigrating refuses to open a state whose rows may be of two schemas.
-var ErrMigrating = errors.New(`it is being migrated, or that was interrupted and "lastword migrate" must be run again`)
+var ErrMigrating = errors.New("it is being migrated, or that was interrupted and 'lastword migrate' must be run again")
 
 // FindToMigrate is Find that also opens a state which is being migrated.
 func FindToMigrate(ctx context.Context, driver storage.Driver, name string) (*Namespace, error) {

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/amqpbus"
 	"github.com/lastword/lastword/bus/bustest"
@@ -96,6 +97,7 @@ var (
 
 // Each import is used, whatever the fragment.
 var _ = []any{
+	admin.Migrate,
 	amqp.Dial, amqpbus.New,
 	bytes.NewReader, json.Unmarshal, errors.Is, fmt.Sprint, time.Now, errgroup.WithContext, proto.Unmarshal, conflicts.New, web.New,
 	pgstore.New, redisstore.New, handlertest.New, health.Endpoint, otelhandler.New, preset.Stripe, replay.Run,
