@@ -61,6 +61,9 @@ func (s subscription) WitnessOfShard(shard, count int) checkpoint.Witness {
 // isDiverted reports whether a message waits in another shard than its own.
 func (w *world) isDiverted(id, key string) bool {
 	const all = 1 << 30
+	if len(w.shards) == 1 { // whose store may have been emptied
+		return false
+	}
 	for _, ns := range w.shards {
 		rows, err := ns.LoadDiverted(context.Background(), w.shards.Of(key, id).Shard, all, all)
 		w.must(err)
