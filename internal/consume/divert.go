@@ -152,7 +152,7 @@ func (h *Handler) Forward(ctx context.Context, receiverOf func(shard int) *Recei
 // forwardPage returns how many rows it has moved. It leaves half of MaxWaiting for retries, so that
 // a long outage's messages do not keep new ones from being fetched.
 func (h *Handler) forwardPage(ctx context.Context, to *Receiver) (moved int, _ error) {
-	if to == nil || to.handler.Locks.Err() != nil || to.acks.Err() != nil || to.acks.IsRepairing() {
+	if to == nil || !to.canSettle() {
 		return 0, nil
 	}
 	shard := to.handler.Namespace.Shard

@@ -238,7 +238,12 @@ func (l *lane) isTroubled() bool {
 	before := l.lastBatch
 	l.lastBatch = r.handler.Locks.Unanswered()
 	hangs := before != 0 && before == l.lastBatch
-	return hangs || r.handler.Locks.Err() != nil || r.acks.Err() != nil || r.acks.IsRepairing()
+	return hangs || !r.canSettle()
+}
+
+// canSettle reports whether the shard's last write and checkpoint have succeeded, and no reread holds it back.
+func (r *Receiver) canSettle() bool {
+	return r.handler.Locks.Err() == nil && r.acks.Err() == nil && !r.acks.IsRepairing()
 }
 
 // receiveOwn is receiveMapped for a reread, which is given every shard's messages, and is for only one shard.
