@@ -132,11 +132,18 @@ func TestMaintainNamesAMissingPermissionForCheckpoints(t *testing.T) {
 				handler.Config{Mode: handler.Once, Logger: slog.New(slog.NewTextHandler(log, nil))})
 			testenv.Must(t, err)
 			testenv.Background(t, func(ctx context.Context) error { return h.Maintain(ctx, broker) })
-			testenv.Eventually(t, "the first check no longer holds back Process", func() bool {
-				_, err := h.Process(t.Context(), bus.Message{ID: "1"})
-				return err == nil
-			})
+			mayRead := denied == "lastword_checkpoints.h"
+			if mayRead { // a checkpoint is published only after some work
+				testenv.Eventually(t, "the first check no longer holds back Process", func() bool {
+					_, err := h.Process(t.Context(), bus.Message{ID: "1"})
+					return err == nil
+				})
+			}
 			testenv.Eventually(t, "the log names the subject", log.seen.Load)
+			if !mayRead {
+				_, err = h.Process(t.Context(), bus.Message{ID: "1"})
+				wantError(t, err, "has not yet been compared")
+			}
 		})
 	}
 }
