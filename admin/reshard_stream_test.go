@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -110,6 +111,80 @@ func TestPlaceInTheStreamSurvivesResharding(t *testing.T) {
 			}
 		})
 	}
+}
+
+// savedRows has all the rows of a location.
+type savedRows []storage.Write
+
+func (s *savedRows) Row(w storage.Write) error {
+	w.Value = slices.Clone(w.Value)
+	*s = append(*s, w)
+	return nil
+}
+
+func (*savedRows) Intent(string, []byte) error { return nil }
+
+func TestLossJustBeforeReshardingIsRepairedInEveryShard(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct {
+		broker     string
+		lost, from int
+		to         []int
+	}{
+		{"nats", 0, 1, []int{3}},
+		{"nats", 2, 3, []int{1}},
+		{"kafka", 1, 2, []int{3, 2}}, // with no start in between
+	} {
+		t.Run(fmt.Sprint(test), func(t *testing.T) {
+			t.Parallel()
+			ctx, stream, w := t.Context(), commandStreams[test.broker](t), newWorld(t, testenv.SQLite(t))
+			w.shards = test.from
+			w.consumeMore(stream)
+			driver, location := testenv.Driver(w.store), storage.ShardNamespace("h", test.lost, test.from)
+			var saved savedRows
+			_, err := driver.Walk(ctx, location, format.Tables(), &saved)
+			testenv.Must(t, err)
+			kept := len(stream.sent)
+			w.consumeMore(stream)
+			testenv.Must(t, driver.Drop(ctx, location, format.Tables(), saved...))
+			lost := len(slices.DeleteFunc(slices.Clone(stream.sent[kept:]), func(m bus.Message) bool {
+				return format.ShardOf(m.Key, m.ID, test.from) != test.lost
+			}))
+			for _, shards := range test.to {
+				w.reshard(shards, "h")
+			}
+
+			run := func(ctx context.Context) error { return w.handler("h", onceConfig).Run(ctx, stream.source()) }
+			limited, cancel := context.WithTimeout(ctx, time.Minute) // which ends only a test that fails
+			defer cancel()
+			if err := run(limited); !errors.Is(err, dedupstore.ErrBehind) {
+				t.Fatalf("Run returns %v", err)
+			}
+			_, err = admin.Recover(ctx, w.store, "h")
+			testenv.Must(t, err)
+			stop := testenv.Background(t, run)
+			testenv.Eventually(t, "each lost command has a case", func() bool { return w.status("h").OpenCases["expired"] >= lost })
+			testenv.Must(t, stop())
+			if open := w.status("h").OpenCases; lost == 0 || open.Total() != lost || len(w.ran) != len(stream.sent) {
+				t.Errorf("%d commands were lost; %v are open, and these have run: %v", lost, open, w.ran)
+			}
+		})
+	}
+}
+
+func TestTransactionalHandlerIsNotGivenShards(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, testenv.SQLite(t))
+	handle := func(context.Context, *sql.Tx, *handler.Message[order]) error { return nil }
+	h, err := handler.NewTx("h", w.backend.OpenTx(), handle, configured(onceConfig))
+	testenv.Must(t, err)
+	w.process(h.Handler, handler.Applied, commandIn(1, 1, "first", ""))
+	_, err = admin.Migrate(t.Context(), w.store, "h", admin.Migration{Shards: 3})
+	if !errors.Is(err, admin.ErrCannotMigrate) || !strings.Contains(err.Error(), "transactional") {
+		t.Fatalf("it got %v", err)
+	}
+	w.process(w.handler("h", onceConfig), handler.Applied, commandIn(1, 1, "second", ""))
+	w.reshard(3, "h")
 }
 
 func TestRestoredHandlerMustCatchUpBeforeResharding(t *testing.T) {

@@ -37,6 +37,9 @@ type Checkpoint struct {
 	// That repair may have run old messages whose marks this store has, so every record must be reapplied.
 	ReapplyDue bool `json:"reapply_due"`
 
+	// Inherited is set if a change in the number of shards has written it: see Former. Only the store keeps it.
+	Inherited bool `json:"-"`
+
 	Position
 	Reread Reread `json:"reread,omitzero"`
 
@@ -91,6 +94,7 @@ func (c Checkpoint) Append(now storage.Token, loss *Loss) Checkpoint {
 	kept := c.Nonces[max(len(c.Nonces)+1-noncesKept, 0):]
 	c.Nonces = append(slices.Clone(kept), rand.Uint32())
 	c.Number++
+	c.Inherited = false
 	c.Token = max(now, loss.AcceptedBefore)
 	return c
 }

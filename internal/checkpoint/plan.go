@@ -23,6 +23,10 @@ type Facts struct {
 	Mode     rule.Mode
 	Volatile bool // the store starts empty with every process
 	IsShard  bool // the state is one of several
+	Shard    int
+
+	// LostFormer are the former shards whose losses this one has yet to repair.
+	LostFormer []Former
 }
 
 // Plan is what to store next.
@@ -36,12 +40,12 @@ type Plan struct {
 // LostOrReplaced reports whether the store has lost data or the consumer has been replaced.
 func (f *Facts) LostOrReplaced() bool {
 	replaced := f.Stored.Number > 0 && !SameConsumer(f.Stored.ConsumerCreated, f.Progress.ConsumerCreated)
-	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables() || f.isRestoredShard()
+	return replaced || f.Stored.Lacks(&f.Confirmed) || f.lostTables() || f.isRestoredShard() || len(f.LostFormer) > 0
 }
 
 // NeedsCheckpoint reports whether there is anything to record, although no work has been done.
 func (f *Facts) NeedsCheckpoint() bool {
-	if f.LostOrReplaced() || len(f.Restarted()) > 0 {
+	if f.LostOrReplaced() || f.Stored.Inherited || len(f.Restarted()) > 0 {
 		return true
 	}
 	if f.Progress.Position == (Position{}) && f.Progress.Delivered == 0 {
@@ -65,6 +69,14 @@ func (f *Facts) isRestoredShard() bool {
 
 // Plan decides what to store next. It returns a *Refusal if the handler must not run.
 func (f *Facts) Plan() (Plan, error) {
+	plan, err := f.planOwnSeries()
+	if err != nil {
+		return Plan{}, err
+	}
+	return f.includeFormer(plan)
+}
+
+func (f *Facts) planOwnSeries() (Plan, error) {
 	if err := f.Loss.Err(); err != nil {
 		return Plan{}, err
 	}

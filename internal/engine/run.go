@@ -13,6 +13,7 @@ import (
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/consume"
 	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/lossguard"
 	"github.com/lastword/lastword/internal/maintenance"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/storecall"
@@ -123,8 +124,7 @@ func (sh *shard) maintain(ctx context.Context, sender bus.Sender) error {
 	if err != nil {
 		return unlessEnded(ctx, err)
 	}
-	series := storage.ShardNamespace(p.namespace.Origin, sh.index, len(sh.engine.shards))
-	witness := checkpoint.WitnessOf(sender, series)
+	witness := lossguard.WitnessWithoutQueue(sender, p.namespace.Origin, sh.index, len(sh.engine.shards))
 	onChecked := func() {}
 	if witness != nil {
 		onChecked = sh.firstCheck.pass

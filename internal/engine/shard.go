@@ -102,6 +102,7 @@ func (sh *shard) openNamespace(ctx context.Context, through storage.Driver) (*st
 	}
 	saved := *policy
 	saved.HasCurrent = cfg.Current != nil
+	saved.IsTransactional = cfg.Transactor != nil
 	var spec *wire.Spec
 	if !schema.NoCode { // a reviewer runs the others' decisions without their Config, and each invalid case has a spec
 		spec = cfg.Reader.Spec()

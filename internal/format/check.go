@@ -84,6 +84,8 @@ func checkMeta(row storage.Row) (err error) {
 		_, err = DecodeSizes(row.Value)
 	case MovedMarksRef:
 		_, err = DecodeMovedMarks(row.Value)
+	case FormerShardsRef:
+		_, err = decodeFormerShards(row.Value)
 	case NameRef:
 		_, err = DecodeName(row.Value)
 	case StreamsRef:

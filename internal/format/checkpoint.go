@@ -17,7 +17,12 @@ func CheckpointRef(queue string) storage.Ref {
 // EncodeCheckpoint returns the value of the row at a CheckpointRef.
 func EncodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	e := newEncoder(64 + 4*len(c.Nonces))
-	e.flags(c.Reread.AfterLoss, c.Reread.StateOnly, c.Reread.Blocking, c.ReapplyDue, len(c.Partitions) > 0)
+	e.checkpoint(c)
+	return e.out
+}
+
+func (e *encoder) checkpoint(c *checkpoint.Checkpoint) {
+	e.flags(c.Reread.AfterLoss, c.Reread.StateOnly, c.Reread.Blocking, c.ReapplyDue, len(c.Partitions) > 0, c.Inherited)
 	e.uint(c.Number)
 	e.uint(uint64(c.Token))
 	e.uint(c.Unrepeatable)
@@ -35,7 +40,6 @@ func EncodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	if len(c.Partitions) > 0 {
 		e.partitions(c.Partitions)
 	}
-	return e.out
 }
 
 // partitions leaves out a topic that is the same as the one before.
@@ -76,13 +80,17 @@ func DecodeCheckpoint(value []byte) (checkpoint.Checkpoint, error) {
 }
 
 func decodeCheckpoint(value []byte) (checkpoint.Checkpoint, error) {
-	var c checkpoint.Checkpoint
 	if value == nil {
-		return c, nil
+		return checkpoint.Checkpoint{}, nil
 	}
 	d := newDecoder("a checkpoint", value)
+	c := d.checkpoint()
+	return c, d.finish()
+}
+
+func (d *decoder) checkpoint() (c checkpoint.Checkpoint) {
 	var hasPartitions bool
-	d.flags(&c.Reread.AfterLoss, &c.Reread.StateOnly, &c.Reread.Blocking, &c.ReapplyDue, &hasPartitions)
+	d.flags(&c.Reread.AfterLoss, &c.Reread.StateOnly, &c.Reread.Blocking, &c.ReapplyDue, &hasPartitions, &c.Inherited)
 	c.Number = d.uint()
 	c.Token = storage.Token(d.uint())
 	c.Unrepeatable = d.uint()
@@ -100,7 +108,7 @@ func decodeCheckpoint(value []byte) (checkpoint.Checkpoint, error) {
 	if hasPartitions {
 		c.Partitions = d.partitions()
 	}
-	return c, d.finish()
+	return c
 }
 
 // EncodeLoss returns the value of the row at LossRef.

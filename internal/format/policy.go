@@ -20,8 +20,8 @@ func EncodePolicy(p *rule.Policy, spec *wire.Spec) []byte {
 	if spec != nil {
 		e.spec(spec)
 	}
-	if p.RecordRetention > 0 || p.DigestOnly { // the first byte of flags is full
-		e.flags(p.DigestOnly)
+	if p.RecordRetention > 0 || p.DigestOnly || p.IsTransactional { // the first byte of flags is full
+		e.flags(p.DigestOnly, p.IsTransactional)
 		e.int(int64(p.RecordRetention))
 	}
 	return e.out
@@ -51,7 +51,7 @@ func DecodePolicyAndSpec(value []byte, schema *Schema) (_ rule.Policy, spec *wir
 		spec = d.spec()
 	}
 	if len(d.in) > 0 {
-		d.flags(&p.DigestOnly)
+		d.flags(&p.DigestOnly, &p.IsTransactional)
 		p.RecordRetention = time.Duration(d.int())
 	}
 	return p, spec, d.finish()

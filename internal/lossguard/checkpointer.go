@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
+	"github.com/lastword/lastword/internal/backoff"
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/state"
@@ -124,7 +126,7 @@ func (c *Checkpointer) WriteEdited(ctx context.Context, edit func(*checkpoint.Ch
 	})
 }
 
-// serially makes one attempt at a time, and repeats one that another replica has overtaken.
+// serially makes one attempt at a time, and repeats one that another replica has overtaken, or that waits for shard 0.
 func (c *Checkpointer) serially(ctx context.Context, attempt func(context.Context) error) error {
 	select {
 	case c.writing <- struct{}{}:
@@ -136,6 +138,9 @@ func (c *Checkpointer) serially(ctx context.Context, attempt func(context.Contex
 	defer cancel()
 	for {
 		err := attempt(ctx)
+		if errors.Is(err, errFirstShardPending) && backoff.Sleep(ctx, 100*time.Millisecond) {
+			continue
+		}
 		if !errors.Is(err, checkpoint.ErrOvertaken) {
 			return c.guard.cfg.Caller.HaltIfFatal(err)
 		}
@@ -148,6 +153,7 @@ func (c *Checkpointer) gatherFacts(ctx context.Context) (facts checkpoint.Facts,
 	_, facts.Volatile = ns.Driver.(storage.Volatile)
 	facts.Mode = ns.Schema.Mode
 	facts.IsShard = ns.Schema.ShardCount() > 1
+	facts.Shard = ns.Shard
 
 	if c.progress != nil {
 		facts.Progress = *c.progress
@@ -238,6 +244,11 @@ func (c *Checkpointer) write(
 
 // plan is called under the checkpoint's lock in the store.
 func (c *Checkpointer) plan(ctx context.Context, facts checkpoint.Facts) (checkpoint.Checkpoint, error) {
+	var err error
+	facts.LostFormer, err = c.lostFormer(ctx, &facts)
+	if err != nil {
+		return checkpoint.Checkpoint{}, err
+	}
 	if facts.LostOrReplaced() {
 		progress, err := c.askProgress(ctx)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 // ShardQueues returns a view of a subscription for each of count shards, with that shard's series of checkpoints.
@@ -20,7 +21,7 @@ func ShardQueues(subscription bus.Subscription, count int) []checkpoint.QueueWit
 	stream, canReread := whole.(checkpoint.Queue)
 	progress := newSharedCall[checkpoint.Progress]()
 	for shard := range views {
-		witness := shardWitness{Witness: whole, name: whole.Name()}
+		witness := shardWitness{Witness: whole, ShardKeeper: keeper, name: whole.Name()}
 		if shard > 0 {
 			witness.Witness = keeper.WitnessOfShard(shard, count)
 		}
@@ -32,9 +33,31 @@ func ShardQueues(subscription bus.Subscription, count int) []checkpoint.QueueWit
 	return views
 }
 
-// shardWitness implements checkpoint.QueueWitness.
+// WitnessWithoutQueue returns the witness of one of count shards of the handler
+// with a given origin, for work that has no queue. It is nil if sender keeps no checkpoints.
+func WitnessWithoutQueue(sender bus.Sender, origin string, shard, count int) checkpoint.Witness {
+	keeper := senderKeeper{sender, origin}
+	witness := keeper.WitnessOfShard(shard, count)
+	if witness == nil {
+		return nil
+	}
+	return shardWitness{Witness: witness, ShardKeeper: keeper}
+}
+
+// senderKeeper implements checkpoint.ShardKeeper.
+type senderKeeper struct {
+	sender bus.Sender
+	origin string
+}
+
+func (k senderKeeper) WitnessOfShard(shard, count int) checkpoint.Witness {
+	return checkpoint.WitnessOf(k.sender, storage.ShardNamespace(k.origin, shard, count))
+}
+
+// shardWitness implements checkpoint.QueueWitness, and leads to the series of former shards.
 type shardWitness struct {
 	checkpoint.Witness
+	checkpoint.ShardKeeper
 	name string
 }
 

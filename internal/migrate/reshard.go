@@ -97,6 +97,14 @@ func reshard(ctx context.Context, j *job) error {
 
 // check counts the rows that would move, and looks for a reason to refuse.
 func (r *resharding) check(ctx context.Context) error {
+	policy, err := r.first.Policy(ctx)
+	if err != nil && !format.IsDamage(err) {
+		return err
+	}
+	if policy.IsTransactional && r.to.ShardCount() > 1 {
+		return refuse("it last ran as a transactional handler, which cannot have shards; " +
+			"if it is to be made by handler.New from now on, first start it so without shards")
+	}
 	if err := r.survey(ctx); err != nil {
 		return err
 	}

@@ -23,7 +23,8 @@ type summary struct {
 	cursors     map[storage.Ref][][]byte // the old shards' copies of each
 	loss        checkpoint.Loss
 	checkpoints map[string]checkpoint.Checkpoint // by queue
-	outdated    []storage.Ref                    // in shard 0
+	former      []checkpoint.Former
+	outdated    []storage.Ref // in shard 0
 }
 
 func newSummary() summary {
@@ -41,6 +42,8 @@ func (m *summary) add(s *source, w storage.Write) error {
 	switch {
 	case w.Ref == format.PolicyRef && s.Shard == 0:
 		m.policy = w.Value
+	case w.Ref == format.FormerShardsRef:
+		m.former, err = format.DecodeFormerShards(w.Value)
 	case format.SpeaksOfShardsKeys(w.Ref) && s.Shard == 0:
 		m.outdated = append(m.outdated, w.Ref)
 	case w.Ref == format.SweptRef:
@@ -102,6 +105,7 @@ func (m *summary) addSources(sources []*source) {
 			m.checkpoints[queue] = c
 		}
 	}
+	m.addFormer(sources)
 	// A replay takes a cursor that some shard lacks to be at the start, so such a row stays in shard 0 alone.
 	maps.DeleteFunc(m.cursors, func(_ storage.Ref, copies [][]byte) bool { return len(copies) < len(sources) })
 	if saltsDiffer { // no key may get back a salt that it had before a loss
@@ -109,6 +113,19 @@ func (m *summary) addSources(sources []*source) {
 	}
 	if m.loss.SweptBefore != 0 { // which also stands in for a damaged row
 		m.sweptBefore = format.Later(m.sweptBefore, time.Unix(m.loss.SweptBefore, 0))
+	}
+}
+
+// addFormer keeps the old shards' checkpoints for the next start, with those of an earlier change that it has yet to use.
+func (m *summary) addFormer(sources []*source) {
+	m.former = slices.DeleteFunc(m.former, func(earlier checkpoint.Former) bool {
+		return !slices.ContainsFunc(sources, func(s *source) bool { return s.checkpoints[earlier.Queue].Inherited })
+	})
+	for queue := range m.checkpoints {
+		for _, s := range sources {
+			former := checkpoint.Former{Queue: queue, Shard: s.Shard, Count: len(sources), Stored: s.checkpoints[queue]}
+			m.former = append(m.former, former)
+		}
 	}
 }
 
@@ -165,7 +182,7 @@ func (m *summary) ofNewShard(now storage.Token) []storage.Write {
 		// The broker may have a series from an earlier time with this many shards. This one's numbers are above it.
 		first := checkpoint.Checkpoint{
 			Number: uint64(now), Nonces: []uint32{rand.Uint32()}, Token: max(now, m.loss.AcceptedBefore),
-			Position: c.Position, Partitions: c.Partitions,
+			Position: c.Position, Partitions: c.Partitions, Inherited: true,
 		}
 		writes = append(writes, storage.Set(format.CheckpointRef(queue), format.EncodeCheckpoint(&first)))
 	}
@@ -174,15 +191,17 @@ func (m *summary) ofNewShard(now storage.Token) []storage.Write {
 
 // ofFirstShard returns the writes for shard 0.
 func (m *summary) ofFirstShard(first *source) []storage.Write {
-	writes := m.ofEveryShard()
+	writes := append(m.ofEveryShard(), storage.Set(format.FormerShardsRef, format.EncodeFormerShards(m.former)))
 	for _, ref := range m.outdated {
 		writes = append(writes, storage.Set(ref, nil))
 	}
-	for queue, c := range first.checkpoints {
+	for queue := range m.checkpoints {
+		c := first.checkpoints[queue]
+		c.Inherited = true
 		if c.Token < m.loss.RestoredAt && c.Token >= m.loss.TablesLostAt { // checkCaughtUp has found that it lacks nothing
 			c.Token = m.loss.RestoredAt
-			writes = append(writes, storage.Set(format.CheckpointRef(queue), format.EncodeCheckpoint(&c)))
 		}
+		writes = append(writes, storage.Set(format.CheckpointRef(queue), format.EncodeCheckpoint(&c)))
 	}
 	for period, counts := range m.activity {
 		w := storage.Set(period, counts.Encode())

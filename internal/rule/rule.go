@@ -48,6 +48,7 @@ type Policy struct {
 	Converge         bool
 	HasTieRule       bool // the handler has one, though the process that reads this may not
 	HasCurrent       bool // likewise for Config.Current; it is set only in the stored policy
+	IsTransactional  bool // this too is set only there
 	Prefer           []string
 	SeqAcrossSources bool
 	Precision        time.Duration
