@@ -44,7 +44,7 @@ func (f *decisionFlags) registerEdits(cmd *cobra.Command) {
 // resolve checks the flags, and reads the data.
 func (f *decisionFlags) resolve(cmd *cobra.Command, cases []string) (err error) {
 	// An empty value may come from a variable that was never set, and would select more cases than were meant.
-	for _, name := range []string{"bulk", "bulk-id", "kind", "search", "key-prefix", "error"} {
+	for _, name := range []string{"bulk", "bulk-id", "kind", "search", "key-starts-with", "error"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return usagef("--%s is empty; give it a value, or leave it out", name)
 		}
@@ -60,7 +60,7 @@ func (f *decisionFlags) resolve(cmd *cobra.Command, cases []string) (err error) 
 	case !f.all && len(cases) == 0:
 		return usagef("name a case, or give --all")
 	case !f.all && f.filter != (filterFlags{}):
-		return usagef("--kind, --search, --key-prefix, --error, --bulk and --all-handlers go with --all")
+		return usagef("--kind, --search, --key-starts-with, --error, --bulk and --all-handlers go with --all")
 	case (len(cases) != 1 || f.isBulk(cases)) && (edits || f.FromOriginal || f.Revision != 0):
 		return usagef("--revision and edits are for one case at a time")
 	case cmd.Flags().Changed("revision") && f.Revision < 1:

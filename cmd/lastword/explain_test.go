@@ -32,9 +32,9 @@ func TestCommandsSayWhatIsCurrentNow(t *testing.T) {
 	s.says(0, "explain ada --timeline 2", "Earlier entries are left out")
 	s.fails(exitFailed, "explain ad", `These keys start with it: "ada"`)
 
-	s.says(0, "anomalies list --state all --search ad", tie, "--key-prefix")
+	s.says(0, "anomalies list --state all --search ad", tie, "--key-starts-with")
 	if listed, _ := s.run(0, "anomalies list --state all --search ad --json"); strings.Contains(listed, tie) {
 		t.Errorf("a script's search has been widened: %s", listed)
 	}
-	s.fails(exitUsage, "anomalies dismiss --all --key-prefix= --by bo", "is empty")
+	s.fails(exitUsage, "anomalies dismiss --all --key-starts-with= --by bo", "is empty")
 }

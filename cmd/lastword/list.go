@@ -27,7 +27,7 @@ func (f *filterFlags) register(flags *pflag.FlagSet) {
 		"only one `KIND`: tie, overflow, uncertain, failed, invalid, reused, future, expired, undeliverable, "+
 			"skew, deleted or swept")
 	flags.StringVar(&f.search, "search", "", "only those with this `KEY` or transaction ID")
-	flags.StringVar(&f.prefix, "key-prefix", "", "only those whose key starts with this `TEXT`")
+	flags.StringVar(&f.prefix, "key-starts-with", "", "only those whose key starts with this `TEXT`")
 	flags.StringVar(&f.group, "error", "", "only one `GROUP` of errors, from 'anomalies list --by-error'")
 	flags.StringVar(&f.bulk, "bulk", "", "only those of the bulk decision with this `ID`, in any handler and state")
 	flags.BoolVar(&f.allHandlers, "all-handlers", false, "those of every handler in the store")
@@ -132,7 +132,7 @@ func (a *app) interpretSearch(
 	case err == nil && meant.Whole && meant.Text != given.Search:
 		filter.Search = meant.Text
 	case err == nil && !meant.Whole && len(meant.Keys) > 0:
-		filter.Search, filter.KeyPrefix, flag = "", meant.Text, "--key-prefix"
+		filter.Search, filter.KeyPrefix, flag = "", meant.Text, "--key-starts-with"
 	default:
 		return given, err
 	}

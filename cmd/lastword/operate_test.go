@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/bus/natsbus"
@@ -309,4 +310,19 @@ func TestOtherHandlersAreNeitherHiddenNorDismissedUnasked(t *testing.T) {
 	s.prints("anomalies dismiss --all --all-handlers --by ann", "Dismissed 2, skipped 0.")
 	s.run(exitDone, "replay rows.jsonl")
 	s.says(exitDone, "anomalies list", "That is of handler records")
+}
+
+// A command's own flag would hide the global one of that name, and the command could then open another store.
+func TestNoFlagHidesAGlobalOne(t *testing.T) {
+	t.Parallel()
+	root := (&app{results: newOutput(nil), advice: newOutput(nil)}).rootCommand()
+	for commands := slices.Clone(root.Commands()); len(commands) > 0; {
+		cmd := commands[0]
+		commands = append(commands[1:], cmd.Commands()...)
+		cmd.Flags().VisitAll(func(own *pflag.Flag) {
+			if global := root.PersistentFlags().Lookup(own.Name); global != nil && global != own {
+				t.Errorf("%s has a --%s of its own", cmd.CommandPath(), own.Name)
+			}
+		})
+	}
 }
