@@ -22,15 +22,22 @@ type bulk struct {
 // adds a key to. With random keys that is a page for every row, unless the commit is very large.
 func (d *driver) BeginBulk(ctx context.Context) (storage.Bulk, error) {
 	b := &bulk{driver: d, session: rand.Text()}
-	return b, d.write(ctx, b.saveReceipt)
+	return b, d.write(ctx, func(w *writer) error { return b.saveReceipts(w, nil) })
 }
 
-func (b *bulk) saveReceipt(w *writer) (err error) {
+// saveReceipts stores its own, and one in each guarded namespace, by which another bulk finds that it has written there.
+func (b *bulk) saveReceipts(w *writer, guards map[string]storage.Row) (err error) {
 	s := &serial{w: w, now: time.Now()}
 	if b.token, err = s.NextToken(storage.Token(s.now.UnixMicro())); err != nil {
 		return err
 	}
-	return s.SaveReceipt(b.session, storage.Receipt{Number: 1, Token: b.token})
+	receipt := storage.Receipt{Number: 1, Token: b.token}
+	for namespace := range guards {
+		if err := (&serial{w, namespace, s.now}).SaveReceipt(b.session, receipt); err != nil {
+			return err
+		}
+	}
+	return s.SaveReceipt(b.session, receipt)
 }
 
 func (b *bulk) Write(
@@ -50,7 +57,7 @@ func (b *bulk) Write(
 		if err := writeInChunks(w, writes); err != nil {
 			return err
 		}
-		return b.saveReceipt(w)
+		return b.saveReceipts(w, guards)
 	})
 	return shared, err
 }

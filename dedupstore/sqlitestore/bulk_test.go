@@ -3,6 +3,7 @@ package sqlitestore_test
 import (
 	"database/sql"
 	"errors"
+	"iter"
 	"path/filepath"
 	"testing"
 
@@ -11,15 +12,23 @@ import (
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
+func oneWrite(namespace string, w storage.Write) iter.Seq2[storage.BulkWrite, error] {
+	return func(yield func(storage.BulkWrite, error) bool) {
+		yield(storage.BulkWrite{Namespace: namespace, Write: w}, nil)
+	}
+}
+
 func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 	const lock = `INSERT INTO lastword_locks VALUES ('h', x'00', 1, `
 	for name, test := range map[string]struct {
-		batchIn, statement string // between BeginBulk and Write
-		refused, shared    bool
+		batchIn, bulkIn, statement string // between BeginBulk and Write
+		refused, shared            bool
 	}{
 		"nothing":                       {},
 		"a batch":                       {batchIn: "h", refused: true},
 		"another handler's batch":       {batchIn: "other", shared: true},
+		"a bulk write":                  {bulkIn: "h", refused: true},
+		"another handler's bulk write":  {bulkIn: "other", shared: true},
 		"a service's table":             {statement: `CREATE TABLE orders (id)`, shared: true},
 		"a lock":                        {statement: lock + `1 << 62, NULL)`, refused: true},
 		"an ended lease":                {statement: lock + `1, NULL)`},
@@ -43,16 +52,19 @@ func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 			if test.batchIn != "" {
 				testenv.Must(t, storage.NewClient(driver, test.batchIn, storage.Row{}).Write(ctx))
 			}
+			if test.bulkIn != "" {
+				other, err := driver.(storage.BulkWriter).BeginBulk(ctx)
+				testenv.Must(t, err)
+				_, err = other.Write(ctx, map[string]storage.Row{test.bulkIn: {}}, oneWrite(test.bulkIn, guard))
+				testenv.Must(t, err)
+			}
 			if test.statement != "" {
 				db, err := sql.Open("sqlite", path)
 				testenv.Must(t, err)
 				_, err = db.ExecContext(ctx, test.statement)
 				testenv.Must(t, errors.Join(err, db.Close()))
 			}
-			shared, err := bulk.Write(ctx, map[string]storage.Row{"h": guard.Row},
-				func(yield func(storage.BulkWrite, error) bool) {
-					yield(storage.BulkWrite{Namespace: "h", Write: row}, nil)
-				})
+			shared, err := bulk.Write(ctx, map[string]storage.Row{"h": guard.Row}, oneWrite("h", row))
 			if errors.Is(err, storage.ErrContended) != test.refused || shared != test.shared {
 				t.Errorf("got %v, and shared is %v", err, shared)
 			}

@@ -20,7 +20,7 @@ type BulkWriter interface {
 type Bulk interface {
 	// Write stores all the writes or none. guards has the Batch.Guard, which may be zero, of each namespace that
 	// the writes depend on. The error is ErrContended if a guard fails, or if one of those namespaces has had a batch
-	// since BeginBulk, or has a lock that is held or has an intent.
+	// or another's Write since BeginBulk, or has a lock that is held or has an intent.
 	//
 	// All other writers of the store wait meanwhile. shared says that it has some, so that writes should be kept short.
 	Write(ctx context.Context, guards map[string]Row, writes iter.Seq2[BulkWrite, error]) (shared bool, err error)
