@@ -61,13 +61,19 @@ func (r *run) loadInBulkIfPossible(ctx context.Context) error {
 	if !canBulk || !r.engine.CanStage() {
 		return r.loadWithSnapshot(ctx)
 	}
-	if _, err := r.engine.Shards(ctx); err != nil { // an overlay must not be the first to create the handler
+	// Every try must be of the state that is there now. One that has been reset or restored lacks the earlier rows.
+	shards, err := r.engine.Shards(ctx)
+	if err != nil {
 		return err
+	}
+	guards := map[string]storage.Row{}
+	for _, ns := range shards {
+		guards[ns.Location] = ns.Guard
 	}
 	r.committed.summary = r.summary.clone()
 	var cause error
 	for range maxTries {
-		err := r.loadInBulk(ctx, writer)
+		err := r.loadInBulk(ctx, writer, guards)
 		if !errors.Is(err, errAbandoned) {
 			return err
 		}
@@ -103,7 +109,7 @@ type bulkLoad struct {
 	heldRows atomic.Int64 // in those
 }
 
-func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter) error {
+func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter, guards map[string]storage.Row) error {
 	store, err := writer.BeginBulk(ctx)
 	if err != nil {
 		return errors.Join(errAbandoned, err)
@@ -113,7 +119,7 @@ func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter) error {
 	b := &bulkLoad{limits: r.limits(), store: store, cancel: cancel, held: spill.Map{Memory: r.limits().memory}}
 	defer b.held.Clear()
 	b.overlay = overlay.New(overlay.Config{
-		Actual: r.engine.Config().Driver, Fail: b.abandon, WillCommit: true, Memory: b.limits.memory,
+		Actual: r.engine.Config().Driver, Fail: b.abandon, Guards: guards, WillCommit: true, Memory: b.limits.memory,
 	})
 	defer b.overlay.Discard()
 

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/dedupstore/memstore"
@@ -193,6 +194,23 @@ func TestBulkLoadKeepsWhatOthersWriteMeanwhile(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestBulkLoadStopsIfItsHandlerIsResetAndStartsAgain(t *testing.T) {
+	t.Parallel()
+	w := newWatchedStore(t)
+	w.before = func(commit int) {
+		if commit == 5 {
+			testenv.Must(t, admin.Reset(t.Context(), w.unseen, "records"))
+			_, err := keeperOf(t, w.unseen, quiet).Process(t.Context(), bus.Message{ID: "new", Key: "other", Time: day(1)})
+			testenv.Must(t, err)
+		}
+	}
+	_, err := replay.Run(t.Context(), file(t, numbered(20)), into(t, w.store, oneAtATime), replay.InSmallSteps(mapped))
+	if !errors.Is(err, dedupstore.ErrEmptied) {
+		t.Errorf("got %v, want ErrEmptied", err)
+	}
+	wantRun(t, file(t, numbered(20)), into(t, w.store, quiet), mapped, verdicts{handler.Applied: 20})
 }
 
 func TestBulkLoadReportsOnlyWhatIsStoredAndResumes(t *testing.T) {

@@ -27,6 +27,9 @@ type Config struct {
 	// Fail is called with an error that no retry will cure. The overlay is then of no more use.
 	Fail func(error)
 
+	// Guards has the Batch.Guard that Commit checks for some namespaces. Any other's is that of its first batch.
+	Guards map[string]storage.Row
+
 	// WillCommit has Scan and Count fail where they might miss a write. Otherwise they show only the actual store.
 	WillCommit bool
 
@@ -43,7 +46,7 @@ type Overlay struct {
 	exchanging sync.Mutex
 
 	guardsMu sync.Mutex
-	guards   map[string]storage.Row // of each namespace that has had a batch
+	guards   map[string]storage.Row // by namespace
 
 	mu      sync.Mutex // not needed for renewing a lease, since Commit holds it for long
 	written spill.Map  // by rowKey: Write.Since as a varint, and then the value
@@ -67,10 +70,12 @@ type keyRange struct {
 
 // New returns an overlay whose Discard must be called.
 func New(config Config) *Overlay {
+	guards := map[string]storage.Row{}
+	maps.Copy(guards, config.Guards)
 	return &Overlay{
 		Driver:  access.Unwrap(memstore.New()),
 		config:  config,
-		guards:  map[string]storage.Row{},
+		guards:  guards,
 		written: spill.Map{Memory: config.Memory},
 		ranges:  map[tableName]keyRange{},
 
