@@ -6,8 +6,6 @@
 -- has written for a minute. The identity is then fenced: it is stored after FENCE, which to that release
 -- is a later format, so it can neither open the state nor send a batch.
 
-local FORMAT_1_SILENCE = 60 * 1000000
-
 local function fenceIdentity()
   local identity = call('HGET', keyspace .. 'meta', 'identity')
   if isFormat1(identity) then call('HSET', keyspace .. 'meta', 'identity', FENCE .. identity) end
@@ -21,6 +19,7 @@ end
 
 -- mayPage fences the identity if that is due, and reports whether tables may be paged.
 local function mayPage()
+  local FORMAT_1_SILENCE = 60 * 1000000
   if not isSharedWithFormat1() then return true end
   if now - inventory.format1At < FORMAT_1_SILENCE or call('EXISTS', keyspace .. 'journal') == 1 then return false end
   fenceIdentity()
@@ -76,7 +75,7 @@ local function openForWriting(name, ordered, grouped)
     t.drainCursor = '0'
   end
   saveTable(t)
-  if exists then call('HSET', t.key .. ':old', PAGE_MARK, string.sub(t.header, 1, 2)) end
+  if exists then markPage(t, t.key .. ':old') end
   return t
 end
 
@@ -95,9 +94,10 @@ end
 local function convertTable(name)
   local ordered = keyExists(name .. ':order')
   local t = openForWriting(name, ordered, not ordered and keyExists(name .. ':expiry'))
+  if not t.paged then return false end
   if t.drainCursor then
     drain(t, math.min(pageSize / 128, MAX_ROWS))
-  elseif not (t.paged and (splitIndexPage(t, 'order', t.key .. ':order') or convertList(t))) then
+  elseif not splitIndexPage(t, 'order', t.key .. ':order') and not convertList(t) then
     return false
   end
   saveTable(t)

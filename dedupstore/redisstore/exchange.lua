@@ -159,6 +159,42 @@ local function claim(token, owner)
   return claimEach(names, values, token)
 end
 
+-- carryOut writes the batch, and returns the script's reply.
+local function carryOut(owner, isJournalled, replicas)
+  -- Following the clock keeps tokens rising even if the store is replaced.
+  local token = math.max(now, inventory.token + 1)
+  inventory.token = token
+
+  for _, group in ipairs(groups) do commitLocks(group, owner) end
+  writeRuns(isJournalled)
+  local claimResults, granted, abandoned = claim(token, owner)
+
+  if granted > 0 and packedIntents ~= '' then
+    local intents, results, counter = intentFields(token)
+    if packedIntents == KEPT_APART and mayPage() then
+      call('RENAME', stagedKey, intentsKeyOf(token))
+    elseif packedIntents == KEPT_APART then
+      packedIntents = call('GET', stagedKey) -- format 1 would not find them
+    end
+    call('HSET', intentsKey, intents, packedIntents, results, claimResults, counter, granted)
+    inventory.expected.notes = true
+  elseif inventory.expected.notes then
+    refreshInventory('notes')
+  end
+
+  local stillOwner = owner and inventory.delegated
+  if stillOwner and #claimSizes == 0 and call('HLEN', delegatedKey) <= 2 then -- no grant is left
+    revokeDelegation()
+    stillOwner = false
+  end
+  if stillOwner then call('HSET', delegatedKey, 'owner', encode('>d', token)) end
+  saveInventory()
+
+  local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults
+  call('SET', receiptKey, receipt, 'PX', sessionLife)
+  return unlessMissing{'done', receipt, replicas, stillOwner and 1 or 0, abandoned}
+end
+
 -- First come the checks, after any of which the batch may be turned away.
 
 openInventory()
@@ -189,36 +225,4 @@ if inventory.delegated and not owner and mayNeedDelegatedLocks() then revokeDele
 local lost = findLostLocks(owner)
 if #lost > 0 then return {'lost', lost} end
 
--- Then the batch is carried out. Following the clock keeps tokens rising even if the store is replaced.
-
-local token = math.max(now, inventory.token + 1)
-inventory.token = token
-
-for _, group in ipairs(groups) do commitLocks(group, owner) end
-writeRuns(isJournalled)
-local claimResults, granted, abandoned = claim(token, owner)
-
-if granted > 0 and packedIntents ~= '' then
-  local intents, results, counter = intentFields(token)
-  if packedIntents == KEPT_APART and mayPage() then
-    call('RENAME', stagedKey, intentsKeyOf(token))
-  elseif packedIntents == KEPT_APART then
-    packedIntents = call('GET', stagedKey) -- format 1 would not find them
-  end
-  call('HSET', intentsKey, intents, packedIntents, results, claimResults, counter, granted)
-  inventory.expected.notes = true
-elseif inventory.expected.notes then
-  refreshInventory('notes')
-end
-
-local stillOwner = owner and inventory.delegated
-if stillOwner and #claimSizes == 0 and call('HLEN', delegatedKey) <= 2 then -- no grant is left
-  revokeDelegation()
-  stillOwner = false
-end
-if stillOwner then call('HSET', delegatedKey, 'owner', encode('>d', token)) end
-saveInventory()
-
-local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults
-call('SET', receiptKey, receipt, 'PX', sessionLife)
-return unlessMissing{'done', receipt, replicas, stillOwner and 1 or 0, abandoned}
+return carryOut(owner, isJournalled, replicas)

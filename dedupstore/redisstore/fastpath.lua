@@ -20,12 +20,6 @@ local function isPlainBatch(expectedKeys)
   return packedIntents ~= '' and expectedKeys[intentsKey]
 end
 
-local function hasNoReplicas()
-  local known, allowed = pcall(redis.acl_check_cmd, 'INFO', 'replication')
-  local info = known and allowed and redis.pcall('INFO', 'replication')
-  return type(info) == 'string' and string.find(info, 'connected_slaves:0', 1, true)
-end
-
 -- checkFastPath returns the stored inventory if nothing is unusual.
 local function checkFastPath()
   local storedInventory, owner = unpack(call('HMGET', delegatedKey, '', 'owner'))
@@ -47,7 +41,7 @@ local function checkFastPath()
     withoutFence(guard) == guardValue and not isFormat1(guard) and
     call('EXISTS', unpack(keys)) == #keys and
     call('EXISTS', lostKey, journalKey, replicationKey) == 0 and
-    hasNoReplicas() and
+    string.find(serverInfo('replication') or '', 'connected_slaves:0', 1, true) and
     mayRun('HSET', 'HDEL', 'SET', 'RPUSH', 'ZADD', 'UNLINK') and mayKeepApart()
   return isUsual and storedInventory
 end

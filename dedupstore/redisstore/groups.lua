@@ -2,7 +2,7 @@
 -- page has the three or so rows that placeOf gives it, one after another. The fields of a page are in 32 parts,
 -- which are split one at a time, since such a page has too many rows to split in one step.
 
-local ENTRY, ENTRY_SIZE = '>I3I2I4', 9 -- a row's hash and the lengths of its key and value, which follow
+local ENTRY = '>I3I2I4' -- a row's hash and the lengths of its key and value, which follow
 
 -- partition returns a group without the rows that isChosen picks, a group of those, and their number.
 -- isChosen is given a row's hash, the group, and where in that the row's key and value start.
@@ -72,12 +72,17 @@ local function putGroups(t, page, rows, chosen)
     local group = groups[field] or stored[n + 1] or ''
     if group ~= '' and find(group, sub(entry, 1, 5), 1, true) then -- its hash and its key's length
       local key = appendEntries({}, entry)[1]
-      group = deleteFromGroup(t, group, function(_, text, keyAt, valueAt) return sub(text, keyAt, valueAt - 1) == key end)
+      local function hasKey(_, text, keyAt, valueAt) return sub(text, keyAt, valueAt - 1) == key end
+      group = deleteFromGroup(t, group, hasKey)
     end
-    if not rows.deletes or select(3, decode(ENTRY, entry)) > 0 then
-      group, bytes, t.rows = group .. entry, bytes + #entry, t.rows + 1
+    local isDelete = rows.deletes and select(3, decode(ENTRY, entry)) == 0 -- the length of its value
+    if not isDelete then
+      group = group .. entry
+      bytes = bytes + #entry
+      t.rows = t.rows + 1
     end
-    groups[field], sets[n * 2 - 1], sets[n * 2] = group, field, group
+    groups[field] = group
+    sets[n * 2 - 1], sets[n * 2] = field, group -- if a field comes twice, the later has both rows
   end
   t.bytes = t.bytes + bytes
   if rows.deletes then saveGroups(page, groups) else call('HSET', page, unpack(sets)) end

@@ -21,14 +21,16 @@ func (k keyspace) lost() string                  { return string(k) + "lost" }
 func (k keyspace) replication() string           { return string(k) + "replication" }
 func (k keyspace) receipt(session string) string { return string(k) + "session:" + session }
 
-// page is one of the hashes that have a table's rows, and draining is the one that format 1 has left.
+// page is one of the hashes that have a table's rows. It is pageKey in pages.lua.
 func (k keyspace) page(t *storage.Table, number int) string {
-	if number == 0 {
+	switch number {
+	case 0:
 		return string(k) + t.Name
+	case oldPage:
+		return string(k) + t.Name + ":old"
 	}
 	return string(k) + t.Name + ":" + strconv.Itoa(number)
 }
-func (k keyspace) draining(t *storage.Table) string { return string(k) + t.Name + ":old" }
 
 // space is what the driver remembers of a namespace that it has used.
 type space struct {

@@ -15,6 +15,15 @@ import (
 // pageSize is the bytes of an average page. Splitting one holds up the server for a few milliseconds.
 const pageSize = 2 << 20
 
+// oldPage is OLD_PAGE in pages.lua.
+const oldPage = -1
+
+// metaTable is the table that is never paged.
+const metaTable = "meta"
+
+// isGroupable picks the table of marks.
+func isGroupable(t *storage.Table) bool { return t.Expiring && !t.Ordered }
+
 // pageMark is PAGE_MARK in pages.lua.
 var pageMark = "\x00\xffpage\xff\x00"
 
@@ -43,7 +52,7 @@ func rowValue(ref storage.Ref, stored string) []byte {
 		return nil
 	case ref.Table.Expiring && len(stored) > prefixLen:
 		stored = stored[prefixLen:]
-	case ref.Key == "identity" && ref.Table.Name == "meta":
+	case ref.Key == "identity" && ref.Table.Name == metaTable:
 		stored = strings.TrimPrefix(stored, fence)
 	}
 	return unsafe.Slice(unsafe.StringData(stored), len(stored)) // go-redis has made the string for us alone
@@ -75,10 +84,10 @@ type layout struct {
 	draining bool
 }
 
-// decodeLayout reads HEADER of pages.lua. A table that has none is one hash.
+// decodeLayout reads LAYOUT or HEADER of pages.lua. A table that has no header is one hash.
 func decodeLayout(header string) layout {
 	const groupedAt, partsAt, cursorAt = 1, 2, 31
-	if len(header) < cursorAt {
+	if len(header) < partsAt+4 {
 		return layout{parts: 1}
 	}
 	return layout{
@@ -91,6 +100,7 @@ func decodeLayout(header string) layout {
 // usesPlaces reports whether a row's place matters.
 func (l layout) usesPlaces() bool { return l.parts > 1 || l.grouped }
 
+// pageOf is as in pages.lua.
 func (l layout) pageOf(p place) int {
 	span := 1 << bits.Len(uint(l.parts-1))
 	part := (int(p[0])<<16 | int(p[1])<<8 | int(p[2])) % span

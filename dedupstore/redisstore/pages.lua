@@ -4,21 +4,27 @@
 -- The script that writes also does the splitting, so no one ever sees a split half done.
 --
 -- Each page has the field PAGE_MARK, by which an empty page is told from one that has vanished. In the
--- first page its value is the table's header, and in the others the header's first two bytes.
+-- first page its value is the table's header. In the others it is the table's layout when that page was last
+-- split, from which a reader can tell which rows the page has.
 --
 -- A table with no header is 'unpaged': it is one hash of any size, as in format 1. See convert.lua.
 
 local PAGE_MARK = '\0\255page\255\0'
-local HEADER = '>BBI4ddI4I4Bc0'
+local LAYOUT = '>BBI4'                 -- ordered, grouped, parts
+local HEADER = LAYOUT .. 'ddI4I4Bc0'   -- and then rows, bytes, order, due, drainCursor: see openTable
 
 -- What linear hashing counts and splits are parts. A part is a page, except in a grouped table (see groups.lua).
 local PARTS_PER_GROUPED_PAGE, GROUPS_PER_PART = 32, 1024
-local MAX_PARTS = 2 ^ 24 -- a hash has 24 bits
 
 local openTables = {}
 
 -- missingKeys has the pages that this script has looked for in vain.
 local missingKeys = {}
+
+-- unlessMissing returns a script's reply, or an error if it has needed a page that has vanished.
+local function unlessMissing(reply)
+  return missingKeys[1] and redis.error_reply('VANISHED ' .. missingKeys[1]) or reply
+end
 
 local function setParts(t, parts)
   t.parts, t.partsPerPage = parts, t.grouped and PARTS_PER_GROUPED_PAGE or 1
@@ -26,6 +32,7 @@ local function setParts(t, parts)
   while t.span < parts do t.span = t.span * 2 end
 end
 
+-- openTable returns the description of a table that all of these libraries call t. saveTable stores its changes.
 local function openTable(name)
   local t = openTables[name]
   if t then return t end
@@ -37,7 +44,7 @@ local function openTable(name)
     grouped = false,
     parts = 1, partsPerPage = 1, pages = 1,
     span = 1,            -- the least power of two that is not below parts
-    rows = 0, bytes = 0,
+    rows = 0, bytes = 0, -- in its pages
     order = 0, due = 0,  -- the number of the latest page of each index: see index.lua
     drainCursor = false, -- see convert.lua
   }
@@ -46,7 +53,8 @@ local function openTable(name)
   if t.header then
     local ordered, grouped, parts, cursor
     ordered, grouped, parts, t.rows, t.bytes, t.order, t.due, cursor = decode(HEADER, t.header)
-    t.paged, t.ordered, t.grouped, t.drainCursor = true, ordered == 1, grouped == 1, cursor ~= '' and cursor
+    t.paged, t.ordered, t.grouped = true, ordered == 1, grouped == 1
+    t.drainCursor = cursor ~= '' and cursor
     setParts(t, parts)
   end
   return t
@@ -61,10 +69,21 @@ local function saveTable(t)
   t.header = header
 end
 
+-- OLD_PAGE is the number of the hash whose rows have yet to be converted.
+local OLD_PAGE = -1
+
 local function pageKey(t, page)
+  if page == OLD_PAGE then return t.key .. ':old' end
   return page == 0 and t.key or string.format('%s:%d', t.key, page)
 end
 
+-- markPage does nothing to the first page, whose header saveTable writes.
+local function markPage(t, key)
+  if key == t.key then return end
+  call('HSET', key, PAGE_MARK, encode(LAYOUT, t.ordered and 1 or 0, t.grouped and 1 or 0, t.parts))
+end
+
+-- pageOf returns the number of a hash's page. If its part has yet to be made, it is in the one that will be split.
 local function pageOf(t, hash)
   local part = hash % t.span
   if part >= t.parts then part = part - t.span / 2 end
@@ -102,7 +121,8 @@ local function overheadOf(t, key)
   return #key + 80 + (t.ordered and #key + 96 or 0)
 end
 
--- putFields writes to one page the rows with the chosen numbers, or all if chosen is nil. See write.lua.
+-- putFields writes to one page the rows with the chosen numbers, or all if chosen is nil. It appends
+-- their keys to changes.added or changes.deleted. write.lua says what rows is.
 local function putFields(t, page, rows, chosen, changes)
   isIntact(t, page)
   local list, offset, added, deleted = rows.list, rows.offset, changes.added, changes.deleted
@@ -114,12 +134,17 @@ local function putFields(t, page, rows, chosen, changes)
     bytes = bytes + #value - before
     if value == '' then
       deleted[#deleted + 1] = key
-      if before > 0 then t.rows, bytes = t.rows - 1, bytes - overheadOf(t, key) end
+      if before > 0 then
+        t.rows = t.rows - 1
+        bytes = bytes - overheadOf(t, key)
+      end
     else
-      sets[count + 1], sets[count + 2], count = key, value, count + 2
+      sets[count + 1], sets[count + 2] = key, value
+      count = count + 2
       if before == 0 then
         added[#added + 1] = key
-        t.rows, bytes = t.rows + 1, bytes + overheadOf(t, key)
+        t.rows = t.rows + 1
+        bytes = bytes + overheadOf(t, key)
       end
     end
   end

@@ -23,9 +23,9 @@ import (
 var unsynced = []string{"--appendfsync", "no"}
 
 // grownModel has several pages of every kind.
-func grownModel(t *testing.T, server *testenv.Redis, seed uint64) *model {
+func grownModel(t *testing.T, server *testenv.Redis) *model {
 	do(t, server, "FLUSHALL")
-	m := newModel(t, server, seed)
+	m := newModel(t, server, 1)
 	m.createState("epoch")
 	for range 12 {
 		m.writeSome(250)
@@ -100,7 +100,7 @@ func TestDropLeavesNoPage(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t, unsynced...)
 	for _, lostFirst := range []string{"nothing", "records", "records:order:pages"} {
-		m := grownModel(t, server, 1)
+		m := grownModel(t, server)
 		m.session().send(storage.Batch{Lease: time.Hour, Claims: largeClaims()})
 		server.Do("DEL", space+lostFirst)
 		testenv.Must(t, m.driver().Drop(t.Context(), "h", format.Tables()))
@@ -118,7 +118,7 @@ func TestVanishedPageIsALoss(t *testing.T) {
 		"records:order": "records:order", "records:order:2": "records:order", "records:order:pages": "records:order",
 	} {
 		t.Run(key, func(t *testing.T) {
-			m := grownModel(t, server, 1)
+			m := grownModel(t, server)
 			refs := slices.Collect(maps.Keys(m.rows))
 			do(t, server, "DEL "+space+key)
 
@@ -165,7 +165,7 @@ func TestWritingToAVanishedPageDoesNotHideTheLoss(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t, unsynced...)
 	for _, key := range []string{"marks:1", "records:2", "records:order:2"} {
-		m := grownModel(t, server, 1)
+		m := grownModel(t, server)
 		do(t, server, "DEL "+space+key)
 		s := m.session()
 		s.number++
@@ -177,7 +177,7 @@ func TestWritingToAVanishedPageDoesNotHideTheLoss(t *testing.T) {
 
 func TestVanishedPageOfTheJournalFailsOnlyTheWalk(t *testing.T) {
 	t.Parallel()
-	m := grownModel(t, testenv.StartRedis(t, unsynced...), 1)
+	m := grownModel(t, testenv.StartRedis(t, unsynced...))
 	isFirst := true
 	_, err := m.driver().Walk(t.Context(), "h", modelTables, walked{modelRows{}, func() {
 		if isFirst {

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/redis/go-redis/v9"
@@ -10,9 +11,9 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// Rows are read without a script, which would have to copy them in and out. So the driver chooses each
-// row's page by the layout that it last saw, and reads the table's header after the rows. Rows only ever
-// move away from a page, so one that the header still gives to its page was there. Any other is read again.
+// Rows are read without a script, which would have to copy them in and out. So the driver chooses each row's page
+// by the layout that it last saw, and reads the page's mark in the same command. If that shows that the row has
+// moved, it is read again, by the layout in the table's header, which is read after the rows.
 
 func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) (values [][]byte, err error) {
 	err = d.do(func() error {
@@ -20,10 +21,25 @@ func (d *driver) Get(ctx context.Context, namespace string, refs []storage.Ref) 
 		if err != nil {
 			return err
 		}
-		values, err = d.finishReads(ctx, r, storage.Row{})
-		return err
+		if values, err = d.finishReads(ctx, r, storage.Row{}); err != nil {
+			return err
+		}
+		return d.checkFirstPages(ctx, r)
 	})
 	return values, err
+}
+
+// checkFirstPages keeps marks that have vanished from being taken for absent. A batch has its script do that.
+func (d *driver) checkFirstPages(ctx context.Context, r *reads) error {
+	for _, t := range r.tables {
+		if !isGroupable(t.table) || t.header() != "" {
+			continue
+		}
+		if err := d.run(ctx, checkPageScript, r.space.keyspace, t.table.Name, 0).Err(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d *driver) read(ctx context.Context, space *space, refs []storage.Ref) (*reads, error) {
@@ -42,14 +58,14 @@ func (d *driver) readPipeline() redis.Pipeliner {
 	return d.client.Pipeline()
 }
 
-// finishReads returns the values of reads that have been answered. If some must be read again, so is any guard.
+// finishReads returns the values of reads that have been answered, and reads again those that it must.
 func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) ([][]byte, error) {
 	values := make([][]byte, len(r.refs))
 	for i := range r.tables {
 		r.collect(&r.tables[i], values)
 	}
-	if r.unmarked != "" { // the page has vanished, unless its table was emptied just then
-		if err := d.run(ctx, checkPageScript, r.space.keyspace, r.unmarked).Err(); err != nil {
+	if r.unmarked.table != nil { // the page has vanished, unless its table was emptied just then
+		if err := d.run(ctx, checkPageScript, r.space.keyspace, r.unmarked.table.Name, r.unmarked.number).Err(); err != nil {
 			return nil, err
 		}
 	}
@@ -57,6 +73,18 @@ func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) (
 		return values, nil
 	}
 
+	const maxRereads = 32 // each needs another split, unless someone has put back an older copy of a page
+	if r.rereads == maxRereads {
+		return nil, fmt.Errorf("the pages of %s%s do not agree with their header", r.space.keyspace, r.refs[r.again[0]].Table.Name)
+	}
+
+	// The guard and the table meta say what the other rows mean, such as how far marks
+	// have been swept. So they must be no older than those, and are read again too.
+	for i, ref := range r.refs {
+		if ref.Table.Name == metaTable {
+			r.again = append(r.again, i)
+		}
+	}
 	var refs []storage.Ref
 	for _, i := range r.again {
 		refs = append(refs, r.refs[i])
@@ -68,6 +96,7 @@ func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) (
 	if err != nil {
 		return nil, err
 	}
+	next.rereads = r.rereads + 1
 	found, err := d.finishReads(ctx, next, guard)
 	if err != nil {
 		return nil, err
@@ -81,21 +110,34 @@ func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) (
 	return values, nil
 }
 
-// checkPageScript fails if its table should have the page with the given key, and does not.
+// checkPageScript is given a table and the number of a page. It fails if the table should have that page, and does not.
 var checkPageScript = newScript(`#!lua flags=no-writes
-local name, page = string.match(string.sub(ARGV[1], #keyspace + 1), '^(.*):(.*)$')
+local name, page = ARGV[1], tonumber(ARGV[2])
 local t = openTable(name)
-if page == 'old' and t.drainCursor or page ~= 'old' and tonumber(page) < t.pages then isIntact(t, ARGV[1]) end
+if page == 0 then
+  openInventory()
+  for _, vanished in ipairs(lostKeys() or {}) do
+    if vanished == name then return lossReply{name} end
+  end
+elseif page == OLD_PAGE and t.drainCursor or page > 0 and page < t.pages then
+  isIntact(t, pageKey(t, page))
+end
 return unlessMissing(0)`)
 
 // reads are the commands that read some rows.
 type reads struct {
-	space  *space
-	refs   []storage.Ref
-	tables []tableReads
+	space   *space
+	refs    []storage.Ref
+	tables  []tableReads
+	rereads int // how many reads of these rows came before
 
-	again    []int  // the refs that were looked for in the wrong place
-	unmarked string // the key of a page that lacked pageMark
+	again    []int // the refs that were looked for in the wrong place
+	unmarked page  // one that lacked pageMark, if any did
+}
+
+type page struct {
+	table  *storage.Table
+	number int
 }
 
 type tableReads struct {
@@ -105,6 +147,9 @@ type tableReads struct {
 	draining *redis.StringSliceCmd   // for all of the rows
 	pages    []*redis.StringSliceCmd // each for the next few rows; the last has the header
 }
+
+// header returns the table's header, which is empty if it is unpaged or has no rows.
+func (t *tableReads) header() string { return t.pages[len(t.pages)-1].Val()[0] }
 
 type wantedRow struct {
 	ref   int
@@ -143,7 +188,8 @@ func (r *reads) queueTable(ctx context.Context, pipeline redis.Pipeliner, t *tab
 	queue := func(key string, rows []wantedRow, grouped bool) *redis.StringSliceCmd {
 		args := append(make([]any, 0, 3+len(rows)), "HMGET", key, &pageMark)
 		for i := range rows {
-			if row := &rows[i]; grouped {
+			row := &rows[i]
+			if grouped {
 				args = append(args, (*groupArg)(&row.place))
 			} else {
 				args = append(args, escapeKey(&r.refs[row.ref].Key))
@@ -156,7 +202,7 @@ func (r *reads) queueTable(ctx context.Context, pipeline redis.Pipeliner, t *tab
 
 	slices.SortFunc(t.rows, func(a, b wantedRow) int { return b.page - a.page })
 	if t.layout.draining { // first, since rows move from there to the pages
-		t.draining = queue(r.space.draining(t.table), t.rows, false)
+		t.draining = queue(r.space.page(t.table, oldPage), t.rows, false)
 	}
 	for rows := t.rows; len(rows) > 0; {
 		size := 1
@@ -173,29 +219,32 @@ func (r *reads) queueTable(ctx context.Context, pipeline redis.Pipeliner, t *tab
 
 // collect puts the rows of one table in values, or among those to read again.
 func (r *reads) collect(t *tableReads, values [][]byte) {
-	now := decodeLayout(t.pages[len(t.pages)-1].Val()[0])
+	now := decodeLayout(t.header())
 	if now != t.layout {
 		r.space.layouts.Store(t.table.Name, now)
 	}
 	isUsable := now.grouped == t.layout.grouped && now.draining == t.layout.draining &&
 		now.usesPlaces() == t.layout.usesPlaces()
 	if isUsable && now.draining && t.draining.Val()[0] == "" {
-		r.unmarked = r.space.draining(t.table)
+		r.unmarked = page{t.table, oldPage}
 		isUsable = false
 	}
 
 	n := 0
 	for _, command := range t.pages {
-		isMarked := command.Val()[0] != ""
+		mark := command.Val()[0]
+		marked := decodeLayout(mark)
 		for _, stored := range command.Val()[1:] {
 			row := &t.rows[n]
 			ref := r.refs[row.ref]
 			switch {
 			case !isUsable || now.pageOf(row.place) != row.page:
 				r.again = append(r.again, row.ref)
-			case !isMarked && row.page != 0:
+			case mark == "" && row.page != 0:
 				r.again = append(r.again, row.ref)
-				r.unmarked = r.space.page(t.table, row.page)
+				r.unmarked = page{t.table, row.page}
+			case marked.pageOf(row.place) != row.page: // commands that are redirected do not keep their order
+				r.again = append(r.again, row.ref)
 			default:
 				if now.grouped {
 					stored = findInGroup(stored, *escapeKey(&ref.Key))

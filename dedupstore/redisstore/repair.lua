@@ -12,26 +12,19 @@ if name == 'locks' or name == 'delegated' or name == 'notes' then return '' end 
 
 local t = openTable(name)
 
--- countParts finds how many parts of a grouped table's last page are in use.
-local function countParts(pages)
-  if pages == 1 then return PARTS_PER_GROUPED_PAGE end
-  local fields, used = call('HGETALL', pageKey(t, pages - 1)), 1
-  for i = 1, #fields, 2 do
-    if fields[i] ~= PAGE_MARK then used = math.max(used, math.floor(decode('>I2', fields[i]) / GROUPS_PER_PART) + 1) end
-  end
-  return (pages - 1) * PARTS_PER_GROUPED_PAGE + used
-end
-
--- restoreHeader goes by the other pages, if the first has vanished.
+-- restoreHeader goes by the marks of the other pages, if the first has vanished.
 local function restoreHeader()
-  local count = countPages(t)
-  local drainingMark = call('HGET', t.key .. ':old', PAGE_MARK)
-  local mark = drainingMark or count > 1 and call('HGET', pageKey(t, count - 1), PAGE_MARK)
-  if not mark then return end
-  t.paged, t.ordered, t.grouped = true, string.byte(mark, 1) == 1, string.byte(mark, 2) == 1
-  t.drainCursor = drainingMark and '0'
+  local function takeLayoutFrom(key)
+    local mark = call('HGET', key, PAGE_MARK)
+    if not mark then return false end
+    local ordered, grouped, parts = decode(LAYOUT, mark)
+    t.paged, t.ordered, t.grouped = true, ordered == 1, grouped == 1
+    setParts(t, math.max(t.parts, parts))
+    return true
+  end
+  for page = 1, countPages(t) - 1 do takeLayoutFrom(pageKey(t, page)) end
+  if takeLayoutFrom(t.key .. ':old') then t.drainCursor = '0' end
   t.due = call('EXISTS', t.key .. ':due:pages')
-  setParts(t, t.grouped and countParts(count) or count)
 end
 
 if progress == '' then
@@ -44,7 +37,7 @@ end
 
 local rows, bytes, position = string.match(progress, '^(%d+) (%d+) (.*)$')
 local nextPosition, list, page = scanTable(t, position, 64)
-if missingKeys[1] then call('HSET', page, PAGE_MARK, string.sub(t.header, 1, 2)) end
+if missingKeys[1] then markPage(t, page) end
 
 local keys = {}
 t.rows, t.bytes = tonumber(rows), tonumber(bytes)
@@ -52,7 +45,7 @@ for i = 1, #list, 2 do
   keys[#keys + 1] = list[i]
   if page ~= t.key .. ':old' then
     t.rows = t.rows + 1
-    t.bytes = t.bytes + #list[i + 1] + (t.grouped and ENTRY_SIZE + #list[i] or overheadOf(t, list[i]))
+    t.bytes = t.bytes + #list[i + 1] + (t.grouped and struct.size(ENTRY) + #list[i] or overheadOf(t, list[i]))
   end
 end
 if t.ordered or lostOrder then changeIndex(t, 'order', keys, true) end

@@ -13,9 +13,8 @@ local function replicasToAwait(key, keyLife)
   local GRACE = 5000000
   local EXPECTATION = '>I2dc40' -- how many, since when some are missing, and of which primary
 
-  local known, allowed = pcall(redis.acl_check_cmd, 'INFO', 'replication')
-  local info = known and allowed and redis.pcall('INFO', 'replication')
-  if type(info) ~= 'string' then return -1 end
+  local info = serverInfo('replication')
+  if not info then return -1 end
 
   local online, following = 0, 0
   for offset in string.gmatch(info, 'state=online,offset=(%d+)') do

@@ -85,7 +85,7 @@ func listedIn(w *storage.Write) bucket {
 // addRun leaves out places that the table did not need when last seen. The script can work them out.
 func (r *rowRuns) addRun(writes []*storage.Write, l layout) {
 	t := writes[0].Table
-	asEntries := t.Expiring && !t.Ordered
+	asEntries := isGroupable(t)
 	deletes, growth := false, 0
 	for _, w := range writes {
 		deletes = deletes || w.Value == nil

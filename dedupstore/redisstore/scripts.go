@@ -25,10 +25,12 @@ func lua(names ...string) string {
 	return text.String()
 }
 
-// The libraries are Lua that scripts share. Each may use those before it. The early ones are all that fastpath.lua needs.
+// The libraries are Lua that scripts share, in the order in which to read them. Each may use those before it.
+// The early ones are all that fastpath.lua needs. Lua allows a script 200 local names outside its functions, and the
+// script of a batch has about 190, so declare a constant in the function that needs it.
 var (
-	earlyLibraries = lua("base", "permissions", "pages", "groups", "index", "write")
-	lateLibraries  = lua("inventory", "tables", "convert", "intents", "journal", "locks", "delegation")
+	earlyLibraries = lua("base", "permissions", "pages", "groups", "index", "expiry", "write")
+	lateLibraries  = lua("inventory", "tables", "drop", "convert", "intents", "journal", "locks", "delegation")
 )
 
 // withLibraries puts libraries at the top of a script, below the line that has its flags.

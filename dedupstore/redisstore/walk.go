@@ -53,14 +53,22 @@ for i = 1, #fields, 2 do
 end
 return unlessMissing(reply)`)
 
-// walkTableScript returns the next position and some keys with their values, or nothing if the journal is not the walk's.
+// walkTableScript is given the walk's name, the journal's life, a table, a position and a number of rows. It returns
+// the next position and some keys with their values, or nothing if the journal is not the walk's.
 var walkTableScript = newScript(`#!lua flags=allow-oom
-local journal, t = openTable('journal'), openTable(ARGV[3])
-if call('HGET', journal.key, WALKER) ~= ARGV[1] then return {} end
-call('PEXPIRE', journal.key, ARGV[2])
+local walker, life, name, from, count = unpack(ARGV)
+local journal, t = openTable('journal'), openTable(name)
+if call('HGET', journal.key, WALKER) ~= walker then return {} end
+call('PEXPIRE', journal.key, life)
 
-local position, list = scanTable(t, ARGV[4], ARGV[5])
+local position, list = scanTable(t, from, count)
 if t ~= journal and missingKeys[1] then return unlessMissing() end
+if t == journal and position == '' then -- a table whose first page vanished meanwhile has looked empty
+  openInventory()
+  local vanished = lostKeys()
+  if vanished then return lossReply(vanished) end
+end
+
 local found = {position}
 for i = 1, #list, 2 do
   if t == journal or not readRow(journal, journalField(t, list[i])) then

@@ -13,6 +13,7 @@ local function asPairs(rows)
   return {list = list, offset = 0, count = rows.count, deletes = rows.deletes, places = rows.places}
 end
 
+-- placesOf returns the rows' places, and works them out if the client has not.
 local function placesOf(rows)
   if rows.places == '' then
     local places = {}
@@ -22,6 +23,7 @@ local function placesOf(rows)
   return rows.places
 end
 
+-- asEntries undoes asPairs.
 local function asEntries(rows)
   if rows.areEntries then return rows end
   local list = decodePlaces(placesOf(rows), HASH)
@@ -36,19 +38,20 @@ end
 local function grow(t, bytes)
   local isSmall = t.parts == 1 and t.bytes + bytes <= pageSize * 4 -- as a queue is, which will soon be empty again
   if isSmall then return end
+  local MAX_PARTS = 2 ^ 24 -- a hash has 24 bits
   local partSize = t.grouped and pageSize / 11 or pageSize -- which gives a group three usual marks
   while t.bytes + bytes > t.parts * partSize and t.parts < MAX_PARTS and mayRunAll() do
     local new = t.parts
-    local half = new == t.span and new or t.span / 2
+    local half = new == t.span and new or t.span / 2 -- the new part takes half the rows of the one this far before it
     local from, to = pageKey(t, pageOf(t, new - half)), pageKey(t, math.floor(new / t.partsPerPage))
-    if not isIntact(t, from) then return end
-    if new % t.partsPerPage == 0 then
-      call('UNLINK', to)
-      call('HSET', to, PAGE_MARK, string.sub(t.header, 1, 2))
-    end
+    local isNewPage = new % t.partsPerPage == 0
+    if not isIntact(t, from) or not (isNewPage or isIntact(t, to)) then return end
+    if isNewPage then call('UNLINK', to) end -- it may be left from before a loss
     local split = t.grouped and splitGroups or splitFields
     split(from, to, new, half * 2)
     setParts(t, new + 1)
+    markPage(t, from)
+    markPage(t, to)
   end
 end
 
@@ -66,15 +69,19 @@ end
 -- putRows writes rows, and leaves the index and the header to its caller. Unless the table is
 -- grouped, it returns the keys that were added and those that were to be deleted.
 local function putRows(t, rows)
-  local put, changes = putGroups
+  local put, changes
   if t.grouped then
+    put = putGroups
     rows = asEntries(rows)
     rows.fields = decodePlaces(rows.places, FIELD)
   else
-    rows, put, changes = asPairs(rows), putFields, {added = {}, deleted = {}}
+    put = putFields
+    rows = asPairs(rows)
+    changes = {added = {}, deleted = {}}
   end
   if rows.growth and not t.grouped and not t.drainCursor then
-    put, t.bytes = replaceFields, t.bytes + rows.growth
+    put = replaceFields
+    t.bytes = t.bytes + rows.growth
     if t.paged then grow(t, 0) end
   elseif t.paged then
     local list, bytes = rows.list, 0
@@ -89,7 +96,7 @@ local function putRows(t, rows)
   return changes
 end
 
--- writeRows is putRows with the index of an ordered table.
+-- writeRows is putRows that also keeps an ordered table's index, and deletes the rows' unconverted copies.
 local function writeRows(t, rows)
   if t.drainCursor and isIntact(t, t.key .. ':old') then
     local keys, written = {}, asPairs(rows)
@@ -103,45 +110,6 @@ local function writeRows(t, rows)
   end
 end
 
--- The rows that expire in one minute, their bucket, are in a list. Each element of that has some keys after
--- their lengths, or if the table is grouped, BY_PLACE and some places, which are a quarter of the size.
-local BY_PLACE = '\255\255'
-local LIST_ELEMENTS = pageSize / 512
-
--- listName pads the name in a paged table, whose index has the names in byte order.
-local function listName(t, bucket)
-  return string.format(t.paged and '%010d' or '%d', bucket)
-end
-
--- pushExpiring adds to a bucket's list. When that is full it is given another name, and a new one is begun.
-local function pushExpiring(t, bucket, elements)
-  local lists, name = t.key .. ':expiry:', listName(t, bucket)
-  local length = call('RPUSH', lists .. name, unpack(elements))
-  if length == #elements and t.paged then
-    changeIndex(t, 'due', {name}, true)
-  elseif length == #elements then
-    call('ZADD', t.key .. ':expiry', name, name)
-  end
-  if length >= LIST_ELEMENTS and t.paged and mayRunAll() then
-    local suffix = now
-    while call('EXISTS', lists .. name .. string.format('.%.0f', suffix)) == 1 do suffix = suffix + 1 end
-    local full = name .. string.format('.%.0f', suffix)
-    call('RENAME', lists .. name, lists .. full)
-    changeIndex(t, 'due', {full}, true)
-  end
-end
-
-local function packKeys(rows)
-  local ELEMENT_SIZE = 2048
-  local list, elements, element = rows.list, {}, ''
-  for i = rows.offset + 1, rows.offset + rows.count * 2, 2 do
-    element = element .. encode('>I2', #list[i]) .. list[i]
-    if #element >= ELEMENT_SIZE then elements[#elements + 1], element = element, '' end
-  end
-  if element ~= '' then elements[#elements + 1] = element end
-  return elements
-end
-
 -- writeRun writes one of a batch's runs of rows: see batch.lua.
 local function writeRun(t, run)
   writeRows(t, run)
@@ -149,9 +117,4 @@ local function writeRun(t, run)
     pushExpiring(t, run.bucket, t.grouped and {BY_PLACE .. placesOf(run)} or packKeys(asPairs(run)))
   end
   saveTable(t)
-end
-
--- unlessMissing returns a script's reply, or an error if it has needed a page that has vanished.
-local function unlessMissing(reply)
-  return missingKeys[1] and redis.error_reply('VANISHED ' .. missingKeys[1]) or reply
 end
