@@ -229,6 +229,39 @@ func (s sharded) testOutage(down int, takeDown func() (end func()), source bus.S
 	}
 }
 
+// gated asks the subscriber's gate, as NATS and Kafka do, once reach has returned.
+type gated struct {
+	bus.Source
+	reach func()
+}
+
+func (g gated) Subscribe(ctx context.Context, s bus.Subscriber) (bus.Subscription, error) {
+	g.reach()
+	if err := s.Gate.Admit(ctx, bus.Admission{Streams: []string{"stream"}}); err != nil {
+		return nil, err
+	}
+	return g.Source.Subscribe(ctx, s)
+}
+
+func TestShardsThatGoDownWhileTheBrokerIsAwaitedHoldUpNoOther(t *testing.T) {
+	t.Parallel()
+	for outage, takeDown := range outages {
+		for up := range 3 {
+			t.Run(fmt.Sprint(outage, "/", up), func(t *testing.T) {
+				withShards(t, handler.Config{}, func(t *testing.T, s sharded) {
+					s.run(s.replica(), gated{s.broker.Source(), func() { time.Sleep(2 * time.Second) }})
+					time.Sleep(time.Second)
+					defer takeDown(s.nodes, (up+1)%3)()
+					defer takeDown(s.nodes, (up+2)%3)()
+					send(t, s.broker, updatesIn(up, 1, 10)...)
+					time.Sleep(90 * time.Second)
+					s.wantCount(handler.Applied, 1)
+				})
+			})
+		}
+	}
+}
+
 func TestRunThatEndsWhileItsShardIsDownIsNotRepeated(t *testing.T) {
 	withShards(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s sharded) {
 		s.before = func(context.Context, *message) error {

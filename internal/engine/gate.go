@@ -16,6 +16,7 @@ import (
 	"github.com/lastword/lastword/internal/query"
 	"github.com/lastword/lastword/internal/state"
 	"github.com/lastword/lastword/internal/storage"
+	"github.com/lastword/lastword/internal/storecall"
 	"github.com/lastword/lastword/internal/workers"
 )
 
@@ -39,13 +40,15 @@ var thisProgram = sync.OnceValue(func() string {
 // gate implements bus.Gate.
 type gate struct {
 	engine *Engine
-	ns     *state.Namespace // any shard
+	ns     *state.Namespace // any shard that is open
 }
 
-// Admit waits out an outage of the store. Before it refuses, it gives the program a moment to start its other handlers.
+// Admit waits out an outage of the store, and tries each shard in turn meanwhile.
+// Before it refuses, it gives the program a moment to start its other handlers.
 func (g gate) Admit(ctx context.Context, a bus.Admission) error {
 	const timeToStart, askEvery = 5 * time.Second, 250 * time.Millisecond
 	outageLog := g.engine.shards[g.ns.Shard].caller.NewOutageLog()
+	outageLog.Log = g.engine.cfg.Log // which names no shard
 	for started := time.Now(); ; {
 		isLastTry := time.Since(started) >= timeToStart
 		err := g.admit(ctx, a)
@@ -59,6 +62,7 @@ func (g gate) Admit(ctx context.Context, a bus.Admission) error {
 			return lossguard.WithRemedy(g.ns.Name, err)
 		default:
 			wait = outageLog.Failed(err)
+			g.ns = g.nextOpenShard()
 		}
 		if !backoff.Sleep(ctx, wait) {
 			return ctx.Err()
@@ -66,7 +70,20 @@ func (g gate) Admit(ctx context.Context, a bus.Admission) error {
 	}
 }
 
+// nextOpenShard returns the gate's own if no other is open.
+func (g gate) nextOpenShard() *state.Namespace {
+	shards := g.engine.shards
+	for step := 1; step < len(shards); step++ {
+		if p := shards[(g.ns.Shard+step)%len(shards)].parts.Load(); p != nil {
+			return p.namespace
+		}
+	}
+	return g.ns
+}
+
 func (g gate) admit(ctx context.Context, a bus.Admission) error {
+	ctx, cancel := context.WithTimeout(ctx, storecall.Timeout)
+	defer cancel()
 	if state.CheckName(a.RenamedFrom) == nil && a.RenamedFrom != g.ns.Origin {
 		return g.ns.RefuseAsRenamed(ctx, a.RenamedFrom)
 	}
