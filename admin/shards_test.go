@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"sync"
 	"testing"
 
 	"github.com/lastword/lastword/admin"
@@ -411,12 +412,13 @@ func TestAnInterruptedResetOrRestoreLeavesNoPartToBeSeen(t *testing.T) {
 	}
 }
 
-// divert stores a message for shard 0 in shard 2, as a replica does while shard 0 is down.
-func (w *world) divert(m bus.Message) (remove func()) {
+// divert stores a message in another shard, as a replica does while the message's own is down.
+func (w *world) divert(m bus.Message, to int) (remove func()) {
 	shards, err := state.FindShards(w.Context(), testenv.Driver(w.store), "h")
 	testenv.Must(w, err)
-	host := shards[2]
-	row := &state.Diverted{Ref: format.NewDivertedRef(0, epoch), Entries: []*state.Entry{new(state.NewEntry(&wire.Parsed{Message: m}))}}
+	host := shards[to]
+	ref := format.NewDivertedRef(shards.Of(m.Key, m.ID).Shard, epoch)
+	row := &state.Diverted{Ref: ref, Entries: []*state.Entry{new(state.NewEntry(&wire.Parsed{Message: m}))}}
 	edit := func(change func(*state.WriteSet, *state.Diverted)) {
 		locks := state.LockSet{Locks: []string{format.DivertLock(row.Ref)}}
 		testenv.Must(w, lock.ForOperator(host).Edit(w.Context(), locks, func(s *state.WriteSet) error { change(s, row); return nil }))
@@ -430,7 +432,7 @@ func TestAMessageThatWaitsInAnotherShardIsAccountedFor(t *testing.T) {
 	ctx, w := t.Context(), newWorld(t, testenv.Memory(t))
 	w.populateShards(3)
 	key := keyIn(0, "key")
-	remove := w.divert(msg("diverted", key, 9, "x", ""))
+	remove := w.divert(msg("diverted", key, 9, "x", ""), 2)
 
 	restored := newWorld(t, testenv.Memory(t))
 	restored.restore(w.backup("h"))
@@ -454,6 +456,27 @@ func TestAMessageThatWaitsInAnotherShardIsAccountedFor(t *testing.T) {
 	testenv.Must(t, err)
 	if _, err := backup.Walk(ctx, shards, &betweenShards{do: remove}); !errors.Is(err, state.ErrDiverted) {
 		t.Errorf("a backup during which it is moved: %v", err)
+	}
+}
+
+// The backup would have it in neither shard, and a checkpoint which says that it need not be read again.
+func TestBackupFailsIfAMessageIsDivertedToAShardThatHasBeenRead(t *testing.T) {
+	t.Parallel()
+	for _, isMoved := range []bool{false, true} {
+		w := newWorld(t, testenv.Memory(t))
+		w.populateShards(3)
+		shards, err := state.FindShards(t.Context(), testenv.Driver(w.store), "h")
+		testenv.Must(t, err)
+		visitor := &betweenShards{do: sync.OnceFunc(func() {
+			remove := w.divert(msg("diverted", keyIn(1, "key"), 9, "x", ""), 0)
+			if isMoved {
+				remove()
+			}
+		})}
+		if _, err := backup.Walk(t.Context(), shards, visitor); !errors.Is(err, state.ErrDiverted) {
+			t.Errorf("moved %t: got %v", isMoved, err)
+		}
+		newWorld(t, testenv.Memory(t)).restore(w.backup("h"))
 	}
 }
 

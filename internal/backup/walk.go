@@ -9,13 +9,11 @@ import (
 
 // Walk shows a visitor each shard as it was at one moment, and returns the greatest of their last tokens.
 func Walk(ctx context.Context, shards state.Shards, visitor Visitor) (greatest storage.Token, err error) {
-	// A message that was moved to a shard which had been walked, from one which had not, would be shown in neither.
-	checksUnmoved := make([]func() error, len(shards))
-	for i, ns := range shards {
-		checksUnmoved[i], err = ns.WatchDiverted(ctx)
-		if err != nil {
-			return 0, state.InShard(i, len(shards), err)
-		}
+	// A message that is diverted or moved meanwhile could be shown in neither its own shard nor the one that
+	// kept it. A restore would not read it again either, if its own shard's checkpoint had gone past it.
+	checkUnchanged, err := shards.WatchDiverted(ctx)
+	if err != nil {
+		return 0, err
 	}
 
 	for i, ns := range shards {
@@ -25,13 +23,10 @@ func Walk(ctx context.Context, shards state.Shards, visitor Visitor) (greatest s
 			}
 		}
 		last, err := ns.Walk(ctx, visitor)
-		if err == nil {
-			err = checksUnmoved[i]()
-		}
 		if err != nil {
 			return 0, state.InShard(i, len(shards), err)
 		}
 		greatest = max(greatest, last)
 	}
-	return greatest, nil
+	return greatest, checkUnchanged()
 }

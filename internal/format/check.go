@@ -80,6 +80,8 @@ func checkMeta(row storage.Row) (err error) {
 		_, err = DecodeRecordSweep(row.Value)
 	case OldErrorsErasedRef:
 		err = checkEmpty("the note that old errors have been erased", row.Value)
+	case LastForwardedRef:
+		err = checkLastForwarded(row.Value)
 	case SizesRef:
 		_, err = DecodeSizes(row.Value)
 	case MovedMarksRef:

@@ -53,6 +53,22 @@ func DivertLock(ref storage.Ref) string { return divertedLockPrefix + ref.Key }
 // ForwardLock is held while moving what has been diverted to the shard that it belongs in.
 func ForwardLock(shard int) string { return divertedLockPrefix + divertedTo(shard) }
 
+// LastForwardedRef names a row that changes whenever a Diverted is deleted, by which a backup notices that.
+var LastForwardedRef = storage.Ref{Table: metaTable, Key: "last forwarded"}
+
+// EncodeLastForwarded returns the value of the row at LastForwardedRef.
+func EncodeLastForwarded(deleted storage.Ref) []byte {
+	e := newEncoder(0)
+	e.string(deleted.Key)
+	return e.out
+}
+
+func checkLastForwarded(value []byte) error {
+	d := newDecoder("the note of the last message that was moved to its shard", value)
+	d.string()
+	return d.finish()
+}
+
 // Encode returns the value of the row.
 func (v *Diverted) Encode() []byte {
 	e := newEncoder(0)

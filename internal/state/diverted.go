@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,7 +43,10 @@ func (s *WriteSet) AddDiverted(d *Diverted) {
 }
 
 // RemoveDiverted deletes what its own shard now has. It needs the format.ForwardLock.
-func (s *WriteSet) RemoveDiverted(d *Diverted) { s.put(d.Ref, nil) }
+func (s *WriteSet) RemoveDiverted(d *Diverted) {
+	s.put(d.Ref, nil)
+	s.put(format.LastForwardedRef, format.EncodeLastForwarded(d.Ref))
+}
 
 // CountDiverted returns, for each of the handler's shards, how many rows ns keeps for it. It may stop counting at enough.
 func (ns *Namespace) CountDiverted(ctx context.Context, enough int) ([]int, error) {
@@ -127,33 +131,38 @@ func (s Shards) CheckNoneDiverted(ctx context.Context) error {
 	return nil
 }
 
-// WatchDiverted returns a function that returns ErrDiverted if ns has meanwhile given up any
-// message that it now keeps for another shard. Those that it is given later are not watched.
-func (ns *Namespace) WatchDiverted(ctx context.Context) (checkUnmoved func() error, _ error) {
-	var spans []storage.Span
-	for shard := range ns.Schema.ShardCount() {
-		if shard == ns.Shard {
-			continue
-		}
-		span := format.DivertedSpan(shard)
-		last, err := ns.Rows.Scan(ctx, storage.Span{Table: span.Table, From: span.From, To: span.To, Limit: 1, Backward: true})
-		if err != nil {
-			return nil, err
-		}
-		if len(last) > 0 {
-			span.To = last[0].Key + "\x00"
-			spans = append(spans, span)
-		}
-	}
-	if len(spans) == 0 {
+// WatchDiverted returns a function that returns ErrDiverted if any shard has meanwhile
+// been given a message to keep for another, or has given one up.
+func (s Shards) WatchDiverted(ctx context.Context) (checkUnchanged func() error, _ error) {
+	if len(s) == 1 {
 		return func() error { return nil }, nil
 	}
-	before, err := ns.Rows.Count(ctx, spans...)
+	before, err := s.divertedSummaries(ctx)
 	return func() error {
-		after, err := ns.Rows.Count(ctx, spans...)
+		after, err := s.divertedSummaries(ctx)
 		if err == nil && !slices.Equal(after, before) {
-			return ErrDiverted
+			return fmt.Errorf("handler %s: %w", s[0].Name, ErrDiverted)
 		}
 		return err
 	}, err
+}
+
+// divertedSummary changes whenever the rows that a shard keeps for others do.
+// LastForwardedRef is read before and after they are counted, so that no deletion can hide an addition.
+type divertedSummary struct {
+	count                           int
+	forwardedBefore, forwardedAfter string
+}
+
+func (s Shards) divertedSummaries(ctx context.Context) (summaries []divertedSummary, _ error) {
+	for _, ns := range s {
+		before, beforeErr := ns.Rows.Get(ctx, format.LastForwardedRef)
+		counts, countErr := ns.Rows.Count(ctx, format.AllDivertedSpan())
+		after, afterErr := ns.Rows.Get(ctx, format.LastForwardedRef)
+		if err := cmp.Or(beforeErr, countErr, afterErr); err != nil {
+			return nil, InShard(ns.Shard, len(s), err)
+		}
+		summaries = append(summaries, divertedSummary{counts[0], string(before.Value), string(after.Value)})
+	}
+	return summaries, nil
 }
