@@ -127,24 +127,33 @@ func writeSample(t *testing.T, dir, name string, file storeFile) {
 	}
 	w := newWorld(t, file.backend)
 	w.populate()
+	w.populateResharded()
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
 	_, _ = packer.Write(file.save()) // Close reports it
 	testenv.Must(t, packer.Close())
 	files := map[string][]byte{name + ".gz": packed.Bytes(), name + ".want": []byte(w.dump(handlerNames...))}
-	for i := 0; name == "sqlite.db" && i < len(handlerNames); i++ {
-		var file bytes.Buffer
-		writer := backup.NewWriter(&file, handlerNames[i], epoch)
-		_, err := testenv.Driver(w.store).Walk(t.Context(), handlerNames[i], format.Tables(), writer)
-		testenv.Must(t, err)
-		_, err = writer.Finish(storage.Token(epoch.UnixMicro())) // which no clock is behind
-		testenv.Must(t, err)
-		files[handlerNames[i]+".backup"] = file.Bytes()
+	if name == "sqlite.db" {
+		for _, handler := range append(slices.Clip(handlerNames), shardedName) {
+			files[handler+".backup"] = w.sampleBackup(handler)
+		}
 	}
 	testenv.Must(t, os.MkdirAll(dir, 0o777))
 	for name, content := range files {
 		testenv.Must(t, os.WriteFile(filepath.Join(dir, name), content, 0o666))
 	}
+}
+
+func (w *world) sampleBackup(name string) []byte {
+	shards, err := state.FindShards(w.Context(), testenv.Driver(w.store), name)
+	testenv.Must(w, err)
+	var file bytes.Buffer
+	writer := backup.NewWriter(&file, shards[0].Origin, epoch)
+	_, err = backup.Walk(w.Context(), shards, writer)
+	testenv.Must(w, err)
+	_, err = writer.Finish(storage.Token(epoch.UnixMicro())) // which no clock is behind
+	testenv.Must(w, err)
+	return file.Bytes()
 }
 
 func TestSamplesOfEveryFormatOpenWhole(t *testing.T) {
@@ -170,6 +179,9 @@ func TestSamplesOfEveryFormatOpenWhole(t *testing.T) {
 				file := start(t)
 				file.load(content)
 				w := newWorld(t, file.backend)
+				if version > 1 {
+					w.carriesOnInShards()
+				}
 				w.isWhole(version, string(read(t, name+".want")))
 				if version > 1 {
 					w.finishesMigration()
@@ -181,6 +193,10 @@ func TestSamplesOfEveryFormatOpenWhole(t *testing.T) {
 			w := newWorld(t, testenv.Memory(t))
 			for _, name := range handlersIn(version) {
 				w.restore(read(t, name+".backup"))
+			}
+			if version > 1 {
+				w.restore(read(t, shardedName+".backup"))
+				w.carriesOnInShards()
 			}
 			w.isWhole(version, string(read(t, "sqlite.db.want")))
 		})
@@ -197,6 +213,7 @@ func (w *world) isWhole(version int, wantDump string) {
 	audit := new(backup.Audit)
 	ledgers, err := state.FindAll(w.Context(), testenv.Driver(w.store), "")
 	testenv.Must(w, err)
+	ledgers = slices.DeleteFunc(ledgers, func(ns *state.Namespace) bool { return ns.Name == shardedName })
 	for _, l := range ledgers {
 		_, err := l.Walk(w.Context(), audit)
 		testenv.Must(w, err)
