@@ -250,3 +250,29 @@ func TestAReshardedHandlerBehavesAsOneThatWasLeftAlone(t *testing.T) {
 		})
 	}
 }
+
+func TestOvertakenReshardingDropsNoShardThatIsInUse(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, testenv.Memory(t))
+	w.shards = 3
+	command := commandIn(1, 1, "old", "")
+	w.process(w.handler("h", onceConfig), handler.Applied, command)
+
+	const stageDrop = 2
+	beginsToDrop := func(write storage.Write) bool {
+		progress, _ := format.DecodeMigrationProgress(write.Value)
+		return write.Ref == format.MigrationRef && progress.Stage == stageDrop
+	}
+	stalling := testenv.Intercept(w.store, func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
+		reply, err := send(ctx, b)
+		if len(b.Commits) > 0 && slices.ContainsFunc(b.Commits[0].Writes, beginsToDrop) {
+			w.reshard(2, "h")
+			w.reshard(3, "h")
+		}
+		return reply, err
+	})
+	if _, err := admin.Migrate(t.Context(), stalling, "h", admin.Migration{Shards: 2}); err == nil {
+		t.Error("the migration that was overtaken reports success")
+	}
+	w.process(w.handler("h", onceConfig), handler.Duplicate, command)
+}

@@ -86,10 +86,8 @@ func reshard(ctx context.Context, j *job) error {
 			return err
 		}
 	}
-	for shard := 1; shard < r.first.Schema.ShardCount(); shard++ {
-		if err := r.first.Driver.Drop(ctx, r.first.ShardLocation(shard), format.Tables()); err != nil {
-			return err
-		}
+	if err := r.first.DropOldShards(ctx); err != nil {
+		return err
 	}
 	j.shards = slices.DeleteFunc(r.targets, isOpen)
 	return nil

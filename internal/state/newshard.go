@@ -28,11 +28,25 @@ func (ns *Namespace) CreateNewShard(ctx context.Context, shard int) error {
 	found, err := findAt(ctx, ns.Driver, ns.Name, location)
 	switch {
 	case errors.Is(err, ErrNoHandler):
+		if _, err := ns.getVerified(ctx); err != nil { // nothing would open or drop a shard made after a reset
+			return err
+		}
 		_, err = createAt(ctx, ns.Driver, location, identity.Encode())
 	case found != nil && found.epoch != ns.epoch: // it has outlasted the rest of an earlier state
-		err = ns.Driver.Drop(ctx, location, format.Tables(), storage.Set(format.IdentityRef, identity.Encode()))
+		err = ns.dropOtherShard(ctx, location, storage.Set(format.IdentityRef, identity.Encode()))
 	}
 	return err
+}
+
+// DropOldShards deletes the old shards but the first. It stops if the
+// migration has been overtaken, since their locations may then be in use again.
+func (ns *Namespace) DropOldShards(ctx context.Context) error {
+	for _, location := range shardLocationsAfter(ns.Location, ns.Schema.ShardCount()) {
+		if err := ns.dropOtherShard(ctx, location); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // FindNewShard opens a shard that CreateNewShard has made. It writes nothing.
