@@ -68,7 +68,7 @@ func checkNoOtherShard(ctx context.Context, driver storage.Driver, name string) 
 	return err
 }
 
-// dropOtherShard is for shard 0 of a restore, and does nothing if that has been overtaken.
+// dropOtherShard is for shard 0 of a restore or a migration, and does nothing if that has been overtaken.
 func (ns *Namespace) dropOtherShard(ctx context.Context, location string, instead ...storage.Write) error {
 	if _, err := ns.getVerified(ctx); err != nil {
 		return err
