@@ -7,8 +7,10 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/membus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
@@ -149,6 +151,71 @@ func TestReapplyTakesOnlyDataThatMatchesTheDigest(t *testing.T) {
 	a.send(msg("spoilt", "bob", "A", 2, "right"), handler.Duplicate)
 	a.carryOut(uncertain, conflicts.Decision{Action: conflicts.Reapply}, conflicts.Resolved)
 	a.wantValue("bob", "right")
+}
+
+func TestALateRunOverDroppedDataOpensACase(t *testing.T) {
+	inBubble(t, handler.Config{DigestOnly: true}, func(t *testing.T, s *service, broker *membus.Broker) {
+		other, r, newer := s.replica(), s.reviewer(), msg("m2", "k", "A", 20, "new")
+		s.landLate(func() { s.process(other, newer, handler.Applied) }, nil)
+		start(t, func(ctx context.Context) error { return other.Maintain(ctx, broker) })
+		time.Sleep(time.Minute)
+		c := s.wantCases("uncertain open")[0]
+		wantText(t, "the failure", c.Failure, "only a digest")
+		s.wantCalls("m1", "m1", "m2")
+
+		s.process(other, newer, handler.Duplicate)
+		r.decide(c.ID, conflicts.Decision{Action: conflicts.Reapply})
+		r.await(c.ID, conflicts.Resolved)
+		s.wantValue("k", "new")
+	})
+}
+
+func TestTheStreamRepairsALossUnderDigestOnly(t *testing.T) {
+	t.Parallel()
+	s := newLossStory(t, testenv.SQLite(t), handler.Config{DigestOnly: true})
+	s.keys = 3
+	s.serve(s.version(1)...)
+	earlier := s.copyTo(testenv.SQLite(t))
+	s.serve(s.version(3)...)
+
+	s.backend = earlier
+	s.stream.Publish(s.version(2)...)
+	s.serve()
+	s.wantTarget("v3")
+	s.wantCases()
+}
+
+// The store loses version 3, version 2 runs, and the store gets version 3 back without its data.
+func TestALostRunOverDroppedDataOpensACase(t *testing.T) {
+	t.Parallel()
+	for verdict, unseen := range map[handler.Verdict][]int{handler.Stale: {3}, handler.Duplicate: {2, 3}} {
+		t.Run(fmt.Sprint(verdict), func(t *testing.T) {
+			t.Parallel()
+			first := testenv.SQLite(t)
+			s := newLossStory(t, first, handler.Config{DigestOnly: true})
+			s.keys = 1
+			s.serve(s.version(1)...)
+			second := s.copyTo(testenv.SQLite(t))
+			s.commitUnseen(unseen...)
+			s.backend = second
+			s.serve(s.version(2)...)
+
+			s.backend = first
+			s.start()
+			var cases []conflicts.Case
+			testenv.Eventually(t, "a case says that the data is gone", func() bool {
+				cases = s.openCases("")
+				return len(cases) > 0 && strings.Contains(cases[0].Reason+cases[0].Failure, "only a digest")
+			})
+			c := cases[0]
+			s.wantTarget("v2")
+
+			s.settle(s.version(3)...)
+			action := map[conflicts.Kind]conflicts.Action{conflicts.Uncertain: conflicts.Reapply, conflicts.Failed: conflicts.Retry}
+			s.reviewer().decide(c.ID, conflicts.Decision{Action: action[c.Kind]})
+			s.awaitTarget("v3")
+		})
+	}
 }
 
 func TestAMessageWhoseDataIsDroppedIsNeverAppliedEmpty(t *testing.T) {
