@@ -37,13 +37,15 @@ type Options struct {
 	// ListsEntries keeps a list of the history entries of each instant, which a tie rule needs.
 	ListsEntries bool
 
-	DigestOnly bool
+	DigestOnly    bool
+	SweepsRecords bool
 }
 
 // OptionsFor returns the options that a policy calls for.
 func OptionsFor(policy *rule.Policy, ties TieSettings) Options {
 	return Options{
 		Ties: ties, History: policy.History, ListsEntries: policy.History && policy.HasTieRule, DigestOnly: policy.DigestOnly,
+		SweepsRecords: policy.RecordRetention > 0,
 	}
 }
 
@@ -200,12 +202,17 @@ func Open(
 	if err != nil {
 		return nil, err
 	}
-	ns.Created = created
-	ns.Options = options
-
 	if err := checkSchema(ns.Schema, schema); err != nil {
 		return nil, err
 	}
+	if options.SweepsRecords {
+		if ns, err = ns.keepOutFormat1(ctx); err != nil {
+			return nil, err
+		}
+	}
+	ns.Created = created
+	ns.Options = options
+
 	if err := keepName(ctx, driver, name, ns.Origin); err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -13,6 +14,24 @@ import (
 
 // Records are swept in rounds through their table, a page at a time. That needs no index, so it costs a message
 // nothing, and finds the records from before the retention was set. floor.go says what makes it safe.
+
+// keepOutFormat1 rewrites an identity of format 1, and returns the state as it then is. A replica of that format
+// knows no floors, and the identity is the only row that it reads before it takes a swept key for a new one.
+// Whoever has the state open stops, in any release, so this is done only for a handler that sweeps.
+func (ns *Namespace) keepOutFormat1(ctx context.Context) (*Namespace, error) {
+	if ns.Guard.Value[0] != 1 { // a value starts with its version
+		return ns, nil
+	}
+	changed, err := ns.ChangeIdentity(ctx, func(*format.Identity) {})
+	if !errors.Is(err, storage.ErrEmptied) || ns.WhyChanged(ctx) == nil {
+		return changed, err
+	}
+	changed, err = Find(ctx, ns.Driver, ns.Name) // another replica has come first, or a migration
+	if err != nil {
+		return nil, err
+	}
+	return changed, checkSchema(changed.Schema, ns.Schema)
+}
 
 // OldRecord is a record that has outlived the retention, as it was when it was listed.
 type OldRecord struct {
