@@ -41,7 +41,7 @@ func (b *bulk) saveReceipts(w *writer, guards map[string]storage.Row) (err error
 }
 
 func (b *bulk) Write(
-	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error],
+	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error], isLong bool,
 ) (shared bool, err error) {
 	err = b.driver.write(ctx, func(w *writer) error {
 		for namespace, guard := range guards {
@@ -53,6 +53,9 @@ func (b *bulk) Write(
 			SELECT 1 FROM sqlite_schema WHERE tbl_name NOT GLOB 'lastword_*' AND tbl_name NOT GLOB 'sqlite_*')`
 		if err := queryRow(w, isShared, []any{b.token}, &shared); err != nil {
 			return err
+		}
+		if shared && isLong {
+			return storage.ErrContended
 		}
 		if err := writeInChunks(w, writes); err != nil {
 			return err

@@ -22,11 +22,13 @@ func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 	const lock = `INSERT INTO lastword_locks VALUES ('h', x'00', 1, `
 	for name, test := range map[string]struct {
 		batchIn, bulkIn, statement string // between BeginBulk and Write
-		refused, shared            bool
+		isLong, refused, shared    bool
 	}{
 		"nothing":                       {},
 		"a batch":                       {batchIn: "h", refused: true},
 		"another handler's batch":       {batchIn: "other", shared: true},
+		"a long write, alone":           {isLong: true},
+		"a long write beside another":   {batchIn: "other", isLong: true, refused: true, shared: true},
 		"a bulk write":                  {bulkIn: "h", refused: true},
 		"another handler's bulk write":  {bulkIn: "other", shared: true},
 		"a service's table":             {statement: `CREATE TABLE orders (id)`, shared: true},
@@ -55,7 +57,7 @@ func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 			if test.bulkIn != "" {
 				other, err := driver.(storage.BulkWriter).BeginBulk(ctx)
 				testenv.Must(t, err)
-				_, err = other.Write(ctx, map[string]storage.Row{test.bulkIn: {}}, oneWrite(test.bulkIn, guard))
+				_, err = other.Write(ctx, map[string]storage.Row{test.bulkIn: {}}, oneWrite(test.bulkIn, guard), false)
 				testenv.Must(t, err)
 			}
 			if test.statement != "" {
@@ -64,7 +66,7 @@ func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 				_, err = db.ExecContext(ctx, test.statement)
 				testenv.Must(t, errors.Join(err, db.Close()))
 			}
-			shared, err := bulk.Write(ctx, map[string]storage.Row{"h": guard.Row}, oneWrite("h", row))
+			shared, err := bulk.Write(ctx, map[string]storage.Row{"h": guard.Row}, oneWrite("h", row), test.isLong)
 			if errors.Is(err, storage.ErrContended) != test.refused || shared != test.shared {
 				t.Errorf("got %v, and shared is %v", err, shared)
 			}

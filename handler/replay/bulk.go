@@ -163,7 +163,9 @@ func (b *bulkLoad) commit(ctx context.Context) error {
 		return *failure
 	}
 	bytes := b.uncommitted()
-	isShared, err := b.overlay.Commit(context.WithoutCancel(ctx), b.store)
+	// A writer that has come since the last commit could time out behind a long one. The next try starts small again.
+	isLong := !b.isShared && bytes > 2*b.limits.maxSharedCommit
+	isShared, err := b.overlay.Commit(context.WithoutCancel(ctx), b.store, isLong)
 	if err != nil {
 		return *b.failure.Load()
 	}

@@ -61,13 +61,13 @@ type watchedBulk struct {
 }
 
 func (b watchedBulk) Write(
-	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error],
+	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error], isLong bool,
 ) (bool, error) {
 	b.store.tries++
 	if b.store.before != nil {
 		b.store.before(b.store.tries)
 	}
-	shared, err := b.bulk.Write(ctx, guards, writes)
+	shared, err := b.bulk.Write(ctx, guards, writes, isLong)
 	if err == nil {
 		b.store.commits++
 	}
@@ -193,6 +193,21 @@ func TestBulkLoadKeepsWhatOthersWriteMeanwhile(t *testing.T) {
 				wantNote(t, got.summary, "another process is writing")
 			}
 		})
+	}
+}
+
+func TestBulkLoadGivesWayToAHandlerThatStartsInItsFile(t *testing.T) {
+	t.Parallel()
+	const rows = 20
+	w := newWatchedStore(t)
+	w.before = func(commit int) {
+		if commit == 5 {
+			testenv.Must(t, storage.NewClient(testenv.Driver(w.unseen), "other", storage.Row{}).Write(t.Context()))
+		}
+	}
+	got := replayAll(t, file(t, numbered(rows)), w.store, oneAtATime, replay.InSmallSteps(mapped))
+	if refused := w.tries - w.commits; refused != 1 || got.summary.Verdicts[handler.Applied] != rows {
+		t.Errorf("%d commits were refused, and the summary is %+v", refused, got.summary)
 	}
 }
 

@@ -23,7 +23,8 @@ type Bulk interface {
 	// or another's Write since BeginBulk, or has a lock that is held or has an intent.
 	//
 	// All other writers of the store wait meanwhile. shared says that it has some, so that writes should be kept short.
-	Write(ctx context.Context, guards map[string]Row, writes iter.Seq2[BulkWrite, error]) (shared bool, err error)
+	// It then refuses one that isLong, with ErrContended.
+	Write(ctx context.Context, guards map[string]Row, writes iter.Seq2[BulkWrite, error], isLong bool) (shared bool, err error)
 }
 
 // BulkWrite is a Write with its namespace.

@@ -276,8 +276,8 @@ func (o *Overlay) Uncommitted() int64 {
 	return o.written.Bytes()
 }
 
-// Commit moves what has been written to the actual store. Its results are those of bulk.Write.
-func (o *Overlay) Commit(ctx context.Context, bulk storage.Bulk) (shared bool, err error) {
+// Commit moves what has been written to the actual store. bulk.Write explains isLong and the results.
+func (o *Overlay) Commit(ctx context.Context, bulk storage.Bulk, isLong bool) (shared bool, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.guardsMu.Lock()
@@ -294,7 +294,7 @@ func (o *Overlay) Commit(ctx context.Context, bulk storage.Bulk) (shared bool, e
 				return
 			}
 		}
-	})
+	}, isLong)
 	if err != nil {
 		return false, o.fail(err)
 	}

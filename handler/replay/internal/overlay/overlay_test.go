@@ -41,7 +41,7 @@ func TestWritesReachTheStoreOnlyByCommit(t *testing.T) {
 		t.Errorf("over what has been written, Scan got %v", err)
 	}
 
-	_, err = o.Commit(ctx, bulk)
+	_, err = o.Commit(ctx, bulk, false)
 	testenv.Must(t, err)
 	has(stored, ",3,2")
 	if counts, err := staged.Count(ctx, storage.Span{Table: table}); err != nil || counts[0] != 2 {
