@@ -68,7 +68,7 @@ type Options struct {
 	Snapshot *Snapshot
 
 	// Report is given the rows that have been settled, in order, some at a time. Its
-	// error stops the replay. After a crash, the last few may be given again, as duplicates.
+	// error stops the replay. After a crash, those of the last commit may be given again, as duplicates.
 	Report func([]RowResult) error
 
 	// Progress is called a few times a second. Neither it nor Report is called twice at once.
