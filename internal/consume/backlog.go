@@ -32,12 +32,14 @@ type backlogs struct {
 	lastSearch time.Time // belongs to the caller of Room
 
 	count, bytes atomic.Int64 // of the parked deliveries
+	partitions   *partitionLoads
 
 	// mu guards what follows, and the backlogs. It is held while deliveries are queued, so that none
 	// overtakes a parked one of its key. It is taken before the mutex of package dispatch.
-	mu         sync.Mutex
-	byLock     map[string]*backlog
-	partitions *partitionLoads
+	mu          sync.Mutex
+	byLock      map[string]*backlog
+	byPartition map[bus.Partition]int // bytes, which count in partitions unless isShardDown
+	isShardDown bool
 }
 
 // backlog is the parked deliveries of one key, oldest first.
@@ -58,7 +60,9 @@ type parked struct {
 var queueLimits = task.Limits{Tasks: 16, Bytes: 128 << 10}
 
 func newBacklogs(r *Receiver) *backlogs {
-	b := &backlogs{receiver: r, byLock: map[string]*backlog{}, partitions: newPartitionLoads()}
+	b := &backlogs{
+		receiver: r, partitions: newPartitionLoads(), byLock: map[string]*backlog{}, byPartition: map[bus.Partition]int{},
+	}
 	if r.submitter.Reread == nil { // a reread must finish before anything else runs, so nobody is starved
 		b.limits = r.handler.ParkLimits
 	}
@@ -93,11 +97,20 @@ func (b *backlogs) isFull() bool {
 	return own.fills(b.limits)
 }
 
-// resumePartitions is for a shard that is down, whose backlogs must not keep the other shards' messages from being fetched.
-func (b *backlogs) resumePartitions() {
+// setShardDown keeps the backlogs of a shard that is down from pausing partitions, which have other shards' messages too.
+func (b *backlogs) setShardDown(isDown bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.partitions.resumeAll()
+	if isDown == b.isShardDown {
+		return
+	}
+	b.isShardDown = isDown
+	for p, bytes := range b.byPartition {
+		if isDown {
+			bytes = -bytes
+		}
+		b.partitions.add(p, bytes, b.limits.Bytes)
+	}
 }
 
 // queueOrPark parks the deliveries whose keys have a backlog, and queues the others.
@@ -159,8 +172,15 @@ func (b *backlogs) park(backlog *backlog, t *task.Task) {
 
 // addBytes counts the memory of a delivery that is parked or brought back. The caller holds the mutex.
 func (b *backlogs) addBytes(d bus.Delivery, bytes int) {
-	total := int(b.bytes.Add(int64(bytes)))
-	b.partitions.add(d, bytes, b.limits.Bytes-total)
+	b.bytes.Add(int64(bytes))
+	p := partitionOf(d)
+	b.byPartition[p] += bytes
+	if b.byPartition[p] == 0 {
+		delete(b.byPartition, p)
+	}
+	if !b.isShardDown {
+		b.partitions.add(p, bytes, b.limits.Bytes)
+	}
 }
 
 // taskDone tells the key's goroutine, if it has one, that its queue is shorter.

@@ -31,11 +31,22 @@ func (rt *Router) markDown(shard int) {
 	rt.front.handler.Processor.Config().Log.Warn("a shard takes no messages; they wait for it, and the other shards go on",
 		"shard", shard)
 	if r := l.receiver.Load(); r != nil {
-		r.backlogs.resumePartitions()
+		r.backlogs.setShardDown(true)
 	}
 	for _, s := range shares {
 		rt.divert(s)
 	}
+}
+
+// markUp is for a lane that has a receiver.
+func (l *lane) markUp() {
+	if l.downSince.Load() == nil {
+		return
+	}
+	r := l.receiver.Load()
+	r.backlogs.setShardDown(false)
+	l.downSince.Store(nil)
+	r.handler.log().Info("the shard takes messages again")
 }
 
 // divert puts aside a share whose shard is down. It does not block.

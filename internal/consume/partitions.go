@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/lastword/lastword/bus"
@@ -9,29 +10,41 @@ import (
 // partitionLoads keeps the busy keys of one partition from taking all the room for parked deliveries, which would stop
 // the fetching of every partition. One is paused while it has more than three times the room that is still free.
 // So the first may take three quarters of the room, and each further one leaves some for the rest.
+//
+// A handler's shards share one, as they do the room and the partitions. It is safe for concurrent use.
 type partitionLoads struct {
-	bytes  map[bus.Partition]int // of the parked deliveries
-	paused map[bus.Partition]bool
-
 	pausedCount atomic.Int64
+
+	mu     sync.Mutex            // guards the rest
+	total  int                   // bytes of the parked deliveries
+	bytes  map[bus.Partition]int // of those that have a partition
+	paused map[bus.Partition]bool
 }
 
 func newPartitionLoads() *partitionLoads {
 	return &partitionLoads{bytes: map[bus.Partition]int{}, paused: map[bus.Partition]bool{}}
 }
 
-// hasPaused may be called at any time.
 func (l *partitionLoads) hasPaused() bool { return l.pausedCount.Load() > 0 }
 
-// add changes the load of a delivery's partition, if it has one. free is the room that is left after that.
-func (l *partitionLoads) add(d bus.Delivery, bytes, free int) {
-	partitioned, ok := fromBroker(d).(bus.Partitioned)
-	if !ok {
+// partitionOf returns nil if the delivery has none.
+func partitionOf(d bus.Delivery) bus.Partition {
+	if partitioned, ok := fromBroker(d).(bus.Partitioned); ok {
+		return partitioned.Partition()
+	}
+	return nil
+}
+
+// add changes the load of a partition, which may be nil. room is the limit on the total.
+func (l *partitionLoads) add(p bus.Partition, bytes, room int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.total += bytes
+	if p == nil {
 		return
 	}
-	p := partitioned.Partition()
 	l.bytes[p] += bytes
-	switch load, free := l.bytes[p], max(free, 0); {
+	switch load, free := l.bytes[p], max(room-l.total, 0); {
 	case !l.paused[p] && load/3 > free:
 		l.paused[p] = true
 		p.Pause()
@@ -43,13 +56,4 @@ func (l *partitionLoads) add(d bus.Delivery, bytes, free int) {
 	if l.bytes[p] == 0 {
 		delete(l.bytes, p)
 	}
-}
-
-// resumeAll lasts until the next call of add for each partition.
-func (l *partitionLoads) resumeAll() {
-	for p := range l.paused {
-		p.Resume()
-	}
-	clear(l.paused)
-	l.pausedCount.Store(0)
 }

@@ -62,6 +62,7 @@ func (rt *Router) Receive(ctx context.Context, subscription bus.Subscription) er
 
 // Feed gives a shard's receiver its messages, until Receive has returned.
 func (rt *Router) Feed(r *Receiver) {
+	r.backlogs.partitions = rt.front.backlogs.partitions
 	rt.lanes[r.handler.Namespace.Shard].receiver.Store(r)
 	for {
 		rt.notify()
@@ -213,9 +214,7 @@ func (rt *Router) watch(ctx context.Context) {
 			}
 			anyIsWell = true
 			l.troubledLooks = 0
-			if l.downSince.Swap(nil) != nil {
-				l.receiver.Load().handler.log().Info("the shard takes messages again")
-			}
+			l.markUp()
 		}
 		for i := range rt.lanes {
 			switch l := &rt.lanes[i]; {
