@@ -118,7 +118,7 @@ func isLineForm(text string) bool {
 func TestLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	link := regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`) // with no scheme
-	for _, page := range pages(t) {
+	for _, page := range append(pages(t), "CHANGELOG.md") {
 		for _, parts := range link.FindAllStringSubmatch(fenced.ReplaceAllString(read(t, inCheckout(page)), ""), -1) {
 			target := inCheckout(filepath.Dir(page), parts[1])
 			anchor := parts[2]
