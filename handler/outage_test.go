@@ -220,8 +220,9 @@ func TestEmptiedStoreStopsConsumer(t *testing.T) {
 
 // A commit succeeds, its reply is lost, and the resend must not read as a lost lease.
 func TestLostRepliesRepeatNothing(t *testing.T) {
-	onStore(t, handler.Config{}, func(_ *testing.T, s *service, opened *handler.Handler) {
-		s.process(opened, msg("m0", "k", "A", 0, "first"), handler.Applied)
+	onStore(t, handler.Config{}, func(_ *testing.T, s *service, _ *handler.Handler) {
+		// This stores the settings of the replica below, which then has nothing to write as it opens.
+		s.process(s.replicaOn(s.backend.Open()), msg("m0", "k", "A", 0, "first"), handler.Applied)
 		var calls atomic.Int64
 		h := s.replicaOn(testenv.Intercept(s.backend.Open(), func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
 			if reply, err := send(ctx, b); err != nil || calls.Add(1)%2 == 0 {
