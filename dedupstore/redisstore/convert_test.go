@@ -161,6 +161,21 @@ func TestHalfConvertedTableThatVanishesIsALoss(t *testing.T) {
 	m.checkAll()
 }
 
+// Format 1 may sweep a table of marks away, but not one that is being converted.
+func TestHalfConvertedMarksThatLoseTheirHeaderAreALoss(t *testing.T) {
+	t.Parallel()
+	m := format1Model(t, testenv.StartRedis(t, unsynced...), 3)
+	m.format1LastWrote(time.Now().Add(-2 * time.Minute))
+	m.writeSome(40)
+	do(t, m.server, "DEL "+space+"marks")
+	wantLoss(t, m.driver().Check(t.Context(), "h"), "marks")
+
+	acceptLoss(t, m.server.Backend(redisstore.PageSize(smallPage)).Open())
+	if !slices.Contains(m.keys(), "marks:old") || len(m.walk(func() {}).keys(storage.Span{Table: format.MarksTable})) == 0 {
+		t.Error("the marks that were left have gone too")
+	}
+}
+
 const writerVariable = "LASTWORD_TEST_REDIS_WRITER"
 
 // writesOfStep are the same in every process.

@@ -99,14 +99,18 @@ func TestRowThatIsReadAgainComesWithAFreshNoteOfSweeps(t *testing.T) {
 // Each start of a server gives its hashes another order, as does a failover or the move of a slot.
 func TestWalkMissesNothingWhenTheServerRestarts(t *testing.T) {
 	t.Parallel()
-	server := testenv.StartRedis(t, "--appendfsync", "always", "--hash-max-listpack-entries", "0")
-	m := newModel(t, server, 1)
-	m.createState("epoch")
-	m.addRows(1000)
-	m.checkWalk(sync.OnceFunc(func() {
-		server.Kill()
-		server.Start()
-	}))
+	for _, permission := range []string{"+info", "-info"} {
+		server := testenv.StartRedis(t, "--appendfsync", "always", "--hash-max-listpack-entries", "0")
+		do(t, server, "ACL SETUSER default "+permission)
+		m := newModel(t, server, 1)
+		m.createState("epoch")
+		m.addRows(1000)
+		m.checkWalk(sync.OnceFunc(func() {
+			server.Kill()
+			server.Start()
+			do(t, server, "ACL SETUSER default "+permission)
+		}))
+	}
 }
 
 func TestWalkFailsWhenATableVanishesMeanwhile(t *testing.T) {

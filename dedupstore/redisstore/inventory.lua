@@ -87,8 +87,8 @@ end
 local function mayHaveBeenSwept(name)
   local rows = string.match(name, '^[^:]*')
   local isSwept = rows == 'marks' or rows == 'results' or rows == 'activity'
-  return isSwept and format1MayBeRunning() and not keyExists(rows .. ':1') and
-    not keyExists(rows) and not keyExists(rows .. ':order')
+  return isSwept and format1MayBeRunning() and not keyExists(rows) and not keyExists(rows .. ':order') and
+    not keyExists(rows .. ':1') and not keyExists(rows .. ':old')
 end
 
 -- lostKeys returns the sorted names of the keys that have vanished, or nil if none

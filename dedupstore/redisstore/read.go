@@ -35,7 +35,7 @@ func (d *driver) checkFirstPages(ctx context.Context, r *reads) error {
 		if !isGroupable(t.table) || t.header() != "" {
 			continue
 		}
-		if err := d.run(ctx, checkPageScript, r.space.keyspace, t.table.Name, 0).Err(); err != nil {
+		if err := d.checkPage(ctx, r.space, page{t.table, 0}); err != nil {
 			return err
 		}
 	}
@@ -65,7 +65,7 @@ func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) (
 		r.collect(&r.tables[i], values)
 	}
 	if r.unmarked.table != nil { // the page has vanished, unless its table was emptied just then
-		if err := d.run(ctx, checkPageScript, r.space.keyspace, r.unmarked.table.Name, r.unmarked.number).Err(); err != nil {
+		if err := d.checkPage(ctx, r.space, r.unmarked); err != nil {
 			return nil, err
 		}
 	}
@@ -75,7 +75,8 @@ func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) (
 
 	const maxRereads = 32 // each needs another split, unless someone has put back an older copy of a page
 	if r.rereads == maxRereads {
-		return nil, fmt.Errorf("the pages of %s%s do not agree with their header", r.space.keyspace, r.refs[r.again[0]].Table.Name)
+		table := r.refs[r.again[0]].Table
+		return nil, fmt.Errorf("the pages of %s do not agree with their header", r.space.page(table, 0))
 	}
 
 	// The guard and the table meta say what the other rows mean, such as how far marks
@@ -110,7 +111,11 @@ func (d *driver) finishReads(ctx context.Context, r *reads, guard storage.Row) (
 	return values, nil
 }
 
-// checkPageScript is given a table and the number of a page. It fails if the table should have that page, and does not.
+// checkPage fails if a table should have a page, and does not.
+func (d *driver) checkPage(ctx context.Context, space *space, p page) error {
+	return d.run(ctx, checkPageScript, space.keyspace, p.table.Name, p.number).Err()
+}
+
 var checkPageScript = newScript(`#!lua flags=no-writes
 local name, page = ARGV[1], tonumber(ARGV[2])
 local t = openTable(name)

@@ -44,13 +44,18 @@ local function scanHash(key, cursor, count, isGrouped)
   return found[1], list
 end
 
+-- serverProcess names this run of the server. Without INFO it uses a function's address, which differs between runs.
+local function serverProcess()
+  return string.match(serverInfo('server') or '', 'run_id:(%w+)') or string.match(tostring(call), '%w+$')
+end
+
 -- scanTable returns the position to go on from, about count rows, and the key that had them. A position is empty
 -- at the start and at the end. Rows only ever move to later pages, so one that lasts throughout is returned at
 -- least once. A cursor means nothing to another server process, so after a restart, a failover or the move
 -- of a slot, its page is begun again.
 local function scanTable(t, position, count)
-  local process = string.match(serverInfo('server') or '', 'run_id:(%w+)') or ''
-  local page, cursor, cursorProcess = string.match(position, '^(%S+) (%S+) (%w*)$')
+  local process = serverProcess()
+  local page, cursor, cursorProcess = string.match(position, '^(%S+) (%S+) (%w+)$')
   page = tonumber(page) or OLD_PAGE
   if cursorProcess ~= process then cursor = '0' end
   if page == OLD_PAGE and not t.drainCursor then page, cursor = 0, '0' end
