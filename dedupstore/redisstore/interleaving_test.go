@@ -103,7 +103,7 @@ func TestWalkMissesNothingWhenTheServerRestarts(t *testing.T) {
 		server := testenv.StartRedis(t, "--appendfsync", "always", "--hash-max-listpack-entries", "0")
 		do(t, server, "ACL SETUSER default "+permission)
 		m := newModel(t, server, 1)
-		m.createState("epoch")
+		m.createState()
 		m.addRows(1000)
 		m.checkWalk(sync.OnceFunc(func() {
 			server.Kill()
@@ -136,7 +136,7 @@ func TestMarksThatHaveVanishedAreNotReadAsAbsent(t *testing.T) {
 func TestSplitIntoAVanishedPageDoesNotHideTheLoss(t *testing.T) {
 	t.Parallel()
 	m := newModel(t, testenv.StartRedis(t, unsynced...), 1)
-	m.createState("epoch")
+	m.createState()
 	for !slices.Contains(m.keys(), "marks:1") {
 		m.addRows(40)
 	}

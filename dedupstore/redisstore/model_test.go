@@ -264,8 +264,8 @@ func (m *model) checkKeySizes() {
 	}
 }
 
-func (m *model) createState(identity string) {
+func (m *model) createState() {
 	m.session().send(storage.Batch{Commits: []storage.Commit{{Writes: []storage.Write{
-		storage.Set(format.IdentityRef, []byte(identity)),
+		storage.Set(format.IdentityRef, []byte("epoch")),
 	}}}})
 }

@@ -26,7 +26,7 @@ var unsynced = []string{"--appendfsync", "no"}
 func grownModel(t *testing.T, server *testenv.Redis) *model {
 	do(t, server, "FLUSHALL")
 	m := newModel(t, server, 1)
-	m.createState("epoch")
+	m.createState()
 	for range 12 {
 		m.writeSome(250)
 	}
@@ -39,7 +39,7 @@ func TestPagesHoldWhatWasWritten(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			m := newModel(t, setup.Start(t, unsynced...), uint64(len(name)))
-			m.createState("epoch")
+			m.createState()
 			for step := range 100 {
 				m.writeSome(1 + m.random.IntN(100))
 				m.checkSomeSpan()
@@ -207,7 +207,7 @@ func largeClaims() []storage.Claim {
 func TestLargeIntentsHaveAKeyOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	m := newModel(t, testenv.StartRedis(t, unsynced...), 1)
-	m.createState("epoch")
+	m.createState()
 	s, claims := m.session(), largeClaims()
 	dead := s.send(storage.Batch{Lease: time.Microsecond, Claims: claims}).Token
 	key := fmt.Sprint("notes:", dead)
