@@ -33,7 +33,8 @@ func (w *world) populateResharded() {
 	_, err := admin.Migrate(ctx, w.store, shardedOrigin, admin.Migration{Shards: 3})
 	testenv.Must(w, err)
 	w.rename(shardedOrigin, shardedName)
-	w.divert(sampleCommand(0, 0, "diverted"))
+	w.divert(sampleCommand(0, 0, "forwarded"), 2)()
+	w.divert(sampleCommand(0, 0, "diverted"), 2)
 
 	// Not every store can run a transactional handler, so only its policy is stored.
 	payments := w.shard("payments", 0)
