@@ -36,11 +36,9 @@ func (*twoPartitions) Close() error                             { return nil }
 func (s *twoPartitions) Receive(ctx context.Context, r bus.Receiver) error {
 	const count, size = 72, 256 << 10
 	data := strings.Repeat("x", size)
-	for sent := 0; ; {
-		if _, _, err := r.Room(ctx); err != nil {
-			return nil
-		}
-		switch {
+	for sent := 0; ctx.Err() == nil; {
+		switch room, _, _ := r.Room(ctx); {
+		case room == 0: // ctx has ended
 		case len(s.other) > 0:
 			r.Deliver(ofPartition{(<-s.other).Envelope(testenv.Subject), &s.quiet})
 		case !s.busy.isPaused.Load() && sent < count:
@@ -50,6 +48,7 @@ func (s *twoPartitions) Receive(ctx context.Context, r bus.Receiver) error {
 		}
 		backoff.Sleep(ctx, 10*time.Millisecond)
 	}
+	return nil
 }
 
 type ofPartition struct {

@@ -181,7 +181,7 @@ func TestShardThatIsDownHoldsUpOnlyItsOwnKeys(t *testing.T) {
 			for down := range 2 { // shard 0 has the number of shards, and node 1 the list of handlers
 				t.Run(fmt.Sprint(outage, "/", kind, "/", down), func(t *testing.T) {
 					config := handler.Config{Mode: handler.Once, Concurrency: 2, MaxInFlight: 8, MaxWaiting: 12}
-					withShards(t, config, func(t *testing.T, s sharded) {
+					withShards(t, config, func(_ *testing.T, s sharded) {
 						s.testOutage(down, func() func() { return takeDown(s.nodes, down) }, wrap(s.broker.Source()))
 					})
 				})
@@ -404,7 +404,7 @@ func TestBusyKeyHoldsUpNoKeyOfAnyShard(t *testing.T) {
 }
 
 func TestRetryWithAKeyOfAnotherShardRunsThere(t *testing.T) {
-	withShards(t, handler.Config{}, func(t *testing.T, s sharded) {
+	withShards(t, handler.Config{}, func(_ *testing.T, s sharded) {
 		s.before = func(_ context.Context, m *message) error {
 			if m.Key == keyIn(0) {
 				return handler.Permanent(errBoom)
@@ -434,7 +434,7 @@ func TestRetryWithAKeyOfAnotherShardRunsThere(t *testing.T) {
 }
 
 func TestRetriedEnvelopeIsDividedAmongShards(t *testing.T) {
-	withShards(t, handler.Config{Mode: handler.Once, Fields: rowFields}, func(t *testing.T, s sharded) {
+	withShards(t, handler.Config{Mode: handler.Once, Fields: rowFields}, func(_ *testing.T, s sharded) {
 		h, r := s.replica(), s.reviewer()
 		s.maintain(h)
 		invalid := s.processWords(h, "no JSON", handler.Invalid).Case
