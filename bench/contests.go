@@ -37,6 +37,18 @@ var (
 		contestants: []string{"unsplit", "lastword"},
 		ratios:      []ratio{{"redis_vs_unsplit", "lastword", "unsplit"}},
 	}
+	unsplitHotKeyContest = contest{
+		title:       "One hot key, against one key for each table",
+		workload:    hotKeyContest.workload,
+		contestants: unsplitContest.contestants,
+		ratios:      []ratio{{"hot_key_vs_unsplit", "lastword", "unsplit"}},
+	}
+	unsplitGrowingContest = contest{
+		title:       "Tables that are being split, against one key for each",
+		workload:    workload{Messages: 400_000, Keys: 40_000, Bytes: usual.Bytes, RepeatPercent: usual.RepeatPercent},
+		contestants: unsplitContest.contestants,
+		ratios:      []ratio{{"growing_vs_unsplit", "lastword", "unsplit"}},
+	}
 	kafkaContest = contest{
 		title:       "Kafka (kfake) and Redis",
 		workload:    usual,

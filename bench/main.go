@@ -39,6 +39,8 @@ type section struct {
 var sections = []section{
 	{"redis", redisContest.run},
 	{"unsplit", unsplitContest.run},
+	{"unsplit-hot", unsplitHotKeyContest.run},
+	{"unsplit-growing", unsplitGrowingContest.run},
 	{"shards", (*harness).shards},
 	{"kafka", kafkaContest.run},
 	{"rabbitmq", rabbitContest.run},
