@@ -229,6 +229,31 @@ func (s sharded) testOutage(down int, takeDown func() (end func()), source bus.S
 	}
 }
 
+func TestRetriesInAShardThatIsDownHoldUpNoOther(t *testing.T) {
+	withShards(t, handler.Config{MaxWaiting: 4}, func(t *testing.T, s sharded) {
+		failing := keysIn(1, 4)
+		s.before = func(_ context.Context, m *message) error {
+			if slices.Contains(failing, m.Key) {
+				return handler.RetryAfter(time.Hour)
+			}
+			return nil
+		}
+		h := s.replica()
+		s.run(h, testenv.Undelayed{Source: s.broker.Source()})
+		send(t, s.broker, updatesIn(1, len(failing), 10)...)
+		time.Sleep(10 * time.Second)
+		wantError(t, h.Health(t.Context()), "MaxWaiting")
+
+		restart := s.nodes.Kill(1)
+		send(t, s.broker, updatesIn(2, 3, 10)...)
+		time.Sleep(30 * time.Second)
+		s.wantCount(handler.Applied, 3)
+		restart()
+		time.Sleep(30 * time.Second)
+		wantError(t, h.Health(t.Context()), "MaxWaiting")
+	})
+}
+
 // gated asks the subscriber's gate, as NATS and Kafka do, once reach has returned.
 type gated struct {
 	bus.Source

@@ -32,6 +32,7 @@ func (rt *Router) markDown(shard int) {
 		"shard", shard)
 	if r := l.receiver.Load(); r != nil {
 		r.backlogs.setShardDown(true)
+		r.handler.WaitList.setShardDown(true)
 	}
 	for _, s := range shares {
 		rt.divert(s)
@@ -45,6 +46,7 @@ func (l *lane) markUp() {
 	}
 	r := l.receiver.Load()
 	r.backlogs.setShardDown(false)
+	r.handler.WaitList.setShardDown(false)
 	l.downSince.Store(nil)
 	r.handler.log().Info("the shard takes messages again")
 }

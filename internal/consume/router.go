@@ -62,6 +62,7 @@ func (rt *Router) Receive(ctx context.Context, subscription bus.Subscription) er
 
 // Feed gives a shard's receiver its messages, until Receive has returned.
 func (rt *Router) Feed(r *Receiver) {
+	defer r.handler.WaitList.setShardDown(false) // the list outlasts the router
 	r.backlogs.partitions = rt.front.backlogs.partitions
 	rt.lanes[r.handler.Namespace.Shard].receiver.Store(r)
 	for {

@@ -29,6 +29,7 @@ type WaitList struct {
 	due   workers.Signal // notified when there may be a message to run
 
 	mu        sync.Mutex // guards the rest
+	isLeftOut bool       // of total
 	countedAt time.Time
 	alarmAt   time.Time // when due will next be notified, unless that has passed
 }
@@ -43,8 +44,25 @@ func NewWaitList(ns *state.Namespace, total *atomic.Int64, limit int, clock func
 func (l *WaitList) IsFull() bool { return l.total.Load() >= l.limit }
 
 func (l *WaitList) add(change int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.count.Add(change)
-	l.total.Add(change)
+	if !l.isLeftOut {
+		l.total.Add(change)
+	}
+}
+
+// setShardDown leaves a shard that is down out of the total. Its messages cannot run, and would hold up the other shards.
+func (l *WaitList) setShardDown(isDown bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case isDown && !l.isLeftOut:
+		l.total.Add(-l.count.Load())
+	case !isDown && l.isLeftOut:
+		l.total.Add(l.count.Load())
+	}
+	l.isLeftOut = isDown
 }
 
 // Recount asks the store, unless that has been done within the last second.
