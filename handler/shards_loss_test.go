@@ -53,6 +53,27 @@ func TestShardThatHasVanishedIsRefusedWithoutABroker(t *testing.T) {
 	}
 }
 
+// A handler stops at the first shard that refuses, perhaps before the others have been checked.
+func TestOneRecoverAcceptsTheLossesOfEveryShard(t *testing.T) {
+	s := newLossServiceOnNATS(t)
+	nodes := testenv.NewNodes()
+	s.Store = nodes.Backend().Open()
+	s.Config = handler.Config{Mode: handler.Once, Shards: 3}
+	s.Serve(losstest.Message(keyIn(0), 1), losstest.Message(keyIn(2), 1))
+	firstGoesBack, lastGoesBack := nodes.Copy(0), nodes.Copy(2)
+	s.Serve(losstest.Message(keyIn(0), 2), losstest.Message(keyIn(2), 2))
+	s.TakeRuns()
+
+	firstGoesBack()
+	lastGoesBack()
+	restart := nodes.Kill(2)
+	s.WantRefusal("shard 0 of 3")
+	restart()
+	s.Recover()
+	s.Serve(losstest.Message(keyIn(2), 3))
+	s.WantRuns(keyIn(2) + "3")
+}
+
 func TestLossOfDivertedMessagesIsRefused(t *testing.T) {
 	withShards(t, handler.Config{}, func(t *testing.T, s sharded) {
 		result := make(chan error)

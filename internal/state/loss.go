@@ -93,13 +93,22 @@ func Recover(ctx context.Context, driver storage.Driver, name string) (lost stri
 	if err != nil {
 		return "", err
 	}
-	var losses []string
+	var losses, notRefusing []string
 	var errs []error // a shard that is down does not hold up the others
 	for _, location := range append([]string{origin}, others...) {
 		loss, err := recoverAt(ctx, driver, name, location)
 		errs = append(errs, inShardAt(location, err))
-		if err == nil && loss != "" && !slices.Contains(losses, loss) {
+		switch {
+		case err != nil:
+		case loss == "":
+			notRefusing = append(notRefusing, location)
+		case !slices.Contains(losses, loss):
 			losses = append(losses, loss)
+		}
+	}
+	if len(losses) > 0 { // the handler may have stopped before it had checked every shard
+		for _, location := range notRefusing {
+			errs = append(errs, inShardAt(location, acceptUnnoticedLoss(ctx, unguardedRows(driver, location))))
 		}
 	}
 	if err = errors.Join(errs...); err == nil && len(losses) == 0 {
@@ -133,6 +142,14 @@ func recoverAt(ctx context.Context, driver storage.Driver, name, location string
 		return true
 	})
 	return lost, err
+}
+
+// acceptUnnoticedLoss has a shard repair, and not refuse, any loss so far that it has yet to notice.
+func acceptUnnoticedLoss(ctx context.Context, rows *storage.Client) error {
+	return changeLoss(ctx, rows, func(loss *checkpoint.Loss, now storage.Token) bool {
+		loss.Accept(now)
+		return true
+	})
 }
 
 // refusalForTables returns the row at format.LossRef, with a refusal for tables that have vanished.
