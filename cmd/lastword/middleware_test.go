@@ -3,6 +3,7 @@ package main
 import (
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"testing"
 
 	"github.com/lastword/lastword/idempotency"
@@ -20,12 +21,17 @@ func TestAnIdempotencyMiddlewareIsNotTakenForAConsumer(t *testing.T) {
 	request.Header.Set("Idempotency-Key", "1")
 	keys.Require(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), request)
 
-	s.prints("status",
-		"Handler api: an idempotency middleware",
-		"  Keys remembered  1",
-		"  Today (UTC)      none",
-		"  Last 24 hours    none",
-		"  Replicas         none has been seen to call Run or Maintain")
+	status, _ := s.run(exitDone, "status")
+	want := regexp.MustCompile(`^Handler api: an idempotency middleware
+  Keys remembered  1
+  Size             about [\d.]+ k?B; its growth a day is not known yet
+  Today \(UTC\)      none
+  Last 24 hours    none
+  Replicas         none has been seen to call Run or Maintain
+$`)
+	if !want.MatchString(status) {
+		t.Errorf("status printed\n%s", status)
+	}
 	s.says(exitDone, "status --json", `"middleware":true`)
 	s.finds(exitDone, "--read-all", "warning replicas: none is running Maintain, so no key or response expires")
 	s.run(exitDone, "backup api.backup --handler api")
