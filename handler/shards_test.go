@@ -361,6 +361,9 @@ func TestEnvelopeIsDividedAmongShards(t *testing.T) {
 				acknowledged(t, s.broker)
 				s.wantCalls("r1", "r0", "r0", "r2")
 				invalid := s.wantCases("invalid open")[0]
+				if announced := s.broker.Sent(bus.AnomaliesSubjectPrefix + ".>"); len(announced) != 1 {
+					t.Errorf("the case has been announced %d times", len(announced))
+				}
 				stored, err := s.shards()[2].Case(t.Context(), invalid.ID)
 				testenv.Must(t, err)
 				wantText(t, "the case", stored.Reason+string(stored.Messages[0].Data), "cannot unmarshal number", `"v":5`)

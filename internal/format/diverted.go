@@ -82,7 +82,7 @@ func (v *Diverted) Encode() []byte {
 	}
 	if v.Case != nil {
 		c := *v.Case
-		c.State = StateOpen
+		c.State = StateOpen // the encoding needs one
 		e.string(c.ID)
 		e.bytes(c.Encode())
 	}
@@ -108,6 +108,9 @@ func DecodeDiverted(value []byte) (Diverted, error) {
 	err := d.finish()
 	if err == nil {
 		v.Case, err = DecodeCase(id, encoded)
+	}
+	if err == nil {
+		v.Case.State = "" // as it was, or opening it would announce nothing
 	}
 	return v, err
 }
