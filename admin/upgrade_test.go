@@ -21,8 +21,11 @@ import (
 // format1World opens a copy of testdata/upgrade.db.gz, which the release with stored format 1
 // wrote. It has what that release stored and later ones do not, such as credentials and several
 // spellings of one ID. Each test says which of its rows it depends on.
-func format1World(t *testing.T) *world {
-	packed, err := os.ReadFile("testdata/upgrade.db.gz")
+func format1World(t *testing.T) *world { return worldFromFile(t, "testdata/upgrade.db.gz") }
+
+// worldFromFile opens a copy of a gzipped SQLite store.
+func worldFromFile(t *testing.T, path string) *world {
+	packed, err := os.ReadFile(path)
 	testenv.Must(t, err)
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	testenv.Must(t, err)

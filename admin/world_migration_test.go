@@ -1,13 +1,10 @@
 package admin_test
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"testing"
@@ -88,14 +85,4 @@ func TestRefusedMigrationLeavesFormat1AsItIs(t *testing.T) {
 	}
 }
 
-func format1Sample(t *testing.T) *world {
-	packed, err := os.ReadFile("testdata/format1/sqlite.db.gz")
-	testenv.Must(t, err)
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
-	testenv.Must(t, err)
-	content, err := io.ReadAll(reader)
-	testenv.Must(t, err)
-	file := storeFiles["sqlite.db"](t)
-	file.load(content)
-	return newWorld(t, file.backend)
-}
+func format1Sample(t *testing.T) *world { return worldFromFile(t, "testdata/format1/sqlite.db.gz") }
