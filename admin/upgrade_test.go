@@ -13,8 +13,6 @@ import (
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/handler"
-	"github.com/lastword/lastword/internal/format"
-	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -60,33 +58,6 @@ func TestFutureMessageOfFormat1CanBePutRightOnceApplied(t *testing.T) {
 }
 
 var contactsOfFormat1 = handler.Config{Granularity: handler.PerField, Fields: bus.Fields{Key: "k"}}
-
-// A replica of format 1 would take a swept key for a new one. The identity is the only row that it
-// is sure to read first: it cannot start on one in another format, nor write once that has changed.
-func TestReplicasOfFormat1AreKeptOutBeforeRecordsAreSwept(t *testing.T) {
-	t.Parallel()
-	w := format1World(t)
-	identityAfterStart := func(id string, config handler.Config) []byte {
-		// The sample has a record under 7.0, from second 2.
-		late := bus.Message{ID: id, Time: epoch.Add(time.Second), Data: []byte(`{"k":7.0,"phone":"old"}`)}
-		w.process(w.handler("contacts", config), handler.Stale, late)
-		values, err := testenv.Driver(w.store).Get(t.Context(), "contacts", []storage.Ref{format.IdentityRef})
-		testenv.Must(t, err)
-		return values[0]
-	}
-	if identity := identityAfterStart("plain", contactsOfFormat1); identity[0] != 1 {
-		t.Errorf("without a retention, the identity has been rewritten in format %d", identity[0])
-	}
-	config := contactsOfFormat1
-	config.RecordRetention = time.Hour
-	identity := identityAfterStart("first", config)
-	if identity[0] != format.Version {
-		t.Errorf("the identity is in format %d", identity[0])
-	}
-	if !bytes.Equal(identityAfterStart("second", config), identity) {
-		t.Error("the next replica has changed the identity again, which stops the first")
-	}
-}
 
 // In the sample, record bob has an old "phone" and a new "Phone".
 func TestARecordOfFormat1HandsOverTheNewestSpelling(t *testing.T) {

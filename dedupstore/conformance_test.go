@@ -15,6 +15,7 @@ import (
 
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/dedupstore/redisstore"
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
@@ -89,6 +90,7 @@ func conform(t *testing.T, backend testenv.Backend) {
 		"NoteOutlivesThoseOfItsBatch":       noteOutlivesThoseOfItsBatch,
 		"ResentBatchGetsTheSameReply":       resentBatchGetsTheSameReply,
 		"OvertakenBatchChangesNothing":      overtakenBatchChangesNothing,
+		"FencedGuardStillHolds":             fencedGuardStillHolds,
 		"GuardStopsTheWholeBatch":           guardStopsTheWholeBatch,
 		"NamespacesShareNothing":            namespacesShareNothing,
 		"DropTakesOneNamespaceWholly":       dropTakesOneNamespaceWholly,
@@ -382,6 +384,16 @@ func guardStopsTheWholeBatch(a, b *session) {
 	a.has(plain, "k", "")
 	b.write(guard)
 	a.equal("statuses", statuses(a.do(guarded)), []storage.Status{storage.Granted})
+}
+
+func fencedGuardStillHolds(a, b *session) {
+	guard := storage.Set(format.IdentityRef, []byte("\x01mine")).Row
+	for stored, want := range map[string]error{"\x01mine": nil, "\x01another's": storage.ErrEmptied} {
+		b.write(storage.Set(guard.Ref, []byte(storage.Fence+stored)))
+		if _, err := a.Exchange(a.Context(), a.batch(storage.Batch{Guard: guard})); !errors.Is(err, want) {
+			a.Errorf("with guard row %q: %v", stored, err)
+		}
+	}
 }
 
 func namespacesShareNothing(a, b *session) {

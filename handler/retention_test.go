@@ -520,3 +520,41 @@ func TestAReplicaWithoutTheRetentionHeedsAnothersSweep(t *testing.T) {
 		testenv.Must(t, stop())
 	})
 }
+
+// A replica of format 1 would take a swept key for a new one, and the identity is the only row that it is sure to read.
+// It takes a change of that for a loss, so it is first given time to stop at another row.
+func TestFormat1IsGivenNoticeAndThenFencedOutBeforeASweep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, testenv.Memory(t), handler.Config{})
+		s.process(s.replica(), msg("gone", "ada", "A", 2, "delete"), handler.Applied)
+		ns, err := access.Unwrap(s.replica()).Shards(t.Context())
+		testenv.Must(t, err)
+		rows := ns[0].Rows
+		inFormat1 := append([]byte{1}, ns[0].Guard.Value[1:]...)
+		testenv.Must(t, rows.Write(t.Context(), storage.Set(format.IdentityRef, inFormat1)))
+		want := func(isSwept bool, identity string) {
+			t.Helper()
+			stored, err := rows.Get(t.Context(), format.IdentityRef)
+			testenv.Must(t, err)
+			if swept := s.storedByTable()["records"]["ada"] == nil; swept != isSwept || string(stored.Value) != identity {
+				t.Fatalf("the record has been swept: %t, and the identity is %q", swept, stored.Value)
+			}
+		}
+
+		unaware := s.replica()
+		s.process(unaware, msg("other", "bob", "A", 1, "x"), handler.Applied)
+		s.config.RecordRetention = time.Second
+		for range 5 { // restarts do not put it off
+			stop := s.maintain(s.replica())
+			time.Sleep(state.Format1Notice / 6)
+			testenv.Must(t, stop())
+		}
+		want(false, string(inFormat1))
+
+		stop := s.maintain(s.replica())
+		time.Sleep(state.Format1Notice / 4)
+		want(true, storage.Fence+string(inFormat1))
+		s.process(unaware, msg("old", "ada", "A", 1, "back"), handler.Stale) // replicas of this format go on
+		testenv.Must(t, stop())
+	})
+}

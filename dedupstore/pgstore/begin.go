@@ -1,7 +1,6 @@
 package pgstore
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"math"
@@ -111,7 +110,7 @@ func (t *tx) finishBegin(ctx context.Context, b *pendingBegin) error {
 			return err
 		}
 	}
-	if !bytes.Equal(b.Values[len(b.Reads)], b.Guard.Value) {
+	if !b.Guard.Accepts(b.Values[len(b.Reads)]) {
 		return storage.ErrEmptied
 	}
 	b.Values = b.Values[:len(b.Reads)]

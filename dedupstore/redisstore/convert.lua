@@ -3,8 +3,9 @@
 -- page is looked for there, and one that is written is deleted there.
 --
 -- A replica of format 1 would not find what is in pages. So tables stay unpaged until no such replica
--- has written for a minute. The identity is then fenced: it is stored after FENCE, which to that release
--- is a later format, so it can neither open the state nor send a batch.
+-- has written for an hour. The identity is then fenced: it is stored after FENCE, which to that release
+-- is a later format, so it can neither open the state nor send a batch. A replica that has the state open
+-- takes the fence for a loss, which is why the wait is so long: see docs/format.md.
 
 local function fenceIdentity()
   local identity = call('HGET', keyspace .. 'meta', 'identity')
@@ -19,9 +20,8 @@ end
 
 -- mayPage fences the identity if that is due, and reports whether tables may be paged.
 local function mayPage()
-  local FORMAT_1_SILENCE = 60 * 1000000
   if not isSharedWithFormat1() then return true end
-  if now - inventory.format1At < FORMAT_1_SILENCE or call('EXISTS', keyspace .. 'journal') == 1 then return false end
+  if format1MayBeRunning() or call('EXISTS', keyspace .. 'journal') == 1 then return false end
   fenceIdentity()
   return not isSharedWithFormat1()
 end

@@ -75,7 +75,7 @@ func (m *model) storedIdentity() string {
 func TestTablesStayAsTheyAreWhileFormat1IsRunning(t *testing.T) {
 	t.Parallel()
 	m := format1Model(t, testenv.StartRedis(t, unsynced...), 1)
-	m.format1LastWrote(time.Now().Add(time.Hour))
+	m.format1LastWrote(time.Now().Add(-10 * time.Minute)) // it may have been paused, or be waiting for a caller
 	m.writeSome(300)
 	m.session().send(storage.Batch{Lease: time.Hour, Claims: largeClaims()})
 	m.sweep(6600)
@@ -165,8 +165,9 @@ func TestHalfConvertedTableThatVanishesIsALoss(t *testing.T) {
 func TestHalfConvertedMarksThatLoseTheirHeaderAreALoss(t *testing.T) {
 	t.Parallel()
 	m := format1Model(t, testenv.StartRedis(t, unsynced...), 3)
-	m.format1LastWrote(time.Now().Add(-2 * time.Minute))
+	m.format1LastWrote(time.Now().Add(-time.Hour))
 	m.writeSome(40)
+	m.format1LastWrote(time.Now()) // as when a sweep of records has fenced it out
 	do(t, m.server, "DEL "+space+"marks")
 	wantLoss(t, m.driver().Check(t.Context(), "h"), "marks")
 

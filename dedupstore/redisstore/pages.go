@@ -46,14 +46,13 @@ func storedRow(t *storage.Table, key, stored string) storage.Row {
 
 // rowValue is storedRow for the value alone.
 func rowValue(ref storage.Ref, stored string) []byte {
-	const fence = "\x02\xffpaged\xff" // FENCE in base.lua
 	switch {
 	case stored == "":
 		return nil
 	case ref.Table.Expiring && len(stored) > prefixLen:
 		stored = stored[prefixLen:]
 	case ref.Key == "identity" && ref.Table.Name == metaTable:
-		stored = strings.TrimPrefix(stored, fence)
+		stored = strings.TrimPrefix(stored, storage.Fence) // FENCE in base.lua
 	}
 	return unsafe.Slice(unsafe.StringData(stored), len(stored)) // go-redis has made the string for us alone
 }

@@ -1,7 +1,6 @@
 package sqlitestore
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"iter"
@@ -83,7 +82,7 @@ func (b *bulk) checkUntouched(s *serial, guard storage.Row) error {
 		if err != nil {
 			return err
 		}
-		touched = !bytes.Equal(values[0], guard.Value)
+		touched = !guard.Accepts(values[0])
 	}
 	if touched {
 		return storage.ErrContended

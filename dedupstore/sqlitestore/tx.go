@@ -1,7 +1,6 @@
 package sqlitestore
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
@@ -72,7 +71,7 @@ func (t *tx) claimAndRead(ctx context.Context, request *storage.BeginRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	if !bytes.Equal(values[len(request.Reads)], request.Guard.Value) {
+	if !request.Guard.Accepts(values[len(request.Reads)]) {
 		return nil, storage.ErrEmptied
 	}
 	return &storage.BeginResult{Conflicts: conflicts, Values: values[:len(request.Reads)]}, nil

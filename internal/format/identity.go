@@ -142,7 +142,7 @@ var ErrDamagedIdentity = errors.New("the handler's identity " + damaged)
 // DecodeIdentity reads the row at IdentityRef.
 func DecodeIdentity(value []byte) (Identity, error) {
 	var id Identity
-	d := newDecoder("the handler's identity", value)
+	d := newDecoder("the handler's identity", storage.Unfenced(value))
 	var forRequests, hasShards, isRevised, isMigrating, isAlias bool
 	d.flags(&id.Restoring, &forRequests, &hasShards, &isRevised, &isMigrating, &isAlias)
 	if isAlias {

@@ -12,6 +12,9 @@ var RecordSweepRef = storage.Ref{Table: metaTable, Key: "records swept"}
 
 // RecordSweep says how far records have been swept. It changes under RecordSweepLock.
 type RecordSweep struct {
+	// Announced is when the row was first written.
+	Announced time.Time
+
 	// Through is the latest time that a swept record has had. It stays zero if the handler orders by version.
 	Through time.Time
 
@@ -24,7 +27,8 @@ type RecordSweep struct {
 
 // Encode returns the value of the row at RecordSweepRef.
 func (r RecordSweep) Encode() []byte {
-	e := newEncoder(20 + len(r.From))
+	e := newEncoder(30 + len(r.From))
+	e.time(r.Announced)
 	e.time(r.Through)
 	e.time(r.RoundBegan)
 	e.string(r.From)
@@ -37,7 +41,7 @@ func DecodeRecordSweep(value []byte) (RecordSweep, error) {
 		return RecordSweep{}, nil
 	}
 	d := newDecoder("the note of how far records have been swept", value)
-	r := RecordSweep{Through: d.time(), RoundBegan: d.time(), From: d.string()}
+	r := RecordSweep{Announced: d.time(), Through: d.time(), RoundBegan: d.time(), From: d.string()}
 	return r, d.finish()
 }
 

@@ -38,12 +38,20 @@ func (r *recordSweeper) runOnce(ctx context.Context) error {
 	}
 	betweenRounds := min(r.handler.Processor.Config().Policy.RecordRetention/10, 24*time.Hour)
 	switch {
-	case sweep.RoundBegan.IsZero() && time.Since(r.announcedBy) < state.FirstSweepDelay:
+	case sweep.RoundBegan.IsZero() && !r.mayBeginFirstRound(&sweep):
 		return nil
 	case sweep.From == "" && r.handler.now().Sub(sweep.RoundBegan).Abs() < betweenRounds:
 		return nil
 	}
 	return r.finishRound(ctx)
+}
+
+// mayBeginFirstRound reports whether all other replicas have had time to hear of the sweep, or to stop.
+func (r *recordSweeper) mayBeginFirstRound(sweep *format.RecordSweep) bool {
+	if r.handler.Namespace.IdentityInFormat1() && r.handler.now().Sub(sweep.Announced).Abs() < state.Format1Notice {
+		return false
+	}
+	return time.Since(r.announcedBy) >= state.FirstSweepDelay
 }
 
 // runNow does a round without waiting for other replicas to hear of it, so it is only for a test that has none.

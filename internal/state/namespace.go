@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -37,15 +36,13 @@ type Options struct {
 	// ListsEntries keeps a list of the history entries of each instant, which a tie rule needs.
 	ListsEntries bool
 
-	DigestOnly    bool
-	SweepsRecords bool
+	DigestOnly bool
 }
 
 // OptionsFor returns the options that a policy calls for.
 func OptionsFor(policy *rule.Policy, ties TieSettings) Options {
 	return Options{
 		Ties: ties, History: policy.History, ListsEntries: policy.History && policy.HasTieRule, DigestOnly: policy.DigestOnly,
-		SweepsRecords: policy.RecordRetention > 0,
 	}
 }
 
@@ -150,7 +147,7 @@ func findAt(ctx context.Context, driver storage.Driver, name, location string) (
 	if err != nil {
 		return nil, err
 	}
-	row := storage.Row{Ref: format.IdentityRef, Value: values[0]}
+	row := storage.Row{Ref: format.IdentityRef, Value: storage.Unfenced(values[0])}
 	if row.Value == nil {
 		return nil, fmt.Errorf("%w: %q", ErrNoHandler, name)
 	}
@@ -204,11 +201,6 @@ func Open(
 	}
 	if err := checkSchema(ns.Schema, schema); err != nil {
 		return nil, err
-	}
-	if options.SweepsRecords {
-		if ns, err = ns.keepOutFormat1(ctx); err != nil {
-			return nil, err
-		}
 	}
 	ns.Created = created
 	ns.Options = options
@@ -276,7 +268,7 @@ func (ns *Namespace) getVerified(ctx context.Context, refs ...storage.Ref) ([][]
 	if err != nil {
 		return nil, err
 	}
-	if !bytes.Equal(values[0], ns.Guard.Value) {
+	if !ns.Guard.Accepts(values[0]) {
 		return nil, storage.ErrEmptied
 	}
 	return values[1:], nil

@@ -3,7 +3,6 @@ package state
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -15,22 +14,16 @@ import (
 // Records are swept in rounds through their table, a page at a time. That needs no index, so it costs a message
 // nothing, and finds the records from before the retention was set. floor.go says what makes it safe.
 
-// keepOutFormat1 rewrites an identity of format 1, and returns the state as it then is. A replica of that format
-// knows no floors, and the identity is the only row that it reads before it takes a swept key for a new one.
-// Whoever has the state open stops, in any release, so this is done only for a handler that sweeps.
-func (ns *Namespace) keepOutFormat1(ctx context.Context) (*Namespace, error) {
-	if ns.Guard.Value[0] != 1 { // a value starts with its version
-		return ns, nil
-	}
-	changed, err := ns.ChangeIdentity(ctx, func(*format.Identity) {})
-	if !errors.Is(err, storage.ErrEmptied) || ns.WhyChanged(ctx) == nil {
-		return changed, err
-	}
-	changed, err = Find(ctx, ns.Driver, ns.Name) // another replica has come first, or a migration
-	if err != nil {
-		return nil, err
-	}
-	return changed, checkSchema(changed.Schema, ns.Schema)
+// A replica of format 1 knows no floors, and the identity is the only row that it reads before it takes a swept key
+// for a new one. So that is fenced before any record is swept. A replica that has the state open would take
+// the fence for a loss, so it is first given Format1Notice to stop at some other row, such as the list of replicas.
+
+// Format1Notice is how long after its announcement a first sweep waits, if the namespace has IdentityInFormat1.
+const Format1Notice = time.Hour
+
+// IdentityInFormat1 reports whether the release of that format can open the state, unless it has been fenced out.
+func (ns *Namespace) IdentityInFormat1() bool {
+	return ns.Guard.Value[0] == 1 // a value starts with its version
 }
 
 // OldRecord is a record that has outlived the retention, as it was when it was listed.
@@ -68,7 +61,9 @@ func (ns *Namespace) RecordSweep(ctx context.Context) (_ format.RecordSweep, isA
 
 // AnnounceRecordSweep tells all replicas that records will be swept. It needs format.RecordSweepLock.
 func (s *WriteSet) AnnounceRecordSweep() {
-	s.put(format.RecordSweepRef, s.recordSweep().Encode())
+	sweep := s.recordSweep()
+	sweep.Announced = s.clock().UTC()
+	s.put(format.RecordSweepRef, sweep.Encode())
 }
 
 // Expiry says which records are old.
@@ -107,6 +102,9 @@ func (s *WriteSet) NextOldRecords(ctx context.Context, expiry Expiry) (old []Old
 		return nil, false, err
 	}
 
+	if len(old) > 0 && s.ns.IdentityInFormat1() {
+		s.put(format.IdentityRef, append([]byte(storage.Fence), s.ns.Guard.Value...))
+	}
 	for i := range old {
 		sweep.Through = format.Later(sweep.Through, s.ns.reachOf(&old[i].record).Time)
 	}

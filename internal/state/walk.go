@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"context"
 
 	"github.com/lastword/lastword/internal/format"
@@ -11,7 +10,7 @@ import (
 // Walk shows a visitor all of the handler's state as it was at one moment, and returns the
 // last token of that moment. It returns storage.ErrEmptied if that is not the state that was opened.
 func (ns *Namespace) Walk(ctx context.Context, visitor storage.Visitor) (storage.Token, error) {
-	watcher := &identityWatcher{Visitor: visitor, want: ns.Guard.Value}
+	watcher := &identityWatcher{Visitor: visitor, guard: ns.Guard}
 	last, err := ns.Driver.Walk(ctx, ns.Location, format.Tables(), watcher)
 	if err == nil && !watcher.found {
 		err = storage.ErrEmptied
@@ -21,13 +20,14 @@ func (ns *Namespace) Walk(ctx context.Context, visitor storage.Visitor) (storage
 
 type identityWatcher struct {
 	storage.Visitor
-	want  []byte
+	guard storage.Row
 	found bool
 }
 
 func (v *identityWatcher) Row(w storage.Write) error {
-	if w.Ref == format.IdentityRef && bytes.Equal(w.Value, v.want) {
+	if w.Ref == v.guard.Ref && v.guard.Accepts(w.Value) {
 		v.found = true
+		w.Value = v.guard.Value // without any fence
 	}
 	return v.Visitor.Row(w)
 }

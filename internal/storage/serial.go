@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 	"time"
@@ -56,7 +55,7 @@ func ExchangeSerially(tx Serial, b *Batch, now time.Time) (*Reply, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !bytes.Equal(values[0], b.Guard.Value) {
+		if !b.Guard.Accepts(values[0]) {
 			return nil, ErrEmptied
 		}
 	}

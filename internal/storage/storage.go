@@ -157,7 +157,7 @@ type Batch struct {
 	Session string
 	Number  uint64
 
-	// Guard, if it has a table, must be a row of that value. Otherwise nothing
+	// Guard, if it has a table, must be a row of that value, with or without a Fence. Otherwise nothing
 	// happens and the error is ErrEmptied.
 	Guard Row
 

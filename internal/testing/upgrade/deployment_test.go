@@ -3,15 +3,19 @@
 package upgrade
 
 import (
+	"database/sql"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -23,28 +27,56 @@ const (
 // deployment is a stream, a store, and the journal of the replicas that use them.
 type deployment struct {
 	*testing.T
-	store     string
+	store     testenv.Backend
+	database  *sql.DB // nil unless the store has transactional handlers
+	handlers  []string
 	stream    *testenv.Stream
 	journal   string
 	published []bus.Message // each is newer than the one before
 }
 
 func newDeployment(t *testing.T, store testenv.Backend) *deployment {
-	d := &deployment{T: t, store: store.Address, stream: testenv.NewStream(t), journal: filepath.Join(t.TempDir(), "journal")}
+	d := &deployment{T: t, store: store, stream: testenv.NewStream(t), journal: filepath.Join(t.TempDir(), "journal")}
 	testenv.Must(t, os.WriteFile(d.journal, nil, 0o600))
+	d.handlers = []string{"contacts", "payments"}
+	if store.OpenTx != nil {
+		d.handlers = append(d.handlers, "ledger")
+		d.openDatabase()
+	}
 	return d
+}
+
+func (d *deployment) openDatabase() {
+	driver, address := "pgx", d.store.Address
+	if path, isSQLite := strings.CutPrefix(address, "sqlite:"); isSQLite {
+		driver, address = "sqlite", fmt.Sprintf("%s?_pragma=busy_timeout(%d)", path, testenv.Patience.Milliseconds())
+	}
+	var err error
+	d.database, err = sql.Open(driver, address)
+	testenv.Must(d, err)
+	d.Cleanup(func() { testenv.Must(d, d.database.Close()) })
+	_, err = d.database.ExecContext(d.Context(), `CREATE TABLE postings (id text)`)
+	testenv.Must(d, err)
 }
 
 type replica struct {
 	*testenv.Process
-	log func() string
+	deployment *deployment
+	name       string // as it reports itself, without the host
+	log        func() string
 }
 
-func (d *deployment) start(version programs) *replica {
+func (d *deployment) service(version programs, settings ...string) *exec.Cmd {
+	args := append([]string{d.store.Address, d.stream.URL(), d.journal}, settings...)
+	return exec.CommandContext(d.Context(), version.service, args...)
+}
+
+func (d *deployment) start(version programs, settings ...string) *replica {
 	path := filepath.Join(d.TempDir(), "log")
-	r := &replica{log: func() string { return d.read(path) }}
-	cmd := exec.Command(version.service, d.store, d.stream.URL(), d.journal)
+	r := &replica{deployment: d, log: func() string { return d.read(path) }}
+	cmd := d.service(version, settings...)
 	r.Process = testenv.Launch(d, cmd, path, func() bool { return strings.Contains(r.log(), "started") })
+	r.name = fmt.Sprint(":", cmd.Process.Pid)
 	d.Cleanup(func() {
 		r.End(os.Kill)
 		if d.Failed() {
@@ -52,6 +84,47 @@ func (d *deployment) start(version programs) *replica {
 		}
 	})
 	return r
+}
+
+// awaitReport waits until each of the replica's handlers has opened its state, and has said so there.
+func (r *replica) awaitReport() {
+	d := r.deployment
+	driver := testenv.Driver(d.store.Open())
+	for _, name := range d.handlers {
+		testenv.Eventually(d, "the replica has reported", func() bool {
+			values, err := driver.Get(d.Context(), name, []storage.Ref{format.ReplicasRef})
+			testenv.Must(d, err)
+			listed, err := format.DecodeReplicas(values[0])
+			testenv.Must(d, err)
+			return slices.ContainsFunc(listed, func(l format.Replica) bool { return strings.HasSuffix(l.Name, r.name) })
+		})
+	}
+}
+
+// awaitStop waits until the replica has exited, and then does checkStopped.
+func (r *replica) awaitStop(causes ...error) {
+	d := r.deployment
+	d.Helper()
+	testenv.Eventually(d, "the replica has stopped", func() bool {
+		_, exited := r.ExitCode()
+		return exited
+	})
+	d.checkStopped(r.log(), causes...)
+}
+
+// checkStopped checks that each handler has logged that it stopped with one of the given errors.
+func (d *deployment) checkStopped(log string, causes ...error) {
+	d.Helper()
+	stops := 0
+	for line := range strings.Lines(log) {
+		isNamed := func(cause error) bool { return strings.Contains(line, cause.Error()) }
+		if strings.Contains(line, "stopped: ") && slices.ContainsFunc(causes, isNamed) {
+			stops++
+		}
+	}
+	if stops != len(d.handlers) {
+		d.Errorf("each handler should have stopped with one of %q:\n%s", causes, log)
+	}
 }
 
 func (d *deployment) read(path string) string {
@@ -63,13 +136,32 @@ func (d *deployment) read(path string) string {
 // command runs the command line, which must succeed, and returns its output.
 func (d *deployment) command(version programs, args ...string) string {
 	d.Helper()
-	cmd := exec.Command(version.lastword, args...)
-	cmd.Env = []string{"LASTWORD_STORE=" + d.store, "NATS_URL=" + d.stream.URL()}
-	out, err := cmd.CombinedOutput()
+	out, err := d.try(version, args...)
 	if err != nil {
-		d.Fatalf("%s: %v\n%s", cmd, err, out)
+		d.Fatalf("%s %q: %v\n%s", version.lastword, args, err, out)
 	}
-	return string(out)
+	return out
+}
+
+func (d *deployment) try(version programs, args ...string) (output string, _ error) {
+	cmd := exec.Command(version.lastword, args...)
+	cmd.Env = []string{"LASTWORD_STORE=" + d.store.Address, "NATS_URL=" + d.stream.URL()}
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func (d *deployment) backUp(version programs) (path string) {
+	path = filepath.Join(d.TempDir(), "contacts.backup")
+	d.command(version, "backup", path, "--handler", "contacts")
+	return path
+}
+
+func (d *deployment) rollBack(backup string, released, current programs) {
+	d.command(current, "reset", "--handler", "contacts", "--yes")
+	d.command(released, "restore", backup)
+	if records := d.command(released, "export", "--handler", "contacts"); !strings.Contains(records, `"key":"key-0"`) {
+		d.Errorf("after rolling back, the release exports:\n%s", records)
+	}
 }
 
 func (d *deployment) publish() {
@@ -100,8 +192,9 @@ func (d *deployment) publishAndAwaitHalf() {
 // publishAllAgain also waits until the whole stream has been acknowledged.
 func (d *deployment) publishAllAgain() {
 	d.stream.Publish(d.published...)
-	d.stream.AwaitAcknowledged("contacts")
-	d.stream.AwaitAcknowledged("payments")
+	for _, name := range d.handlers {
+		d.stream.AwaitAcknowledged(name)
+	}
 }
 
 // run is a line of the journal.
@@ -142,6 +235,15 @@ func (d *deployment) checkOutcome(version programs) map[string][]string {
 		d.Errorf("%d of %d payments ran", paid, len(d.published))
 	}
 
+	if d.database != nil {
+		var all, distinct int
+		row := d.database.QueryRowContext(d.Context(), `SELECT count(*), count(DISTINCT id) FROM postings`)
+		testenv.Must(d, row.Scan(&all, &distinct))
+		if all != len(d.published) || distinct != all {
+			d.Errorf("the ledger has %d postings, for %d of the %d messages", all, distinct, len(d.published))
+		}
+	}
+
 	records := d.command(version, "export", "--handler", "contacts")
 	for _, newest := range d.published[len(d.published)-keyCount:] {
 		if lastRun[newest.Key] != newest.ID || !strings.Contains(records, string(newest.Data)) {
@@ -153,4 +255,13 @@ func (d *deployment) checkOutcome(version programs) map[string][]string {
 		d.Errorf("cases have opened:\n%s", cases)
 	}
 	return idempotencyKeys
+}
+
+// checkEachRanOnce is checkOutcome for a deployment that has cut no run short.
+func (d *deployment) checkEachRanOnce(version programs) {
+	for id, keys := range d.checkOutcome(version) {
+		if len(keys) > 1 {
+			d.Errorf("%s ran %d times", id, len(keys))
+		}
+	}
 }

@@ -3,13 +3,21 @@
 package upgrade
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/access"
+	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -42,14 +50,18 @@ func TestUpgrade(t *testing.T) {
 			startBesideReleased(newDeployment(t, store), released, current)
 		})
 	})
+	t.Run("through the conversion to pages", func(t *testing.T) {
+		t.Parallel()
+		server := testenv.StartRedis(t)
+		convertBesideReleased(newDeployment(t, server.Backend()), server, released, current)
+	})
 }
 
 func upgradeAndRollBack(d *deployment, released, current programs) {
 	old := []*replica{d.start(released), d.start(released)}
 	d.publishAndAwaitHalf()
 	d.command(current, "doctor", "--read-all")
-	backup := filepath.Join(d.TempDir(), "contacts.backup")
-	d.command(current, "backup", backup, "--handler", "contacts")
+	backup := d.backUp(current)
 
 	d.publishAndAwaitHalf()
 	for _, r := range old {
@@ -59,37 +71,24 @@ func upgradeAndRollBack(d *deployment, released, current programs) {
 	upgraded := []*replica{d.start(current), d.start(current)}
 	d.publishAndAwaitHalf()
 	d.publishAllAgain()
-	for id, keys := range d.checkOutcome(current) {
-		if len(keys) > 1 {
-			d.Errorf("%s ran %d times", id, len(keys))
-		}
-	}
+	d.checkEachRanOnce(current)
 
 	for _, r := range upgraded {
 		r.End(syscall.SIGTERM)
 	}
-	d.command(current, "reset", "--handler", "contacts", "--yes")
-	d.command(released, "restore", backup)
-	if records := d.command(released, "export", "--handler", "contacts"); !strings.Contains(records, `"key":"key-0"`) {
-		d.Errorf("after rolling back, the release exports:\n%s", records)
-	}
+	d.rollBack(backup, released, current)
 }
 
 func startBesideReleased(d *deployment, released, current programs) {
 	old := d.start(released)
 	d.publishAndAwaitHalf()
-	d.start(current)
-	testenv.Eventually(d, "the released replica has stopped", func() bool {
-		_, exited := old.ExitCode()
-		if !exited && d.paid() == len(d.published) {
-			d.publish() // an idle replica has no reason to look
-		}
-		return exited
-	})
-	if log := old.log(); strings.Count(log, "stopped: ") != 2 || !everyStopIsFor(log, dedupstore.ErrVersion) {
-		d.Errorf("both of its handlers should have stopped with ErrVersion:\n%s", log)
-	}
+	old.awaitReport()
+	d.command(current, "rename", "people", "--handler", "contacts")
+	d.publishAndAwaitHalf()
+	d.command(current, "rename", "contacts", "--handler", "people")
 
+	upgraded := d.start(current, fmt.Sprintf(`{"RecordRetention": %d}`, recordRetention))
+	old.awaitStop(dedupstore.ErrVersion)
 	d.publishAndAwaitHalf()
 	d.publishAllAgain()
 	for id, keys := range d.checkOutcome(current) {
@@ -97,13 +96,29 @@ func startBesideReleased(d *deployment, released, current programs) {
 			d.Errorf("%s ran with the idempotency keys %q", id, keys)
 		}
 	}
+
+	d.sweepRecords()
+	if out, err := d.try(released, "export", "--handler", "contacts"); err == nil || !strings.Contains(out, "identity is in format 2") {
+		d.Errorf("the release can open a state whose records have been swept: %v\n%s", err, out)
+	}
+	d.publishAllAgain()
+	if log := upgraded.log(); strings.Contains(log, "stopped: ") {
+		d.Errorf("the sweep has stopped a new replica:\n%s", log)
+	}
 }
 
-func everyStopIsFor(log string, err error) bool {
-	for line := range strings.Lines(log) {
-		if strings.Contains(line, "stopped: ") && !strings.Contains(line, err.Error()) {
-			return false
-		}
-	}
-	return true
+const recordRetention = 24 * time.Hour
+
+// sweepRecords does to contacts what a replica will do when all of its records are old.
+func (d *deployment) sweepRecords() {
+	nothing := func(context.Context, *handler.Message[[]byte]) error { return nil }
+	h := testenv.NewHandler(d, "contacts", d.store, nothing, handler.Config{RecordRetention: recordRetention})
+	later := *access.Unwrap(h).Config()
+	later.Clock = func() time.Time { return time.Now().Add(2 * recordRetention) }
+	testenv.Eventually(d, "records have been swept", func() bool { // the running replica may hold the sweep's lock
+		testenv.Must(d, engine.New(later).Upkeep(d.Context(), nil))
+		counts, err := later.Driver.Count(d.Context(), "contacts", []storage.Span{{Table: format.RecordsTable}})
+		testenv.Must(d, err)
+		return counts[0] < keyCount
+	})
 }
