@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lastword/lastword/dedupstore"
+	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -72,7 +73,10 @@ func (c *campaign) warmUp() {
 			c.send(&u)
 		}
 	}
-	hasNoCheckpoint := func(s service) bool { return c.rereader != nil && c.storedCheckpoint(&s).Number == 0 }
+	isMissing := func(stored checkpoint.Checkpoint) bool { return stored.Number == 0 }
+	hasNoCheckpoint := func(s service) bool {
+		return c.rereader != nil && slices.ContainsFunc(c.storedCheckpoints(&s), isMissing)
+	}
 	testenv.Eventually(c.t, "the services have started", func() bool {
 		c.t.Sleep(100 * time.Millisecond)
 		return c.backlog() == 0 && !slices.ContainsFunc(services, hasNoCheckpoint)
@@ -83,6 +87,9 @@ func (c *campaign) startServers() {
 	t := c.t
 	durable := testenv.RedisSetup{
 		Args: []string{"--appendfsync", "always", "--cluster-node-timeout", fmt.Sprint(failOverAfter.Milliseconds())},
+	}
+	if c.shards > 1 { // so that the other shards go on while one is down
+		durable.Args = append(durable.Args, "--cluster-require-full-coverage", "no")
 	}
 	testenv.Together(
 		func() { c.cluster = durable.StartCluster(t, 1) },

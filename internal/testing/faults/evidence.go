@@ -13,7 +13,6 @@ import (
 
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/conflicts"
-	"github.com/lastword/lastword/dedupstore/memstore"
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/state"
@@ -76,49 +75,66 @@ func (c *campaign) readSharedEvidence() evidence {
 	return e
 }
 
-// storedCheckpoint returns the zero checkpoint if the store does not answer.
-func (c *campaign) storedCheckpoint(s *service) checkpoint.Checkpoint {
-	namespace, err := state.Find(c.t.Context(), testenv.Driver(c.stores[s.store]), s.name)
+// storedCheckpoints returns that of each shard, or one that is zero if the store does not answer.
+func (c *campaign) storedCheckpoints(s *service) (checkpoints []checkpoint.Checkpoint) {
+	shards, err := state.FindShards(c.t.Context(), testenv.Driver(c.stores[s.store]), s.name)
 	if err != nil {
-		return checkpoint.Checkpoint{}
+		return []checkpoint.Checkpoint{{}}
 	}
-	stored, _ := namespace.CheckpointState(c.t.Context(), c.rereader.checkpointName(s))
-	return stored.Latest
+	for _, ns := range shards {
+		stored, _ := ns.CheckpointState(c.t.Context(), c.rereader.checkpointName(s))
+		checkpoints = append(checkpoints, stored.Latest)
+	}
+	return checkpoints
 }
 
 // storedWork counts the messages that wait for a retry, and one for each outbox that is not empty.
-// It is not zero if the store does not answer.
-func (c *campaign) storedWork(s *service) int {
+// It is not zero if the store does not answer, or a shard keeps messages for another.
+func (c *campaign) storedWork(s *service) (work int) {
 	ctx := c.t.Context()
-	namespace, err := state.Find(ctx, testenv.Driver(c.stores[s.store]), s.name)
+	shards, err := state.FindShards(ctx, testenv.Driver(c.stores[s.store]), s.name)
 	if err != nil {
 		return 1
 	}
-	waiting, waitingErr := namespace.CountWaiting(ctx, len(c.updates))
-	unsent, unsentErr := namespace.Unsent(ctx, "", 1)
-	announcements, announcementsErr := namespace.Announcements(ctx, 1)
-	if errors.Join(waitingErr, unsentErr, announcementsErr) != nil {
-		return 1
+	if shards.CheckNoneDiverted(ctx) != nil {
+		work++
 	}
-	return waiting + len(unsent) + len(announcements)
+	for _, ns := range shards {
+		waiting, waitingErr := ns.CountWaiting(ctx, len(c.updates))
+		unsent, unsentErr := ns.Unsent(ctx, "", 1)
+		announcements, announcementsErr := ns.Announcements(ctx, 1)
+		if errors.Join(waitingErr, unsentErr, announcementsErr) != nil {
+			return 1
+		}
+		work += waiting + len(unsent) + len(announcements)
+	}
+	return work
 }
 
-// readVerdicts copies the service's state into memory first, which spares a round trip for each mark.
+// readVerdicts reads each message's mark from the shard of its key.
 func (c *campaign) readVerdicts(s *service) map[int]rule.Verdict {
-	inMemory := memstore.New()
-	testenv.CopyState(c.t, c.stores[s.store], inMemory, s.name)
-	namespace, err := state.Find(c.t.Context(), testenv.Driver(inMemory), s.name)
+	shards, err := state.FindShards(c.t.Context(), testenv.Driver(c.stores[s.store]), s.name)
 	testenv.Must(c.t, err)
+	numbersIn := map[*state.Namespace][]int{}
+	for _, u := range c.updates {
+		if u.service == s {
+			ns := shards.Of(keyOf(u.key), "")
+			numbersIn[ns] = append(numbersIn[ns], u.number)
+		}
+	}
 
 	verdicts := map[int]rule.Verdict{}
-	for _, u := range c.updates {
-		if u.service != s {
-			continue
+	for ns, numbers := range numbersIn {
+		var ids []string
+		for _, number := range numbers {
+			ids = append(ids, idOf(number))
 		}
-		mark, err := namespace.Mark(c.t.Context(), idOf(u.number))
+		marks, err := ns.Marks(c.t.Context(), ids)
 		testenv.Must(c.t, err)
-		if mark.Verdict != "" {
-			verdicts[u.number] = mark.Verdict
+		for i, mark := range marks {
+			if mark.Verdict != "" {
+				verdicts[numbers[i]] = mark.Verdict
+			}
 		}
 	}
 	return verdicts

@@ -67,13 +67,15 @@ func (r *replica) newLeasedHandler(s service, store *dedupstore.Store, target *r
 		return errs
 	}
 	store = r.journal.watch(s, store)
+	config := s.config()
+	config.Shards = r.Shards
 	if !s.bulk {
 		return handler.New(s.name, store, func(ctx context.Context, m *message) error {
 			if r.failsNow(m) {
 				return errPlanned
 			}
 			return apply(ctx, []*message{m})[0]
-		}, s.config())
+		}, config)
 	}
 	return handler.NewBulk(s.name, store, func(ctx context.Context, messages []*message) error {
 		messages = r.failSome(messages)
@@ -87,7 +89,7 @@ func (r *replica) newLeasedHandler(s service, store *dedupstore.Store, target *r
 			}
 		}
 		return nil
-	}, s.config())
+	}, config)
 }
 
 var errPlanned = errors.New("a planned failure")

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastword/lastword/internal/checkpoint"
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -74,21 +76,28 @@ func (c *campaign) awaitCheckpoints(store storeKind) {
 		}
 		testenv.Eventually(c.t, s.name+" has noticed its store's last loss", func() bool {
 			c.t.Sleep(100 * time.Millisecond)
-			return int64(c.storedCheckpoint(&s).Token) > lastLoss.UnixMicro()
+			checkpoints := c.storedCheckpoints(&s)
+			if store == onCluster { // only the node of shard 0 goes back
+				checkpoints = checkpoints[:1]
+			}
+			isOld := func(stored checkpoint.Checkpoint) bool { return int64(stored.Token) <= lastLoss.UnixMicro() }
+			return !slices.ContainsFunc(checkpoints, isOld)
 		})
 	}
 }
 
 // unrepaired is 1 while a service has yet to notice or repair a loss, given how far it has acknowledged, and otherwise 0.
 func (c *campaign) unrepaired(s *service, acknowledged uint64) int {
-	if stored := c.storedCheckpoint(s); stored.Floor < acknowledged || stored.Reread.Pending() {
-		return 1
+	for _, stored := range c.storedCheckpoints(s) {
+		if stored.Floor < acknowledged || stored.Reread.Pending() || stored.Diverted != 0 {
+			return 1
+		}
 	}
 	return 0
 }
 
 // probe sends each of a store's services a message with a number and a key that the
-// workload lacks, and returns those when they have been acknowledged.
+// workload lacks, and returns those when they have been acknowledged. The key is in shard 0.
 func (c *campaign) probe(store storeKind) (probes []update) {
 	var sends []func()
 	for i := range services {
@@ -96,6 +105,9 @@ func (c *campaign) probe(store storeKind) (probes []update) {
 			continue
 		}
 		number := c.messages + int(c.probesSent.Add(1))
+		for format.ShardOf(keyOf(-number), "", c.shards) != 0 {
+			number = c.messages + int(c.probesSent.Add(1))
+		}
 		probe := update{service: &services[i], number: number, key: -number}
 		probes = append(probes, probe)
 		sends = append(sends, func() { c.rereader.sendAndAwaitAck(&probe) })

@@ -22,6 +22,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -39,6 +40,7 @@ type options struct {
 	messages   int
 	minFaults  int
 	noLosses   bool
+	shards     int
 }
 
 func main() {
@@ -57,9 +59,11 @@ func parseFlags() options {
 	flag.IntVar(&o.messages, "messages", 0, "how many different messages to send (default 1,000 a second)")
 	flag.IntVar(&o.minFaults, "faults", 0, "how many faults to inject, at least")
 	flag.BoolVar(&o.noLosses, "no-losses", false, "take no store back in time, which is always so on rabbitmq")
+	flag.IntVar(&o.shards, "shards", 1, "how many shards each leased handler has")
 	flag.Parse()
 	_, isKnown := brokerKinds[o.brokerName]
-	if !isKnown || flag.NArg() > 0 || o.duration < time.Second || o.messages < 0 || o.minFaults < 0 {
+	shardsFit := o.shards >= 1 && o.shards <= format.MaxShards
+	if !isKnown || !shardsFit || flag.NArg() > 0 || o.duration < time.Second || o.messages < 0 || o.minFaults < 0 {
 		flag.Usage()
 		os.Exit(exitUnfinished)
 	}

@@ -35,6 +35,7 @@ type replica struct {
 	Number     int
 	Proxy      proxyAddress
 	BrokerName string
+	Shards     int // of each leased handler
 
 	// These are the servers' addresses.
 	BrokerAddress, Postgres, Target string

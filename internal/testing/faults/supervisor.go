@@ -44,6 +44,7 @@ func (c *campaign) startReplica(slot *replicaSlot) {
 		Number:        slot.number,
 		Proxy:         slot.proxy.address,
 		BrokerName:    c.brokerName,
+		Shards:        c.shards,
 		BrokerAddress: c.broker.address(),
 		Postgres:      c.database.URL(),
 		Target:        c.target.Addr(),
