@@ -25,17 +25,26 @@ func (ns *Namespace) keepIdentityCopy(ctx context.Context) error {
 	})
 }
 
-// recoverIdentity is recoverAt for a shard whose identity is damaged.
-func recoverIdentity(ctx context.Context, driver storage.Driver, name, location string) (lost string, _ error) {
-	if err := mendIdentity(ctx, unguardedRows(driver, location)); err != nil {
-		return "", err
+// identityMended is what Recover says of a damaged identity.
+const identityMended = "the handler's identity was damaged, and has been mended from its copy"
+
+// recoverIdentity mends the identity of the shard at a location, if that is damaged. It accepts no loss.
+func recoverIdentity(ctx context.Context, driver storage.Driver, name, location string) (wasDamaged bool, _ error) {
+	if _, err := findAt(ctx, driver, name, location); !errors.Is(err, format.ErrDamagedIdentity) {
+		return false, nil
 	}
-	// A replica that was running has taken the damage for an emptied store, and has stored a refusal.
-	lost, err := recoverAt(ctx, driver, name, location)
-	if err == nil && (lost == "" || lost == checkpoint.Emptied) {
-		lost = "the handler's identity was damaged, and has been mended from its copy"
+	rows := unguardedRows(driver, location)
+	if err := mendIdentity(ctx, rows); err != nil {
+		return false, err
 	}
-	return lost, err
+	// A replica that was running has taken the damage for an emptied store, and has stored a refusal with no date.
+	return true, changeLoss(ctx, rows, func(loss *checkpoint.Loss, _ storage.Token) bool {
+		if loss.Refusal != checkpoint.Emptied || loss.RefusedAt != 0 || loss.TablesLost {
+			return false
+		}
+		loss.Refusal = ""
+		return true
+	})
 }
 
 // mendIdentity replaces an identity with its copy, if it is still damaged.

@@ -94,9 +94,15 @@ func Recover(ctx context.Context, driver storage.Driver, name string) (lost stri
 		return "", err
 	}
 	var losses, notRefusing []string
+	var anyWasMended bool
 	var errs []error // a shard that is down does not hold up the others
 	for _, location := range append([]string{origin}, others...) {
-		loss, err := recoverAt(ctx, driver, name, location)
+		var loss string
+		wasMended, err := recoverIdentity(ctx, driver, name, location)
+		if err == nil {
+			loss, err = acceptRefusal(ctx, driver, location)
+		}
+		anyWasMended = anyWasMended || wasMended
 		errs = append(errs, inShardAt(location, err))
 		switch {
 		case err != nil:
@@ -111,18 +117,18 @@ func Recover(ctx context.Context, driver storage.Driver, name string) (lost stri
 			errs = append(errs, inShardAt(location, acceptUnnoticedLoss(ctx, unguardedRows(driver, location))))
 		}
 	}
+	if anyWasMended {
+		losses = append(losses, identityMended)
+	}
 	if err = errors.Join(errs...); err == nil && len(losses) == 0 {
 		_, err = find(ctx, driver, name) // so that a misspelt name is an error
 	}
 	return strings.Join(losses, "; "), err
 }
 
-// recoverAt is Recover for the shard at a location.
-func recoverAt(ctx context.Context, driver storage.Driver, name, location string) (lost string, err error) {
+// acceptRefusal accepts the loss for which the shard at a location refuses to run, and returns it, if there is one.
+func acceptRefusal(ctx context.Context, driver storage.Driver, location string) (lost string, err error) {
 	rows := unguardedRows(driver, location)
-	if _, err := findAt(ctx, driver, name, location); errors.Is(err, format.ErrDamagedIdentity) {
-		return recoverIdentity(ctx, driver, name, location)
-	}
 	if guard, ok := driver.(storage.TableGuard); ok {
 		// The store's own refusal is first turned into a stored one, which stands if the rest is interrupted.
 		err := guard.AcceptLostTables(ctx, location, func(tables []string) (storage.Row, error) {
