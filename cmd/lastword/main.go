@@ -14,6 +14,8 @@ import (
 	_ "time/tzdata" // so that --zone works on machines without a zone database
 
 	"github.com/spf13/cobra"
+
+	"github.com/lastword/lastword/internal/state"
 )
 
 func main() {
@@ -77,6 +79,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
 		a.started = true
 		a.handlerGiven = cmd.Flags().Changed("handler")
+		if a.handlerGiven && cmd.Name() != "serve" { // whose page shows the other handlers too
+			cmd.SetContext(state.ForHandler(cmd.Context(), a.handler))
+		}
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.storeFlag, "store", "",

@@ -13,11 +13,22 @@ func Directory(driver storage.Driver) *Namespace {
 	return newNamespace(driver, format.Directory, storage.Row{})
 }
 
+type onlyHandlerKey struct{}
+
+// ForHandler returns a context for work that is about only one handler. If the list
+// of handlers is on a node that is down, Names gives that one, and the work can go on.
+func ForHandler(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, onlyHandlerKey{}, name)
+}
+
 // Names lists a store's handlers, in byte order. While one is being renamed it may have both its names,
 // of which Find refuses one with ErrRenamed.
 func Names(ctx context.Context, driver storage.Driver) ([]string, error) {
 	var names []string
 	for row, err := range Directory(driver).Rows.Each(ctx, storage.Span{Table: format.HandlersTable}) {
+		if only, isGiven := ctx.Value(onlyHandlerKey{}).(string); isGiven && isOutage(ctx, err) {
+			return []string{only}, nil
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 // Reset deletes all of a handler's state, even if that cannot be read or is half restored.
-// It deletes nothing while a shard is down.
+// It deletes nothing while a shard, or the list of handlers, is down.
 func Reset(ctx context.Context, driver storage.Driver, name string) error {
 	origin, err := Locate(ctx, driver, name)
 	if err != nil {
@@ -27,6 +27,9 @@ func Reset(ctx context.Context, driver storage.Driver, name string) error {
 	}
 	if !exists {
 		return fmt.Errorf("%w: %q", ErrNoHandler, name)
+	}
+	if err := keepListed(ctx, driver, name); err != nil {
+		return err
 	}
 	if err := emptyShards(ctx, driver, origin, others); err != nil {
 		return err
