@@ -62,7 +62,7 @@ func (e *Engine) NewLoader(ctx context.Context) (*Loader, error) {
 func (l *Loader) Add(in *process.Incoming, settled func(*task.Outcome)) error {
 	e := l.engine
 	s := l.submitter
-	p := l.shards[e.shardOf(in).index]
+	p := l.shards[e.processor.ShardOf(l.shards[0].namespace, in)]
 	t := e.processor.NewTask(p.namespace, in, s)
 	t.Done = func(t *task.Task) { l.finish(t, settled) }
 	reserve := func() bool {

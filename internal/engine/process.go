@@ -82,47 +82,56 @@ func (e *Engine) process(ctx context.Context, nested storage.Nested, messages []
 func (e *Engine) newTasks(
 	ctx context.Context, tasks []*task.Task, messages []process.Incoming,
 ) (_ []*task.Task, unopened error) {
-	var failed [format.MaxShards]bool
+	var errs [format.MaxShards]error // so that a shard is tried only once
+	open := func(shard int) (p *parts) {
+		if errs[shard] == nil {
+			p, errs[shard] = e.shards[shard].openForCaller(ctx)
+			unopened = cmp.Or(unopened, errs[shard])
+		}
+		return p
+	}
+
 	for i := range messages {
 		in := &messages[i]
-		sh := e.shardOf(in)
-		if failed[sh.index] {
-			continue
+		p := e.anyParts() // a message's shard depends on the stored schema, which every shard has
+		if p == nil {
+			p = open(format.ShardOf(in.Key, in.ID, len(e.shards))) // nearly always its own, so no other need be up
 		}
-		p, err := sh.openForCaller(ctx)
-		if err == nil && e.shardOf(in) != sh { // it was a guess
-			sh = e.shardOf(in)
-			p, err = sh.openForCaller(ctx)
+		if p != nil {
+			p = open(e.processor.ShardOf(p.namespace, in))
 		}
-		if err != nil {
-			failed[sh.index] = true
-			unopened = cmp.Or(unopened, err)
+		if p == nil {
 			continue
 		}
 		t := e.processor.NewTask(p.namespace, in, e.callers)
 		t.Ctx = ctx
-		t.Shard = sh.index
+		t.Shard = p.namespace.Shard
 		e.processor.BeginSpan(t, &in.Raw)
 		tasks = append(tasks, t)
 	}
 	return tasks, unopened
 }
 
-// shardOf returns the shard of a message. That can depend on the stored state, so while none is open it is a guess.
-func (e *Engine) shardOf(in *process.Incoming) *shard {
+// anyParts returns those of the first shard that is open, or nil.
+func (e *Engine) anyParts() *parts {
 	for _, sh := range e.shards {
 		if p := sh.parts.Load(); p != nil {
-			return e.shards[e.processor.ShardOf(p.namespace, in)]
+			return p
 		}
 	}
-	return e.shards[format.ShardOf(in.Key, in.ID, len(e.shards))]
+	return nil
 }
 
+// openForCaller returns no parts with an error.
 func (sh *shard) openForCaller(ctx context.Context) (*parts, error) {
 	if err := sh.awaitFirstCheck(ctx); err != nil {
 		return nil, err
 	}
-	return sh.open(ctx)
+	p, err := sh.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 func (sh *shard) awaitFirstCheck(ctx context.Context) error {
@@ -222,7 +231,7 @@ func (e *Engine) ProcessTogether(ctx context.Context, arrivals []Arrival) error 
 	for i := range arrivals {
 		for _, in := range e.parseArrival(&arrivals[i]) {
 			t := e.processor.NewTask(all[0].namespace, &in, submitter)
-			t.Shard = e.shardOf(&in).index
+			t.Shard = e.processor.ShardOf(all[0].namespace, &in)
 			tasks[i] = append(tasks[i], t)
 		}
 		siblings := task.Join(tasks[i])
