@@ -130,10 +130,13 @@ func TestLossJustBeforeReshardingIsRepairedInEveryShard(t *testing.T) {
 		broker     string
 		lost, from int
 		to         []int
+		losesAll   bool // of its checkpoints
 	}{
-		{"nats", 0, 1, []int{3}},
-		{"nats", 2, 3, []int{1}},
-		{"kafka", 1, 2, []int{3, 2}}, // with no start in between
+		{"nats", 0, 1, []int{3}, false},
+		{"nats", 2, 3, []int{1}, false},
+		{"kafka", 1, 2, []int{3, 2}, false}, // with no start in between
+		{"nats", 0, 1, []int{3}, true},
+		{"kafka", 0, 1, []int{2, 3}, true},
 	} {
 		t.Run(fmt.Sprint(test), func(t *testing.T) {
 			t.Parallel()
@@ -144,6 +147,10 @@ func TestLossJustBeforeReshardingIsRepairedInEveryShard(t *testing.T) {
 			var saved savedRows
 			_, err := driver.Walk(ctx, location, format.Tables(), &saved)
 			testenv.Must(t, err)
+			saved = slices.DeleteFunc(saved, func(w storage.Write) bool {
+				_, isCheckpoint := format.QueueOfCheckpoint(w.Ref)
+				return isCheckpoint && test.losesAll
+			})
 			kept := len(stream.sent)
 			w.consumeMore(stream)
 			testenv.Must(t, driver.Drop(ctx, location, format.Tables(), saved...))

@@ -1,10 +1,12 @@
 package admin_test
 
 import (
+	"context"
 	"errors"
 
 	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/bus"
+	"github.com/lastword/lastword/bus/membus"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/state"
@@ -28,6 +30,7 @@ func (w *world) populateResharded() {
 	w.process(w.handler(shardedOrigin, handler.Config{Mode: handler.Once}), handler.Applied, sampleCommand(1, 2, "moved"))
 	writer := w.shard(shardedOrigin, 0).CheckpointWriter("queue")
 	testenv.Must(w, writer.Write(ctx, func(stored state.CheckpointState, now storage.Token) (checkpoint.Checkpoint, error) {
+		stored.Latest.Diverted = storage.OnlyShard(1)
 		return stored.Latest.Append(now, &stored.Loss), nil
 	}))
 	_, err := admin.Migrate(ctx, w.store, shardedOrigin, admin.Migration{Shards: 3})
@@ -60,10 +63,12 @@ func (w *world) carriesOnInShards() {
 	w.process(h, handler.Duplicate, sampleCommand(1, 2, "moved"))
 	loss, err := w.shard(shardedName, 0).Loss(ctx)
 	testenv.Must(w, err)
-	w.maintainUntil(h, "the diverted message has reached its shard", func(s admin.HandlerStatus) bool {
+	stop := testenv.Background(w, func(ctx context.Context) error { return h.Run(ctx, membus.New().Source()) })
+	testenv.Eventually(w, "the diverted message has reached its shard", func() bool {
 		if loss.RestoredAt != 0 { // it may have run since the backup
-			return s.OpenCases["expired"] == 1
+			return w.status(shardedName).OpenCases["expired"] == 1
 		}
 		return w.has(&w.ran, sampleCommand(0, 0, "diverted").ID)
 	})
+	testenv.Must(w, stop())
 }

@@ -163,7 +163,7 @@ type Config struct {
 
 	// MaxWaiting is how many messages may wait in the store for a retry, over all replicas. At that number
 	// Run takes no new messages, and Process stores no more. Those that are in flight by then may still be
-	// added. The default is 100,000.
+	// added. As many again may be kept for a shard that is down: see Shards. The default is 100,000.
 	MaxWaiting int
 
 	// Timeout is how long a run may take before its context ends. The default is five minutes.

@@ -11,6 +11,8 @@ import (
 	"github.com/lastword/lastword/admin"
 	"github.com/lastword/lastword/bus"
 	"github.com/lastword/lastword/handler"
+	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/losstest"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
@@ -74,6 +76,35 @@ func TestOneRecoverAcceptsTheLossesOfEveryShard(t *testing.T) {
 	s.WantRuns(keyIn(2) + "3")
 }
 
+func TestMendingAnIdentityAcceptsNoLoss(t *testing.T) {
+	t.Parallel()
+	for _, lost := range []int{0, 2} { // the damaged shard itself, and another
+		t.Run(fmt.Sprint(lost), func(t *testing.T) {
+			s := newLossServiceOnNATS(t)
+			nodes := testenv.NewNodes()
+			s.Store = nodes.Backend().Open()
+			s.Config = handler.Config{Mode: handler.Once, Shards: 3}
+			s.Serve()
+			goBack := nodes.Copy(lost)
+			s.Serve(losstest.Message(keyIn(lost), 1))
+			goBack()
+
+			running := s.Replica()
+			_, err := running.Process(t.Context(), losstest.Message(keyIn(0), 2))
+			testenv.Must(t, err)
+			rows := storage.NewClient(testenv.Driver(s.Store), name, storage.Row{})
+			testenv.Must(t, rows.Write(t.Context(), storage.Set(format.IdentityRef, []byte("\xffnoise"))))
+			_, err = running.Process(t.Context(), losstest.Message(keyIn(0), 3)) // which stores a refusal
+			wantError(t, err, "lastword recover")
+
+			if said, err := admin.Recover(t.Context(), s.Store, name); err != nil || !strings.HasPrefix(said, "the handler's identity") {
+				t.Fatalf("Recover gives %q, %v", said, err)
+			}
+			s.WantRefusal(fmt.Sprintf("shard %d of 3: the store has lost its latest writes", lost))
+		})
+	}
+}
+
 func TestLossOfDivertedMessagesIsRefused(t *testing.T) {
 	withShards(t, handler.Config{}, func(t *testing.T, s sharded) {
 		result := make(chan error)
@@ -84,7 +115,9 @@ func TestLossOfDivertedMessagesIsRefused(t *testing.T) {
 		send(t, s.broker, updatesIn(1, 1, 10)...)
 		acknowledged(t, s.broker)
 		goBack()
-		wantBehind(t, <-result, "shard 2 of 3")
+		err := <-result
+		wantBehind(t, err, "shard 2 of 3")
+		wantBehind(t, err, "it also kept messages for the keys of shard 1")
 	})
 }
 
@@ -102,7 +135,7 @@ func TestDivertedCommandFromABackupIsLeftToAReviewer(t *testing.T) {
 		var backup bytes.Buffer
 		_, err := admin.Backup(t.Context(), &backup, s.backend.Open(), name)
 		testenv.Must(t, err)
-		stop = s.maintain(s.replica())
+		stop = s.run(s.replica(), source)
 		time.Sleep(time.Minute)
 		testenv.Must(t, stop())
 		s.wantCalls(keyIn(2) + "10")

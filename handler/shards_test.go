@@ -180,7 +180,7 @@ func TestShardThatIsDownHoldsUpOnlyItsOwnKeys(t *testing.T) {
 		for kind, wrap := range sources {
 			for down := range 2 { // shard 0 has the number of shards, and node 1 the list of handlers
 				t.Run(fmt.Sprint(outage, "/", kind, "/", down), func(t *testing.T) {
-					config := handler.Config{Mode: handler.Once, Concurrency: 2, MaxInFlight: 8, MaxWaiting: 12}
+					config := handler.Config{Mode: handler.Once, Concurrency: 2, MaxInFlight: 8, MaxWaiting: 42}
 					withShards(t, config, func(_ *testing.T, s sharded) {
 						s.testOutage(down, func() func() { return takeDown(s.nodes, down) }, wrap(s.broker.Source()))
 					})
@@ -227,6 +227,36 @@ func (s sharded) testOutage(down int, takeDown func() (end func()), source bus.S
 	if runs := len(s.callsOf("")); runs != 49 {
 		t.Errorf("%d runs, want 49", runs)
 	}
+}
+
+func TestOutagePausesEveryShardAtMaxWaiting(t *testing.T) {
+	withShards(t, handler.Config{Mode: handler.Once, MaxInFlight: 4, MaxWaiting: 20}, func(t *testing.T, s sharded) {
+		source := testenv.Undelayed{Source: s.broker.Source()}
+		s.maintainOnce(s.replica())
+		shards := s.shards()
+		restart := s.nodes.Kill(1)
+		send(t, s.broker, slices.Concat(updatesIn(1, 60, 10), updatesIn(0, 1, 10))...)
+		for range 2 { // the second replica goes by what the store has
+			h := s.replica()
+			stop := s.run(h, source)
+			time.Sleep(20 * time.Second)
+			counts, err := shards[2].CountDiverted(t.Context(), 0)
+			if err != nil || counts[1] < 20 || counts[1] > 20+4 {
+				t.Fatalf("shard 2 keeps %v messages, with MaxWaiting 20 and MaxInFlight 4: %v", counts, err)
+			}
+			wantError(t, h.Health(t.Context()), "shard 1 of 3: the store is down or refuses writes; the other shards keep MaxWaiting")
+			testenv.Must(t, stop())
+		}
+
+		h := s.replica()
+		s.run(h, source)
+		time.Sleep(10 * time.Second)
+		restart()
+		time.Sleep(time.Minute)
+		testenv.Must(t, h.Health(t.Context()))
+		s.wantNothingWaiting()
+		s.wantCount(handler.Applied, 61)
+	})
 }
 
 func TestRetriesInAShardThatIsDownHoldUpNoOther(t *testing.T) {

@@ -61,13 +61,17 @@ func (s *subscription) SaveCheckpoint(ctx context.Context, c checkpoint.Checkpoi
 // Progress implements checkpoint.Queue.
 func (s *subscription) Progress(ctx context.Context) (checkpoint.Progress, error) {
 	var partitions []checkpoint.Partition
+	var notes []checkpoint.Note
 	err := s.eachCommit(ctx, func(commit kadm.Offset, note *checkpoint.Note) {
 		partitions = append(partitions, checkpoint.Partition{
 			ID:     s.checkpointID(partitionID{commit.Topic, commit.Partition}),
 			Origin: note.Origin, Floor: uint64(commit.At), Through: note.Through,
 		})
+		notes = append(notes, *note)
 	})
-	return checkpoint.ProgressOf(partitions), err
+	progress := checkpoint.ProgressOf(partitions)
+	progress.Notes = notes
+	return progress, err
 }
 
 // eachCommit calls use with the group's commits for the subscription's topics, in a fixed order.

@@ -14,6 +14,19 @@ func TestShardsGoDownAndAreRepairedOneByOne(t *testing.T) {
 	newLossyService(t, handler.Config{}).TestShards(true)
 }
 
+func TestDivertedRecordsAreReadAgainIfTheirHostGoesBack(t *testing.T) {
+	newLossyService(t, handler.Config{}).TestHostGoesBack()
+}
+
+// They have never run, so they open no cases.
+func TestDivertedCommandsRunAfterTheirHostIsRecovered(t *testing.T) {
+	newLossyService(t, handler.Config{Mode: handler.Once}).TestHostIsEmptied()
+}
+
+func TestDivertedRecordsAreReadAgainIfTheirOwnShardGoesBack(t *testing.T) {
+	newLossyService(t, handler.Config{}).TestHomeGoesBack()
+}
+
 func TestCheckpointsOfTheMostShardsFitInACommit(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, kafkaenv.New(t), 1)

@@ -17,8 +17,8 @@ import (
 const afterRecovery = `When its service next starts, it first reads again what the stream still holds of
 the lost messages. In mode Latest they run again. In modes Once and Every each that may have taken effect
 opens a case. Whatever the stream does not hold stays lost, so a repeat of it would run again.
-RabbitMQ holds nothing that has been acknowledged. An idempotency middleware has no stream,
-so a lost request runs again if its client retries.`
+RabbitMQ holds nothing that has been acknowledged. If a shard kept messages for another that was down,
+those are among the lost. An idempotency middleware has no stream, so a lost request runs again if its client retries.`
 
 func (a *app) recoverCommand() *cobra.Command {
 	var confirmed bool

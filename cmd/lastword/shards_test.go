@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -54,17 +55,28 @@ func TestShardsOnARedisClusterHaveOneName(t *testing.T) {
 	s.says(exitDone, "status", "on 3 shards", "24 tie")
 	s.says(exitDone, "doctor --read-all", "rows can be read")
 
+	nodeWithList := cluster.PrimaryOf("_")
 	down := 1 // which must not take the list of handlers with it
-	if nodeOfShard(t, cluster, down) == cluster.PrimaryOf("_") {
+	if nodeOfShard(t, cluster, down) == nodeWithList {
 		down = 2
 	}
-	nodeOfShard(t, cluster, down).Kill()
+	node := nodeOfShard(t, cluster, down)
+	node.Kill()
 	named := fmt.Sprintf("shard %d of 3", down)
 	s.says(exitFailed, "status", named, "of only 2 of its 3 shards", "incomplete")
 	s.says(exitFailed, "status --json", `"shards":3,"shards_missing":1`)
 	s.says(exitFailed, "anomalies list", named, "2 updates", "incomplete")
 	s.says(exitFailed, "doctor", named)
 	s.fails(exitFailed, "export", named)
+
+	node.Start()
+	cluster.AwaitHealthy()
+	nodeWithList.Kill()
+	listed := s.says(exitFailed, "anomalies list --handler records --json", `"tie"`)
+	var first struct{ ID string }
+	testenv.Must(t, json.NewDecoder(strings.NewReader(listed)).Decode(&first))
+	s.says(exitDone, "anomalies show --handler records "+first.ID, "tie")
+	s.says(exitFailed, "status --handler records", "of only 2 of its 3 shards")
 }
 
 func TestARestoreOfShardsSurvivesBeingKilled(t *testing.T) {
@@ -116,4 +128,11 @@ func TestDoctorComparesEachShardWithTheBroker(t *testing.T) {
 	last := storage.NewClient(testenv.Driver(backend.Open()), storage.ShardNamespace("contacts", 2, 3), storage.Row{})
 	testenv.Must(t, last.Write(t.Context(), storage.Set(format.CheckpointRef("UPDATES.crm"), nil)))
 	s.says(exitFailed, "doctor", "shard 2 of 3: the store has lost messages")
+
+	for shard := range 3 { // on a slow machine it may not have had the time to report that it has stopped
+		rows := storage.NewClient(testenv.Driver(backend.Open()), storage.ShardNamespace("contacts", shard, 3), storage.Row{})
+		testenv.Must(t, rows.Write(t.Context(), storage.Set(format.ReplicasRef, nil)))
+	}
+	s.run(exitDone, "migrate --handler contacts --shards 2 --yes")
+	s.says(exitFailed, "doctor --stream UPDATES --consumer crm", "the store has lost messages", "in what was shard 2 of 3")
 }

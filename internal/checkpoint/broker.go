@@ -99,4 +99,10 @@ type Progress struct {
 
 	// Partitions is empty if the stream has none. See ProgressOf.
 	Partitions []Partition
+
+	// Notes are those that were committed with the partitions' floors.
+	Notes []Note
 }
+
+// HasBegun is false if there is no stream, or the broker has no place in it yet.
+func (p *Progress) HasBegun() bool { return p.Position != (Position{}) || p.Delivered > 0 }

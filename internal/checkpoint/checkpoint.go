@@ -40,6 +40,11 @@ type Checkpoint struct {
 	// Inherited is set if a change in the number of shards has written it: see Former. Only the store keeps it.
 	Inherited bool `json:"-"`
 
+	// Diverted are the shards for which this one keeps messages: see diverted.go. LostDiverted are those of them
+	// whose messages it may have lost, and that have yet to be told so. Only the store keeps the latter.
+	Diverted     storage.ShardSet `json:"diverted,omitempty"`
+	LostDiverted storage.ShardSet `json:"-"`
+
 	Position
 	Reread Reread `json:"reread,omitzero"`
 
@@ -73,8 +78,10 @@ type Reread struct {
 	// Token dates the loss or the skip, and so identifies the reread.
 	Token storage.Token `json:"token"`
 
-	// AfterLoss is set if the messages may have run before. Otherwise a new consumer skipped them.
-	AfterLoss bool `json:"after_loss"`
+	// AfterLoss is set if the messages may have run before. OfDiverted is set if
+	// another shard has lost them, which kept them for this one. Otherwise a new consumer skipped them.
+	AfterLoss  bool `json:"after_loss"`
+	OfDiverted bool `json:"of_diverted,omitempty"`
 
 	// StateOnly is set if the handler's state was emptied or restored, rather than its whole
 	// database taken back. A transactional handler's effects may then have outlived their marks.

@@ -9,6 +9,9 @@ import (
 // stopped. So it keeps the old shards' checkpoints, and marks the new ones as Inherited. At the next start shard 0
 // compares the old ones with the broker's copies, and refuses to run if an old shard would have. The other shards
 // wait for that. Then each reads again all that any old shard lacked, since it may have keys of any.
+//
+// If the store had lost every checkpoint of a queue, the migration had none to keep or to mark. So after
+// a migration, a shard that has none does the same, and shard 0's own series stands for the old ones.
 
 // Former is one queue's series of checkpoints in a shard that the handler no longer has.
 type Former struct {
@@ -22,6 +25,11 @@ type Former struct {
 
 // IsLost reports whether the former shard is known to have lost data.
 func (s *Former) IsLost() bool { return s.Stored.Lacks(&s.Confirmed) }
+
+// MayInheritLoss reports whether the shard has yet to learn what the former shards have lost.
+func (f *Facts) MayInheritLoss() bool {
+	return f.Stored.Inherited || (f.Loss.Resharded && f.Stored.Number == 0 && f.Progress.HasBegun())
+}
 
 // of returns the facts as a former shard would have seen them.
 func (f *Facts) of(former *Former) *Facts {

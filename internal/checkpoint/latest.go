@@ -22,6 +22,7 @@ func Latest(copies ...Checkpoint) Checkpoint {
 		latest.Number = highest.Number + 2*noncesKept
 		latest.Token = max(latest.Token, other.Token)
 		latest.ReapplyDue = latest.ReapplyDue || other.ReapplyDue
+		latest.Diverted |= other.Diverted
 		latest.RepairBegan = max(latest.RepairBegan, other.RepairBegan)
 		if max(highest.Unrepeatable, other.Unrepeatable) > highest.sharedWith(&other) { // the store may lack either
 			latest.Unrepeatable = latest.Number

@@ -33,6 +33,10 @@ type Loss struct {
 
 	// SweptBefore, in Unix seconds, tells a mark that has expired from one that has been lost.
 	SweptBefore int64
+
+	// Resharded is set once the number of shards has been changed. A shard that has
+	// no checkpoint of a queue may then have keys of a former shard that lost it: see Former.
+	Resharded bool
 }
 
 // Refuse stops the handler, through restarts, until Accept is called.

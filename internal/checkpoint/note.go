@@ -37,6 +37,15 @@ func (n *Note) OfShard(shard, count int) Checkpoint {
 	return Checkpoint{}
 }
 
+// LatestIn returns the Latest of the notes' copies for one of count shards.
+func LatestIn(notes []Note, shard, count int) Checkpoint {
+	copies := make([]Checkpoint, len(notes))
+	for i := range notes {
+		copies[i] = notes[i].OfShard(shard, count)
+	}
+	return Latest(copies...)
+}
+
 // SetOfShard is the inverse of OfShard. It drops the checkpoints of another number of shards.
 func (n *Note) SetOfShard(shard, count int, c *Checkpoint) {
 	if shard == 0 {
@@ -56,11 +65,12 @@ type packedHead struct {
 	Number, Unrepeatable, RepairBegan uint64
 	Token                             storage.Token
 	ReapplyDue                        bool
+	Diverted                          storage.ShardSet
 }
 
 // Pack encodes c without its positions, for a broker that has none or keeps them by partition.
 func (c *Checkpoint) Pack() []byte {
-	head := packedHead{c.Number, c.Unrepeatable, c.RepairBegan, c.Token, c.ReapplyDue}
+	head := packedHead{c.Number, c.Unrepeatable, c.RepairBegan, c.Token, c.ReapplyDue, c.Diverted}
 	packed, _ := binary.Append(nil, binary.BigEndian, head) // which fails only for a type of no fixed size
 	for _, nonce := range c.Nonces {
 		packed = binary.BigEndian.AppendUint32(packed, nonce)
@@ -78,7 +88,7 @@ func Unpack(packed []byte) Checkpoint {
 	}
 	c := Checkpoint{
 		Number: head.Number, Unrepeatable: head.Unrepeatable, RepairBegan: head.RepairBegan,
-		Token: head.Token, ReapplyDue: head.ReapplyDue,
+		Token: head.Token, ReapplyDue: head.ReapplyDue, Diverted: head.Diverted,
 	}
 	for nonce := range slices.Chunk(packed[size:], nonceSize) {
 		c.Nonces = append(c.Nonces, binary.BigEndian.Uint32(nonce))

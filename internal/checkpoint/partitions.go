@@ -115,13 +115,19 @@ func (f *Facts) partitionsFromNow() []Partition {
 
 // lostPartitions returns the broker's partitions, with each floor moved back to what the store is known to have.
 func (f *Facts) lostPartitions(fromOrigin bool) []Partition {
-	floors := make(map[PartitionID]uint64)
-	if !fromOrigin {
-		for _, p := range f.Stored.Partitions {
-			floors[p.ID] = p.Floor
-		}
-	}
 	partitions := f.currentPartitions(f.Stored.Partitions)
+	if fromOrigin {
+		return movedBack(partitions, nil)
+	}
+	return movedBack(partitions, f.Stored.Partitions)
+}
+
+// movedBack lowers each partition's floor to what it was earlier, or else to its origin. It modifies the slice.
+func movedBack(partitions, earlier []Partition) []Partition {
+	floors := make(map[PartitionID]uint64, len(earlier))
+	for _, p := range earlier {
+		floors[p.ID] = p.Floor
+	}
 	for i := range partitions {
 		p := &partitions[i]
 		p.Floor = min(max(floors[p.ID], p.Origin), p.Floor)

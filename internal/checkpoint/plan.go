@@ -20,10 +20,12 @@ type Facts struct {
 	// before Confirmed. If LostOrReplaced, its Delivered must have been read after.
 	Progress Progress
 
-	Mode     rule.Mode
-	Volatile bool // the store starts empty with every process
-	IsShard  bool // the state is one of several
-	Shard    int
+	Mode              rule.Mode
+	Volatile          bool // the store starts empty with every process
+	Shard, ShardCount int
+
+	// HoldsFloor is set if another shard kept messages for this one when Progress was read: see diverted.go.
+	HoldsFloor bool
 
 	// LostFormer are the former shards whose losses this one has yet to repair.
 	LostFormer []Former
@@ -48,10 +50,13 @@ func (f *Facts) NeedsCheckpoint() bool {
 	if f.LostOrReplaced() || f.Stored.Inherited || len(f.Restarted()) > 0 {
 		return true
 	}
-	if f.Progress.Position == (Position{}) && f.Progress.Delivered == 0 {
+	if f.Stored.Diverted|f.Confirmed.Diverted != 0 { // they may have been moved to their shards by now
+		return true
+	}
+	if !f.Progress.HasBegun() {
 		return false
 	}
-	moved := !f.Stored.Reread.Pending() && f.Stored.Floor != f.Progress.Floor
+	moved := !f.Stored.Reread.Pending() && !f.HoldsFloor && f.Stored.Floor != f.Progress.Floor
 	// A replica that has been given no partition cannot tell the broker of its calls of Process.
 	unconfirmed := f.Stored.Unrepeatable > f.Confirmed.Number
 	return moved || unconfirmed || f.Confirmed.Number == 0
@@ -64,7 +69,7 @@ func (f *Facts) lostTables() bool {
 // isRestoredShard is true of a shard from a backup that the queue has since gone past. The broker's copy
 // would not show that if the handler has had another number of shards meanwhile, and so other series.
 func (f *Facts) isRestoredShard() bool {
-	return f.IsShard && f.Stored.Number > 0 && f.Stored.Token < f.Loss.RestoredAt && f.Stored.Floor < f.Progress.Floor
+	return f.ShardCount > 1 && f.Stored.Number > 0 && f.Stored.Token < f.Loss.RestoredAt && f.Stored.Floor < f.Progress.Floor
 }
 
 // Plan decides what to store next. It returns a *Refusal if the handler must not run.
@@ -99,7 +104,7 @@ func (f *Facts) planOwnSeries() (Plan, error) {
 	case f.lostTables(), f.isRestoredShard():
 		return f.repair(f.Stored, f.Stored.Token)
 	case f.Stored.Number == 0: // a new consumer, or one that has run without checkpoints
-		return Plan{Checkpoint: Checkpoint{Position: f.Progress.Position, Partitions: f.Progress.Partitions}}, nil
+		return Plan{Checkpoint: f.atConsumer(Checkpoint{Position: f.Progress.Position})}, nil
 	}
 	return Plan{Checkpoint: f.atConsumer(f.Stored)}, nil
 }
@@ -135,7 +140,12 @@ func (f *Facts) atConsumer(c Checkpoint) Checkpoint {
 		c.StreamCreated = now.StreamCreated
 		c.ConsumerCreated = now.ConsumerCreated
 	}
-	if !c.Reread.Pending() {
+	switch {
+	case c.Reread.Pending():
+	case f.HoldsFloor:
+		c.Partitions = movedBack(f.currentPartitions(c.Partitions), c.Partitions)
+		c.Floor = ProgressOf(c.Partitions).Floor
+	default:
 		c.Floor = now.Floor
 		c.Partitions = f.currentPartitions(c.Partitions)
 	}
@@ -145,7 +155,11 @@ func (f *Facts) atConsumer(c Checkpoint) Checkpoint {
 // repair goes on from the latest checkpoint, with a reread of all that the store may lack.
 func (f *Facts) repair(latest Checkpoint, lostAt storage.Token) (Plan, error) {
 	next, through := f.rewind(latest)
+	next.LostDiverted = f.lostDiverted(&latest)
 	if reason := f.whyUnsafe(through > next.Floor); reason != "" && !f.Loss.Accepts(lostAt) {
+		if next.LostDiverted != 0 {
+			reason += fmt.Sprintf(" (it also kept messages for the keys of shard %s, which was down)", next.LostDiverted)
+		}
 		return Plan{}, &Refusal{Reason: reason, At: lostAt}
 	}
 
@@ -208,8 +222,11 @@ func (f *Facts) whyUnsafe(lacksMessages bool) string {
 // Unreadable is the refusal of a reread whose messages the stream no longer holds.
 func (c *Checkpoint) Unreadable() *Refusal {
 	cause := "the consumer was made again, and starts too late"
-	if c.Reread.AfterLoss {
+	switch {
+	case c.Reread.AfterLoss:
 		cause = lost
+	case c.Reread.OfDiverted:
+		cause = "another shard has lost the messages that it kept while this one was down"
 	}
 	reason := fmt.Sprintf("%s, and the stream no longer holds all of its %s", cause, c.ToReread())
 	return &Refusal{Reason: reason, At: c.Reread.Token}

@@ -39,12 +39,15 @@ type ackGroup struct {
 	deliveries []heldDelivery
 	messages   []settledMessage // of one delivery after another
 	bytes      int64
+	diverted   storage.ShardSet // the other shards whose messages are among them
 }
 
 type heldDelivery struct {
 	bus.Delivery
 	from    *Receiver
 	settled int // how many of the group's messages are its own
+
+	diverted storage.ShardSet // the shard that its messages belong in, if that is another
 
 	// mustRetry is set if it has another message, which is not settled.
 	mustRetry  bool
@@ -190,6 +193,7 @@ func (a *Acknowledger) hold(d heldDelivery, messages ...settledMessage) {
 	a.incoming.deliveries = append(a.incoming.deliveries, d)
 	a.incoming.messages = append(a.incoming.messages, messages...)
 	a.incoming.bytes += bytes
+	a.incoming.diverted |= d.diverted
 	a.heldBytes.Add(bytes)
 	a.checkpointer.Wanted.Notify()
 }
@@ -246,6 +250,7 @@ func (a *Acknowledger) takeIncoming(g *ackGroup) {
 	g.deliveries = append(g.deliveries, a.incoming.deliveries...)
 	g.messages = append(g.messages, a.incoming.messages...)
 	g.bytes += a.incoming.bytes
+	g.diverted |= a.incoming.diverted
 	a.incoming.clear()
 }
 
@@ -261,7 +266,8 @@ func (a *Acknowledger) acknowledge(ctx context.Context, g *ackGroup) error {
 	if len(g.deliveries) == 0 {
 		return a.Check(ctx)
 	}
-	if err := a.checkpointer.Write(ctx); err != nil {
+	noteDiverted := func(next *checkpoint.Checkpoint) { next.Diverted |= g.diverted }
+	if err := a.checkpointer.WriteEdited(ctx, noteDiverted); err != nil {
 		return err
 	}
 	a.onChecked()

@@ -72,7 +72,7 @@ func (rt *Retrier) Poll(ctx context.Context) error {
 			return err
 		}
 	}
-	if list.count.Load() <= 0 || r.acks.isFull() || r.acks.IsRepairing() {
+	if list.length() <= 0 || r.acks.isFull() || r.acks.IsRepairing() {
 		return nil
 	}
 

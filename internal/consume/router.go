@@ -16,7 +16,7 @@ import (
 
 // Router shares one subscription among a handler's shards. Its own Receiver fetches and parses, under one set of
 // limits, and passes each message to the Receiver of its shard. That one runs it, and answers it after a checkpoint
-// of its own. A shard that is down counts against no limit, and its messages are put aside: see divert.go.
+// of its own. What a shard that is down has in hand is not counted, and its messages are put aside: see divert.go.
 type Router struct {
 	front   *Receiver
 	lanes   []lane        // by shard
@@ -29,6 +29,7 @@ type Router struct {
 type lane struct {
 	receiver  atomic.Pointer[Receiver]  // nil until the shard has been opened and checked
 	downSince atomic.Pointer[time.Time] // nil unless its messages are being diverted
+	hosted    atomic.Int64              // about how many rows of diverted messages it keeps for other shards
 
 	ready []*received // parsed, and not yet queued; it belongs to the parser
 
@@ -62,7 +63,7 @@ func (rt *Router) Receive(ctx context.Context, subscription bus.Subscription) er
 
 // Feed gives a shard's receiver its messages, until Receive has returned.
 func (rt *Router) Feed(r *Receiver) {
-	defer r.handler.WaitList.setShardDown(false) // the list outlasts the router
+	defer r.setShardDown(false) // its wait list outlasts the router
 	r.backlogs.partitions = rt.front.backlogs.partitions
 	rt.lanes[r.handler.Namespace.Shard].receiver.Store(r)
 	for {
@@ -97,6 +98,7 @@ func (l *lane) working() *Receiver {
 
 // addLoad counts what the shards have in hand. Nothing is fetched while one has yet to start, unless it is down.
 func (rt *Router) addLoad(sum *load) {
+	sum.mustWait = rt.IsDivertingAtLimit()
 	for i := range rt.lanes {
 		l := &rt.lanes[i]
 		r, isDown := l.receiver.Load(), l.downSince.Load() != nil
@@ -199,6 +201,7 @@ func (rt *Router) flush() {
 // trouble, as when the broker or the whole store is out of reach, diverting would help no key.
 func (rt *Router) watch(ctx context.Context) {
 	const lookEvery, looksUntilDown = 250 * time.Millisecond, 8
+	wasAtLimit := false
 	for {
 		select {
 		case <-time.After(lookEvery):
@@ -225,6 +228,11 @@ func (rt *Router) watch(ctx context.Context) {
 				rt.markDown(i)
 			}
 		}
+		isAtLimit := rt.IsDivertingAtLimit()
+		if isAtLimit && !wasAtLimit {
+			rt.front.handler.Processor.Config().Log.Warn(ErrTooManyDiverted.Error(), "limit", rt.front.handler.WaitList.limit)
+		}
+		wasAtLimit = isAtLimit
 		rt.notify()
 	}
 }

@@ -24,11 +24,11 @@ type WaitList struct {
 	limit     int64
 	clock     func() time.Time
 
-	count atomic.Int64
-	total *atomic.Int64  // the counts of all the handler's shards, which the limit is on
+	total *atomic.Int64  // the counts of all the handler's shards, which the limit is on; each fetch reads it
 	due   workers.Signal // notified when there may be a message to run
 
 	mu        sync.Mutex // guards the rest
+	count     int64      // of this shard's messages
 	isLeftOut bool       // of total
 	countedAt time.Time
 	alarmAt   time.Time // when due will next be notified, unless that has passed
@@ -43,10 +43,17 @@ func NewWaitList(ns *state.Namespace, total *atomic.Int64, limit int, clock func
 // IsFull reports whether no new message should be taken, since it might have to wait too.
 func (l *WaitList) IsFull() bool { return l.total.Load() >= l.limit }
 
+// length returns how many of the shard's own messages wait.
+func (l *WaitList) length() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.count
+}
+
 func (l *WaitList) add(change int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.count.Add(change)
+	l.count += change
 	if !l.isLeftOut {
 		l.total.Add(change)
 	}
@@ -58,9 +65,9 @@ func (l *WaitList) setShardDown(isDown bool) {
 	defer l.mu.Unlock()
 	switch {
 	case isDown && !l.isLeftOut:
-		l.total.Add(-l.count.Load())
+		l.total.Add(-l.count)
 	case !isDown && l.isLeftOut:
-		l.total.Add(l.count.Load())
+		l.total.Add(l.count)
 	}
 	l.isLeftOut = isDown
 }
@@ -68,6 +75,7 @@ func (l *WaitList) setShardDown(isDown bool) {
 // Recount asks the store, unless that has been done within the last second.
 func (l *WaitList) Recount(ctx context.Context) error {
 	l.mu.Lock()
+	before := l.count
 	isFresh := time.Since(l.countedAt) < time.Second
 	if !isFresh {
 		l.countedAt = time.Now()
@@ -77,7 +85,6 @@ func (l *WaitList) Recount(ctx context.Context) error {
 		return nil
 	}
 
-	before := l.count.Load()
 	count, err := l.namespace.CountWaiting(ctx, 0)
 	if err == nil {
 		l.add(int64(count) - before) // which keeps what has been committed meanwhile

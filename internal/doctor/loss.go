@@ -16,6 +16,7 @@ import (
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/finding"
 	"github.com/lastword/lastword/internal/state"
+	"github.com/lastword/lastword/internal/storage"
 )
 
 const lostData = finding.Check("lost data")
@@ -34,17 +35,16 @@ func refusal(ctx context.Context, ns *state.Namespace) ([]finding.Finding, error
 // checkpoints compares the store with what a JetStream consumer has acknowledged.
 func (d *Doctor) checkpoints(ctx context.Context, ns *state.Namespace, q queue) (finding.Finding, error) {
 	name := q.stream + "." + q.consumer
-	return worstOfShards(ctx, ns, func(shard *state.Namespace) (finding.Finding, error) {
-		var confirmed checkpoint.Checkpoint
+	return compareCheckpoints(ctx, ns, name, func(shard, count int) (confirmed checkpoint.Checkpoint, _ error) {
 		_, err := d.JetStream.Stream(ctx, natsbus.CheckpointsStream) // which loading would create
 		if err == nil {
-			witness := checkpoint.WitnessOf(natsbus.New(d.JetStream), seriesOf(shard, ns.Origin+"."+name))
-			confirmed, _, err = witness.LoadCheckpoint(ctx)
+			series := storage.ShardNamespace(ns.Origin+"."+name, shard, count)
+			confirmed, _, err = checkpoint.WitnessOf(natsbus.New(d.JetStream), series).LoadCheckpoint(ctx)
 		}
-		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-			return finding.Finding{}, err
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return confirmed, nil
 		}
-		return compareCheckpoints(ctx, shard, name, confirmed)
+		return confirmed, err
 	})
 }
 
@@ -58,26 +58,26 @@ func groupCheckpoints(ctx context.Context, ns *state.Namespace, group *kafkaGrou
 			notes = append(notes, note)
 		}
 	}
-	return worstOfShards(ctx, ns, func(shard *state.Namespace) (finding.Finding, error) {
-		var copies []checkpoint.Checkpoint
-		for _, note := range notes {
-			copies = append(copies, note.OfShard(shard.Shard, shard.Schema.ShardCount()))
-		}
-		return compareCheckpoints(ctx, shard, string(Kafka)+"/"+group.name, checkpoint.Latest(copies...))
+	return compareCheckpoints(ctx, ns, string(Kafka)+"/"+group.name, func(shard, count int) (checkpoint.Checkpoint, error) {
+		return checkpoint.LatestIn(notes, shard, count), nil
 	})
 }
 
 // queueCheckpoints compares the store with what has been acknowledged in a queue of RabbitMQ.
 func (d *Doctor) queueCheckpoints(ctx context.Context, ns *state.Namespace, queue string) (finding.Finding, error) {
-	return worstOfShards(ctx, ns, func(shard *state.Namespace) (finding.Finding, error) {
-		stream := amqpcheck.CheckpointsStream(ns.Origin, seriesOf(shard, queue))
+	var unreadable error
+	compared, err := compareCheckpoints(ctx, ns, string(RabbitMQ)+"/"+queue, func(shard, count int) (checkpoint.Checkpoint, error) {
+		stream := amqpcheck.CheckpointsStream(ns.Origin, storage.ShardNamespace(queue, shard, count))
 		confirmed, err := d.lastCheckpointIn(ctx, stream)
 		if err != nil && !isNotFound(err) {
-			return lostData.Found(finding.Skipped, fmt.Sprintf("the stream %s cannot be read: %v", stream, err),
-				"let this user read it"), nil
+			unreadable = fmt.Errorf("the stream %s cannot be read: %w", stream, err)
 		}
-		return compareCheckpoints(ctx, shard, string(RabbitMQ)+"/"+queue, confirmed)
+		return confirmed, nil
 	})
+	if err == nil && unreadable != nil && (compared.Level == finding.OK || compared.Level == finding.Skipped) {
+		return lostData.Found(finding.Skipped, unreadable.Error(), "let this user read it"), nil
+	}
+	return compared, err
 }
 
 // lastCheckpointIn reads the first entry of a stream's last chunk, which at worst is a moment old.
@@ -105,29 +105,74 @@ func (d *Doctor) lastCheckpointIn(ctx context.Context, stream string) (checkpoin
 	}
 }
 
-// compareCheckpoints judges the store by the broker's checkpoint of a queue, as a replica would.
-func compareCheckpoints(
-	ctx context.Context, ns *state.Namespace, name string, confirmed checkpoint.Checkpoint,
-) (finding.Finding, error) {
-	state, err := ns.CheckpointState(ctx, name)
-	if err != nil {
-		return finding.Finding{}, err
-	}
+// brokersCopy returns the broker's checkpoint of a queue for one of count shards, or zero if it has none.
+type brokersCopy func(shard, count int) (checkpoint.Checkpoint, error)
 
-	switch stored := &state.Latest; {
-	case stored.Lacks(&confirmed) && state.Loss.Accepts(confirmed.Token):
-		return lostData.Found(finding.Warning,
-			"the store was reset, restored or recovered after "+name+" last ran", "start the service"), nil
-	case stored.Lacks(&confirmed):
-		return lostData.Found(finding.Problem, "the store has lost messages that "+name+" has acknowledged",
-			"if it is the wrong store or can be brought back, do that; otherwise start the service, "+
-				"which repairs it from the stream or says why it cannot"), nil
-	case stored.Reread.Pending():
-		return lostData.Found(finding.Warning, name+" has yet to read again its "+stored.ToReread(),
-			"keep the service running until it has done so"), nil
-	case confirmed.Number == 0:
-		return lostData.Found(finding.Skipped, "the broker has no checkpoint of "+name,
-			"start the service, which writes one"), nil
+// compareCheckpoints judges each shard by the broker's checkpoints of a queue, as a replica would.
+func compareCheckpoints(ctx context.Context, ns *state.Namespace, queue string, copyOf brokersCopy) (finding.Finding, error) {
+	return worstOfShards(ctx, ns, func(shard *state.Namespace) (finding.Finding, error) {
+		confirmed, err := copyOf(shard.Shard, shard.Schema.ShardCount())
+		if err != nil {
+			return finding.Finding{}, err
+		}
+		stored, err := shard.CheckpointState(ctx, queue)
+		if err != nil {
+			return finding.Finding{}, err
+		}
+		if shard.Shard == 0 && !stored.Latest.Lacks(&confirmed) && stored.Latest.Inherited {
+			if found, isLost, err := compareFormer(ctx, shard, queue, &stored.Loss, copyOf); isLost || err != nil {
+				return found, err
+			}
+		}
+		return compareShard(queue, &stored, &confirmed), nil
+	})
+}
+
+// compareFormer is for shard 0, until the first start after a change in the number of shards: see checkpoint.Former.
+func compareFormer(
+	ctx context.Context, ns *state.Namespace, queue string, loss *checkpoint.Loss, copyOf brokersCopy,
+) (worst finding.Finding, isLost bool, _ error) {
+	series, _, err := ns.FormerShards(ctx, queue)
+	if err != nil {
+		return worst, false, err
 	}
-	return lostData.Passed("the store has all that %s has acknowledged", name), nil
+	for _, former := range series {
+		if !former.IsLost() { // otherwise a replica has found that, and the broker's copy may have been replaced
+			if former.Confirmed, err = copyOf(former.Shard, former.Count); err != nil {
+				return worst, false, err
+			}
+		}
+		if former.IsLost() && worst.Level != finding.Problem {
+			isLost = true
+			worst = lossFinding(queue, loss, &former.Confirmed)
+			worst.Text += fmt.Sprintf(", in what was shard %d of %d before the migration", former.Shard, former.Count)
+		}
+	}
+	return worst, isLost, nil
+}
+
+func compareShard(queue string, stored *state.CheckpointState, confirmed *checkpoint.Checkpoint) finding.Finding {
+	const keepRunning = "keep the service running until it has done so"
+	switch latest := &stored.Latest; {
+	case latest.Lacks(confirmed):
+		return lossFinding(queue, &stored.Loss, confirmed)
+	case latest.Reread.Pending():
+		return lostData.Found(finding.Warning, queue+" has yet to read again its "+latest.ToReread(), keepRunning)
+	case latest.LostDiverted != 0:
+		text := fmt.Sprintf("%s has yet to read again the messages that were kept for shard %s", queue, latest.LostDiverted)
+		return lostData.Found(finding.Warning, text, keepRunning)
+	case confirmed.Number == 0:
+		return lostData.Found(finding.Skipped, "the broker has no checkpoint of "+queue, "start the service, which writes one")
+	}
+	return lostData.Passed("the store has all that %s has acknowledged", queue)
+}
+
+// lossFinding is for a store that lacks the broker's checkpoint.
+func lossFinding(queue string, loss *checkpoint.Loss, confirmed *checkpoint.Checkpoint) finding.Finding {
+	if loss.Accepts(confirmed.Token) {
+		return lostData.Found(finding.Warning, "the store was reset, restored or recovered after "+queue+" last ran", "start the service")
+	}
+	return lostData.Found(finding.Problem, "the store has lost messages that "+queue+" has acknowledged",
+		"if it is the wrong store or can be brought back, do that; otherwise start the service, "+
+			"which repairs it from the stream or says why it cannot")
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/lastword/lastword/internal/checkpoint"
 	"github.com/lastword/lastword/internal/finding"
 	"github.com/lastword/lastword/internal/state"
-	"github.com/lastword/lastword/internal/storage"
 )
 
 // gapFinding is the problem of a shard that is not among those that can be read.
@@ -36,11 +35,6 @@ func (d *Doctor) serverOf(ctx context.Context, ns *state.Namespace) (faults []fi
 		}
 	}
 	return faults
-}
-
-// seriesOf returns the name of a shard's series of checkpoints at a broker, given that of shard 0.
-func seriesOf(ns *state.Namespace, first string) string {
-	return storage.ShardNamespace(first, ns.Shard, ns.Schema.ShardCount())
 }
 
 // worstOfShards makes a check of each shard that can be read, of the handler that ns is a shard of.

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/lastword/lastword/bus"
@@ -53,27 +51,35 @@ func (e *Engine) Health(ctx context.Context) error {
 	group.Wait()
 
 	var first *HealthError
-	var alike []string
+	var alike storage.ShardSet
 	for shard, problem := range problems {
 		if problem == nil {
 			continue
 		}
 		if first == nil || (first.Summary == notRunning && problem.Summary != notRunning) { // it says why not
 			first = problem
-			alike = nil
+			alike = 0
 		}
 		if problem.Summary == first.Summary {
-			alike = append(alike, strconv.Itoa(shard))
+			alike |= storage.OnlyShard(shard)
 		}
 	}
 	switch {
 	case first == nil:
 		return nil
-	case len(alike) < len(e.shards):
-		first.Summary = fmt.Sprintf("shard %s of %d: %s", strings.Join(alike, " and "), len(e.shards), first.Summary)
+	case alike != storage.AllShards(len(e.shards)):
+		first.Summary = fmt.Sprintf("shard %s of %d: %s", alike, len(e.shards), first.Summary)
 	}
 	first.IsPartial = slices.Contains(problems, nil)
+	if slices.ContainsFunc(e.shards, (*shard).isDivertingAtLimit) {
+		first.Summary += "; " + consume.ErrTooManyDiverted.Error()
+		first.IsPartial = false
+	}
 	return e.named(first)
+}
+
+func (sh *shard) isDivertingAtLimit() bool {
+	return slices.ContainsFunc(sh.sessions.All(), func(s *session) bool { return s.router != nil && s.router.IsDivertingAtLimit() })
 }
 
 func (sh *shard) findProblem(ctx context.Context, othersRun bool) *HealthError {

@@ -208,8 +208,8 @@ func (sh *shard) services(p *parts, s *session, submitter *task.Submitter) []mai
 		// Each checkpoint looks at the store too, but not while the broker is down.
 		maintenance.Service{Name: "checking the store", Every: time.Second, RunOnce: p.namespace.MayRun},
 		maintenance.Service{Name: "watching for runs that hang", Every: time.Second, RunOnce: watch.runOnce})
-	if sh.engine.hasShards() {
-		services = append(services, sh.forwardService(p))
+	if s.router != nil {
+		services = append(services, sh.forwardService(s.router))
 	}
 	if s.queue != nil {
 		services = append(services, maintenance.Service{

@@ -84,18 +84,10 @@ func (e *Engine) startOnEachShard(onError func(), work func(*shard) error) (wait
 }
 
 // forwardService moves what the shard has kept for others while they were down.
-func (sh *shard) forwardService(p *parts) maintenance.Service {
-	receiverOf := func(index int) *consume.Receiver {
-		other := sh.engine.shards[index]
-		sessions := other.sessions.All()
-		if unchecked, _ := other.firstCheck.pending(); unchecked != nil || len(sessions) == 0 {
-			return nil
-		}
-		return sessions[0].receiver
-	}
+func (sh *shard) forwardService(router *consume.Router) maintenance.Service {
 	return maintenance.Service{
 		Name:    "moving messages to a shard that was down",
 		Every:   consume.PollEvery,
-		RunOnce: func(ctx context.Context) error { return p.consume.Forward(ctx, receiverOf) },
+		RunOnce: func(ctx context.Context) error { return router.Forward(ctx, sh.index) },
 	}
 }

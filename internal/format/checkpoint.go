@@ -22,7 +22,8 @@ func EncodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 }
 
 func (e *encoder) checkpoint(c *checkpoint.Checkpoint) {
-	e.flags(c.Reread.AfterLoss, c.Reread.StateOnly, c.Reread.Blocking, c.ReapplyDue, len(c.Partitions) > 0, c.Inherited)
+	e.flags(c.Reread.AfterLoss, c.Reread.StateOnly, c.Reread.Blocking, c.ReapplyDue, len(c.Partitions) > 0, c.Inherited,
+		c.Reread.OfDiverted, c.Diverted != 0)
 	e.uint(c.Number)
 	e.uint(uint64(c.Token))
 	e.uint(c.Unrepeatable)
@@ -39,6 +40,10 @@ func (e *encoder) checkpoint(c *checkpoint.Checkpoint) {
 	}
 	if len(c.Partitions) > 0 {
 		e.partitions(c.Partitions)
+	}
+	if c.Diverted != 0 {
+		e.uint(uint64(c.Diverted))
+		e.uint(uint64(c.LostDiverted))
 	}
 }
 
@@ -89,8 +94,9 @@ func decodeCheckpoint(value []byte) (checkpoint.Checkpoint, error) {
 }
 
 func (d *decoder) checkpoint() (c checkpoint.Checkpoint) {
-	var hasPartitions bool
-	d.flags(&c.Reread.AfterLoss, &c.Reread.StateOnly, &c.Reread.Blocking, &c.ReapplyDue, &hasPartitions, &c.Inherited)
+	var hasPartitions, hasDiverted bool
+	d.flags(&c.Reread.AfterLoss, &c.Reread.StateOnly, &c.Reread.Blocking, &c.ReapplyDue, &hasPartitions, &c.Inherited,
+		&c.Reread.OfDiverted, &hasDiverted)
 	c.Number = d.uint()
 	c.Token = storage.Token(d.uint())
 	c.Unrepeatable = d.uint()
@@ -108,13 +114,17 @@ func (d *decoder) checkpoint() (c checkpoint.Checkpoint) {
 	if hasPartitions {
 		c.Partitions = d.partitions()
 	}
+	if hasDiverted {
+		c.Diverted = storage.ShardSet(d.uint())
+		c.LostDiverted = storage.ShardSet(d.uint())
+	}
 	return c
 }
 
 // EncodeLoss returns the value of the row at LossRef.
 func EncodeLoss(loss *checkpoint.Loss) []byte {
 	e := newEncoder(40 + len(loss.Refusal))
-	e.flags(loss.Reset, loss.RecordsLost, loss.TablesLost)
+	e.flags(loss.Reset, loss.RecordsLost, loss.TablesLost, loss.Resharded)
 	e.uint(uint64(loss.Salt))
 	e.string(loss.Refusal)
 	for _, token := range tokensOf(loss) {
@@ -140,7 +150,7 @@ func decodeLoss(value []byte) (checkpoint.Loss, error) {
 		return loss, nil
 	}
 	d := newDecoder("the record of lost data", value)
-	d.flags(&loss.Reset, &loss.RecordsLost, &loss.TablesLost)
+	d.flags(&loss.Reset, &loss.RecordsLost, &loss.TablesLost, &loss.Resharded)
 	loss.Salt = uint32(d.uint())
 	loss.Refusal = d.string()
 	for _, token := range tokensOf(&loss) {

@@ -11,20 +11,11 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// ShardSet has a bit for each shard that is in it.
-type ShardSet uint32
-
-// OnlyShard returns the set of one shard.
-func OnlyShard(shard int) ShardSet { return 1 << shard }
-
-// Has reports whether a shard is in the set.
-func (s ShardSet) Has(shard int) bool { return s&OnlyShard(shard) != 0 }
-
 // Placement says where a row belongs when a handler's number of shards changes.
 type Placement struct {
 	// Shards are those that are to have the row. There are none if it is
 	// among another row's Dependents, or if it describes the shard that it is in.
-	Shards ShardSet
+	Shards storage.ShardSet
 
 	// Dependents are the rows that go wherever this one does, if they exist.
 	Dependents []storage.Ref
@@ -100,9 +91,11 @@ func (s *Schema) ShardOfIntent(lock string, intent []byte) int {
 	return ShardOf(KeyOfLock(lock), in.Message.ID, s.ShardCount())
 }
 
-func inShard(shard int) Placement { return Placement{Shards: OnlyShard(shard)} }
+func inShard(shard int) Placement { return Placement{Shards: storage.OnlyShard(shard)} }
 
-func (s *Schema) inEveryShard() Placement { return Placement{Shards: OnlyShard(s.ShardCount()) - 1} }
+func (s *Schema) inEveryShard() Placement {
+	return Placement{Shards: storage.AllShards(s.ShardCount())}
+}
 
 func (s *Schema) withKey(key string) Placement { return inShard(ShardOf(key, "", s.ShardCount())) }
 

@@ -152,8 +152,8 @@ func (c *Checkpointer) gatherFacts(ctx context.Context) (facts checkpoint.Facts,
 	ns := c.guard.cfg.Namespace
 	_, facts.Volatile = ns.Driver.(storage.Volatile)
 	facts.Mode = ns.Schema.Mode
-	facts.IsShard = ns.Schema.ShardCount() > 1
 	facts.Shard = ns.Shard
+	facts.ShardCount = ns.Schema.ShardCount()
 
 	if c.progress != nil {
 		facts.Progress = *c.progress
@@ -164,6 +164,7 @@ func (c *Checkpointer) gatherFacts(ctx context.Context) (facts checkpoint.Facts,
 			return facts, 0, err
 		}
 	}
+	facts.HoldsFloor = checkpoint.DivertedIn(facts.Progress.Notes, facts.ShardCount).Has(facts.Shard)
 
 	read, err := c.readWitness(ctx)
 	if err != nil {
@@ -216,6 +217,9 @@ func (c *Checkpointer) write(
 			return next, err
 		}
 		edit(&next)
+		if err := c.recountDiverted(ctx, &next); err != nil {
+			return next, err
+		}
 		written = next.Append(now, &stored.Loss)
 		if work != c.covered || c.queue == nil {
 			written.Unrepeatable = written.Number
@@ -267,6 +271,7 @@ func (c *Checkpointer) plan(ctx context.Context, facts checkpoint.Facts) (checkp
 	} else {
 		c.guard.cfg.Log.Error("the store has lost data; the handler goes on, with nothing to read again")
 	}
+	c.reportLostDiverted(&plan.Checkpoint)
 	return plan.Checkpoint, c.guard.cfg.Namespace.Resalt(ctx)
 }
 

@@ -12,15 +12,14 @@ var errFirstShardPending = errors.New("shard 0 has yet to check for a loss from 
 
 // lostFormer returns the former shards whose losses the next checkpoint must repair: see checkpoint.Former.
 func (c *Checkpointer) lostFormer(ctx context.Context, facts *checkpoint.Facts) ([]checkpoint.Former, error) {
-	// One that is damaged may have been inherited, and the other shards wait for shard 0 in any case.
-	if !facts.Stored.Inherited && (facts.Shard > 0 || facts.Stored.Number > 0) {
+	if !facts.MayInheritLoss() && (facts.Shard > 0 || facts.Stored.Number > 0) { // a damaged one may have been inherited
 		return nil, nil
 	}
 	series, first, err := c.guard.cfg.Namespace.FormerShards(ctx, c.name)
 	switch {
 	case err != nil && facts.Shard > 0: // the cause is not wrapped, since another shard's fatal error must not stop this one
 		return nil, fmt.Errorf("%s: %s", errFirstShardPending.Error(), err.Error())
-	case err != nil || len(series) == 0:
+	case err != nil:
 		return nil, err
 	case facts.Shard == 0:
 		return c.compareFormer(ctx, facts, series)
@@ -34,6 +33,12 @@ func (c *Checkpointer) lostFormer(ctx context.Context, facts *checkpoint.Facts) 
 func (c *Checkpointer) compareFormer(
 	ctx context.Context, facts *checkpoint.Facts, series []checkpoint.Former,
 ) (lost []checkpoint.Former, err error) {
+	if len(series) == 0 && facts.Stored.Number == 0 && facts.MayInheritLoss() {
+		series = []checkpoint.Former{{Queue: c.name}}
+	}
+	if len(series) == 0 {
+		return nil, nil
+	}
 	keeper, keepsShards := c.witness.(checkpoint.ShardKeeper)
 	for _, former := range series {
 		switch {

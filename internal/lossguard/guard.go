@@ -106,12 +106,9 @@ type Unrepeatable struct {
 
 // Note records a task's verdict, if it is of that kind, with the receipt to look for.
 func (u *Unrepeatable) Note(t *task.Task, receipt state.Receipt) {
-	if isUnrepeatable(t) {
-		u.note(receipt)
+	if !isUnrepeatable(t) {
+		return
 	}
-}
-
-func (u *Unrepeatable) note(receipt state.Receipt) {
 	latest := new(state.Receipt)
 	if receipt.IsMark() { // a case would not do, since it may be deleted at any time
 		*latest = receipt
@@ -120,9 +117,6 @@ func (u *Unrepeatable) note(receipt state.Receipt) {
 	}
 	u.last.Store(latest)
 }
-
-// NoteUnrepeatable says that the store has just committed work which reading the stream again would not repeat.
-func (g *Guard) NoteUnrepeatable() { g.cfg.Unrepeatable.note(state.Receipt{}) }
 
 // NoteMark is Note for a mark that no task has written.
 func (u *Unrepeatable) NoteMark(receipt state.Receipt) { u.last.Store(&receipt) }

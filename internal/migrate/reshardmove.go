@@ -61,14 +61,14 @@ type transfer struct {
 	deletes map[storage.Ref]storage.Write
 	bytes   int // of the dependents among them
 
-	unread map[storage.Ref]format.ShardSet // dependents
+	unread map[storage.Ref]storage.ShardSet // dependents
 }
 
 func newTransfer(from *source) *transfer {
-	return &transfer{from: from, deletes: map[storage.Ref]storage.Write{}, unread: map[storage.Ref]format.ShardSet{}}
+	return &transfer{from: from, deletes: map[storage.Ref]storage.Write{}, unread: map[storage.Ref]storage.ShardSet{}}
 }
 
-func (t *transfer) add(w storage.Write, to format.ShardSet) {
+func (t *transfer) add(w storage.Write, to storage.ShardSet) {
 	for shard := range t.writes {
 		if !to.Has(shard) {
 			continue
@@ -114,7 +114,7 @@ func (r *resharding) movePage(
 		}
 		if w.Table == format.WaitingTable {
 			w.Value = r.summary.redate(s, w.Row)
-		} else if s.Shard == 0 && placement.Shards == format.OnlyShard(0) {
+		} else if s.Shard == 0 && placement.Shards == storage.OnlyShard(0) {
 			continue
 		}
 		t.add(w, placement.Shards)
@@ -233,7 +233,9 @@ func (r *resharding) moveOrphans(ctx context.Context, s *source) error {
 		}
 		return nil
 	}})
-	inFirst := func(storage.Row) (format.Placement, error) { return format.Placement{Shards: format.OnlyShard(0)}, nil }
+	inFirst := func(storage.Row) (format.Placement, error) {
+		return format.Placement{Shards: storage.OnlyShard(0)}, nil
+	}
 	for err == nil {
 		var page []storage.Write
 		if page, err = orphans.next(); len(page) == 0 {

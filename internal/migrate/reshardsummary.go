@@ -95,6 +95,7 @@ func (m *summary) addActivity(period storage.Ref, counts format.Counts) {
 // addSources takes the losses and the checkpoints. Those of shard 0 go on as they are, since the broker has their copies.
 func (m *summary) addSources(sources []*source) {
 	m.loss = sources[0].loss
+	m.loss.Resharded = true
 	var saltsDiffer bool
 	var saltOfAll uint32
 	for _, s := range slices.Backward(sources) {

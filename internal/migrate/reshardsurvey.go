@@ -23,7 +23,7 @@ type source struct {
 
 // claim says where other rows need a mark: see format.Placement.Marks.
 type claim struct {
-	shards      format.ShardSet
+	shards      storage.ShardSet
 	isExclusive bool
 }
 
@@ -102,7 +102,7 @@ func (r *resharding) surveyRow(s *source, w storage.Write) error {
 		return errors.Join(s.note(w.Row), r.summary.add(s, w))
 	}
 
-	moves := s.Shard != 0 || placement.Shards != format.OnlyShard(0)
+	moves := s.Shard != 0 || placement.Shards != storage.OnlyShard(0)
 	if moves {
 		r.counts.Moved++
 	}
@@ -159,7 +159,7 @@ func (s *source) checkCaughtUp(ctx context.Context) error {
 	const remedy = "start its service as it is, wait until that is healthy, and stop it again"
 	var consumes, checkedSinceLoss bool
 	for queue, c := range s.checkpoints {
-		if c.Reread.Pending() || c.ReapplyDue {
+		if c.Reread.Pending() || c.ReapplyDue || c.LostDiverted != 0 {
 			return refuse("it has yet to repair a loss of data from the queue %q; %s", queue, remedy)
 		}
 		consumes = consumes || queue != ""

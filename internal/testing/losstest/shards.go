@@ -54,11 +54,11 @@ func (s *Service) awaitRuns(messages []bus.Message) {
 func (s *Service) TestShards(canReread bool) {
 	nodes := s.useShards()
 	s.Config.MaxInFlight = 8
-	s.Config.MaxWaiting = 20
+	s.Config.MaxWaiting = 100
 	stop := s.Start()
 
 	restart := nodes.Kill(0)
-	held := ofShard(0, 40, 1) // more than either limit, or than RabbitMQ sends at first
+	held := ofShard(0, 40, 1) // more than MaxInFlight, or than RabbitMQ sends at first
 	s.sendAll(held[:36])
 	s.sendAll(ofShard(1, 2, 1))
 	s.awaitRuns(ofShard(1, 2, 1))
