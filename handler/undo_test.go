@@ -218,6 +218,45 @@ func TestReopenedCommandRunsOnceUnderItsOldIdempotencyKey(t *testing.T) {
 	})
 }
 
+func TestDismissingAReusedIDLeavesItToTheReopenedCase(t *testing.T) {
+	s, h, r := inMemory(t, handler.Config{Mode: handler.Once, MaxAttempts: 1})
+	s.before = failWhere("pay")
+	first, other := msg("m", "k", "A", 10, "pay"), msg("m", "k", "A", 10, "refund")
+	failed := s.process(h, first, handler.Failed).Case
+	r.decide(failed, dismiss)
+	reused := s.process(h, other, handler.Reused).Case
+	r.undo(failed, reopen)
+	r.decide(reused, dismiss)
+
+	s.failAgain(h, failed, retry)
+	if outcome := s.process(h, other, handler.Duplicate); outcome.First != handler.Reused || outcome.Case != reused {
+		t.Errorf("the dismissed message is a duplicate of one that was %s, in case %q", outcome.First, outcome.Case)
+	}
+	s.before = nil
+	s.carryOut(h, failed, retry)
+	s.process(h, first, handler.Duplicate)
+	s.process(h, other, handler.Reused)
+	s.wantCalls("m", "m", "m")
+	if c := s.callsOf(""); c[0].IdempotencyKey != c[2].IdempotencyKey {
+		t.Errorf("a target could not tell that these are repeats: %+v", c)
+	}
+}
+
+// The dismissed message may be the same command, which a person has carried out by hand.
+func TestDecisionNamesTheDismissalThatHasItsID(t *testing.T) {
+	s, h, r := inMemory(t, handler.Config{Mode: handler.Once, MaxAttempts: 1})
+	s.before = failWhere("pay")
+	invalid := s.process(h, patch("m", "A", 10, "5"), handler.Invalid).Case
+	failed := s.process(h, msg("m", "k", "A", 10, "pay"), handler.Failed).Case
+	s.before = nil
+	r.decide(invalid, dismiss)
+	r.decide(failed, retry)
+	s.runDecisions(h)
+	wantText(t, "the failure", r.get(failed).Failure, "reopen case "+invalid)
+	r.undo(invalid, reopen)
+	s.carryOut(h, failed, retry)
+}
+
 // The failed run may have taken effect, so the record must be put back when its message turns out to be stale.
 func TestReopenedMessageRemembersItsFailedRun(t *testing.T) {
 	s, h, r := inMemory(t, handler.Config{MaxAttempts: 1})

@@ -70,6 +70,39 @@ func (s *WriteSet) markDismissed(c *format.Case) {
 	s.putLastingMark(c, under, &row)
 }
 
+// leaveIDToOpenCase is for a case that is being dismissed. A reused case's message never had its ID, and must not
+// take it from a case that has been reopened since. So it gets no mark, and is only listed: see findReusedDismissal.
+func (s *WriteSet) leaveIDToOpenCase(c *format.Case) (isLeft bool) {
+	if c.Kind != format.KindReused {
+		return false
+	}
+	row, under, _ := s.idRowOf(c)
+	attempts := &row.Attempts
+	awaitsID := func(id string) bool {
+		other := s.loadCase(id)
+		return other != nil && !other.State.Closed() && NeedsID(other) && other.Fingerprint != c.Fingerprint
+	}
+	if !slices.ContainsFunc(attempts.OpenCases, awaitsID) {
+		return false
+	}
+	if !slices.Contains(attempts.OpenCases, c.ID) { // even past the limit, or its message could run
+		attempts.OpenCases = append(attempts.OpenCases, c.ID)
+	}
+	s.putLastingMark(c, under, &row)
+	return true
+}
+
+// findReusedDismissal gives an entry the mark of a dismissal, if its ID's attempts list the entry's own reused case.
+func (s *MessageState) findReusedDismissal() {
+	e := s.entry
+	if len(s.mark.Attempts.OpenCases) == 0 || e.Decision != nil {
+		return
+	}
+	if id := s.writeSet.ns.entryCase(format.KindReused, e, "", "").ID; slices.Contains(s.mark.Attempts.OpenCases, id) {
+		s.mark = format.IDRow{Verdict: rule.Dismissed, Fingerprint: e.Fingerprint, CaseID: id, DismissedAs: rule.Reused}
+	}
+}
+
 // putLastingMark writes the row that idRowOf has found under some spelling, so that it is never swept.
 func (s *WriteSet) putLastingMark(c *format.Case, under string, row *format.IDRow) {
 	put := func(spelling string) {

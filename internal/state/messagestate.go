@@ -87,6 +87,7 @@ func (s *MessageState) loadMark() {
 		s.mark, s.markErr = format.ReadIDRow(s.writeSet.get(e.markRef()))
 	}
 	s.writeSet.ignoreDamage(s.markErr)
+	s.findReusedDismissal()
 }
 
 // Damage returns a *format.DamageError if the entry cannot be judged because a row that it needs is damaged.
@@ -216,8 +217,12 @@ func (s *MessageState) FirstUse() string {
 	case "":
 		return other + "which is among the record's latest updates"
 	case rule.Dismissed:
-		return "a reviewer dismissed a message with this ID at " + when +
+		text := "a reviewer dismissed a message with this ID at " + when +
 			", and this one differs from it, or that one could not be read"
+		if s.entry.Decision != nil && s.mark.CaseID != "" && s.mark.DismissedAs != rule.Reused {
+			text += "; to free the ID, reopen case " + s.mark.CaseID
+		}
+		return text
 	default:
 		return fmt.Sprintf("%ssettled as %s at %s", other, s.mark.Verdict, when)
 	}

@@ -113,7 +113,7 @@ func (s *WriteSet) dismiss(c *format.Case, event format.Event) error {
 		}
 	}
 	s.move(c, format.StateDismissed, event)
-	if c.HasID {
+	if c.HasID && !s.leaveIDToOpenCase(c) {
 		s.markDismissed(c)
 	}
 	return nil

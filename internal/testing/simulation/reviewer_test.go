@@ -73,8 +73,8 @@ func (w *world) decisionOn(d dice, c conflicts.Case) conflicts.Decision {
 		return conflicts.Decision{Action: conflicts.Apply}
 	case m == nil || m.unwanted && !isHeld && !slices.ContainsFunc(c.Trail, isReopening):
 		return dismiss
-	case (c.Kind == conflicts.Expired || c.Kind == conflicts.Failed) && m.sharesID && c.Failure != "":
-		return dismiss // the other message, or its dismissal, may since have taken the ID
+	case c.Kind == conflicts.Expired && m.sharesID && c.Failure != "": // the other message has since taken the ID
+		return dismiss
 	case c.Kind == conflicts.Invalid:
 		return conflicts.Decision{Action: conflicts.Retry, Data: m.Data, Time: fresh}
 	case c.Kind == conflicts.Failed:
