@@ -93,9 +93,11 @@ func vacuum(ctx context.Context, p *pipeline) error {
 // never does. Such a transaction then sees no leases at all, but queueLeaseProbe finds them for it.
 //
 // The first lock waits only for exchanges. The second gives up at once if a backup or a handler's transaction
-// is using the tables, since exchanges queue behind it.
+// is using the tables, since exchanges queue behind it. They also wait for the copying, so the server
+// itself limits that: a replica that is cut off could not cancel it.
 const rewriteLeaseTables = `
 	BEGIN ISOLATION LEVEL READ COMMITTED;
+	SET LOCAL statement_timeout = '` + stallTimeout + `';
 	SET LOCAL lock_timeout = '500ms';
 	LOCK lastword.handlers IN EXCLUSIVE MODE;
 	SET LOCAL lock_timeout = '10ms';

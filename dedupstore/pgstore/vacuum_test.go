@@ -97,6 +97,11 @@ func TestLocksShrinkBesideAnOldSnapshotAndLoseNothing(t *testing.T) {
 	defer func() { testenv.Must(t, old.Rollback(ctx)) }()
 	testenv.Must(t, errorOf(old.Exec(ctx, "SELECT")))
 
+	db.Exec(`CREATE TABLE time_limits (setting text);
+		CREATE FUNCTION note_time_limit() RETURNS trigger LANGUAGE plpgsql AS
+			$$ BEGIN INSERT INTO public.time_limits VALUES (current_setting('statement_timeout')); RETURN NULL; END $$;
+		CREATE TRIGGER on_rewrite BEFORE TRUNCATE ON lastword.locks EXECUTE FUNCTION note_time_limit()`)
+
 	intent := randomBytes(100 << 10) // which is stored out of line
 	claim := func(session string) *storage.Reply {
 		reply, err := driver.Exchange(ctx, &storage.Batch{
@@ -117,6 +122,9 @@ func TestLocksShrinkBesideAnOldSnapshotAndLoseNothing(t *testing.T) {
 			t.Fatalf("the tables have grown in every round, to %d MB", size)
 		}
 		last = size
+	}
+	if count(t, db.Pool(), "time_limits WHERE setting = '0'") > 0 {
+		t.Error("the server would let a rewrite keep the tables locked for any length of time")
 	}
 	if again := claim("crashes"); fmt.Sprint(again) != fmt.Sprint(first) {
 		t.Errorf("a repeated batch got %+v, want %+v", again, first)
