@@ -34,12 +34,15 @@ type Broker struct {
 	config  Config
 	sending *connector
 
+	// publishTimeout applies if the caller's context has no deadline.
+	publishTimeout time.Duration
+
 	lastDialed atomic.Pointer[amqp.Connection]
 }
 
 // New returns a broker, which connects when it is first used.
 func New(config Config) *Broker {
-	b := &Broker{config: config}
+	b := &Broker{config: config, publishTimeout: 30 * time.Second}
 	b.sending = &connector{dial: b.dial}
 	return b
 }

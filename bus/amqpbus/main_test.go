@@ -45,6 +45,7 @@ func newBroker(t *testing.T, dial func() (*amqp.Connection, error)) *amqpbus.Bro
 // network makes connections that can be broken.
 type network struct {
 	vhost *rabbitenv.VHost
+	wrap  func(net.Conn) net.Conn // may be nil
 
 	mu    sync.Mutex
 	conns []net.Conn
@@ -61,10 +62,14 @@ func (n *network) dial() (*amqp.Connection, error) {
 				return nil, &net.OpError{Op: "dial", Net: kind, Err: errors.New("the network is cut")}
 			}
 			conn, err := net.Dial(kind, address)
-			if err == nil {
-				n.conns = append(n.conns, conn)
+			if err != nil {
+				return nil, err
 			}
-			return conn, err
+			n.conns = append(n.conns, conn)
+			if n.wrap != nil {
+				conn = n.wrap(conn)
+			}
+			return conn, nil
 		},
 	})
 }

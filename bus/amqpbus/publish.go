@@ -5,21 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lastword/lastword/bus"
 )
 
-const (
-	// maxPublishes is how many messages may await their confirmation at once, each on a channel of its own.
-	// RabbitMQ does not say which publish a returned message or a closed channel is about, so no channel has two.
-	maxPublishes = 64
-
-	// publishTimeout applies if the caller's context has no deadline.
-	publishTimeout = 30 * time.Second
-)
+// maxPublishes is how many messages may await their confirmation at once, each on a channel of its own.
+// RabbitMQ does not say which publish a returned message or a closed channel is about, so no channel has two.
+const maxPublishes = 64
 
 // errBlocked is why nothing can be published during a memory or disk alarm. What was under way may still arrive.
 var errBlocked = errors.New("RabbitMQ has blocked publishers")
@@ -58,16 +52,16 @@ func newConnection(conn *amqp.Connection) *connection {
 // blockage returns a context that ends, with errBlocked in its cause, once RabbitMQ has blocked the connection.
 func (c *connection) blockage() context.Context { return *c.unblocked.Load() }
 
-func withPublishDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+func (b *Broker) withPublishDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, hasDeadline := ctx.Deadline(); hasDeadline {
 		return ctx, func() {}
 	}
-	return context.WithTimeout(ctx, publishTimeout)
+	return context.WithTimeout(ctx, b.publishTimeout)
 }
 
 // publish returns nil once a queue has stored the message. If ctx ends first, it goes on reading the message.
 func (b *Broker) publish(ctx context.Context, exchange, key string, message amqp.Publishing) error {
-	ctx, cancel := withPublishDeadline(ctx)
+	ctx, cancel := b.withPublishDeadline(ctx)
 	defer cancel()
 	conn, err := b.sending.get(ctx)
 	if err != nil {

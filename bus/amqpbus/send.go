@@ -28,7 +28,7 @@ func (b *Broker) Send(ctx context.Context, e bus.Envelope) error {
 	if !isOwn {
 		return b.publish(ctx, b.config.Exchange, e.Subject, message)
 	}
-	ctx, cancel := withPublishDeadline(ctx) // one for all three steps
+	ctx, cancel := b.withPublishDeadline(ctx) // one for all three steps
 	defer cancel()
 	if err := b.publish(ctx, OwnExchange, e.Subject, message); !errors.Is(err, bus.ErrUndeliverable) {
 		return err

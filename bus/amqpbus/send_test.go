@@ -1,12 +1,15 @@
 package amqpbus_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -119,6 +122,40 @@ func TestQueueThatDoesNotAnswerHoldsUpNoOtherSend(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	send(t, broker, "1")
+}
+
+// deafToDeclarations drops what it is given from the first declaration of a queue on.
+type deafToDeclarations struct {
+	net.Conn
+	isDeaf *atomic.Bool
+}
+
+func (c deafToDeclarations) Write(frames []byte) (int, error) {
+	const queueDeclare = "\x00\x32\x00\x0a\x00\x00" // the class, the method, and a reserved field
+	if c.isDeaf.Load() || bytes.Contains(frames, []byte(queueDeclare)) {
+		c.isDeaf.Store(true)
+		return len(frames), nil
+	}
+	return c.Conn.Write(frames)
+}
+
+func TestSendKeepsItsTimeLimitWhileItDeclaresAQueue(t *testing.T) {
+	vhost := rabbitenv.New(t)
+	var isDeaf atomic.Bool
+	for limit := 200 * time.Millisecond; !isDeaf.Load(); limit *= 2 { // a slow machine may not get that far in time
+		network := &network{vhost: vhost, wrap: func(conn net.Conn) net.Conn { return deafToDeclarations{conn, &isDeaf} }}
+		broker := newBroker(t, network.dial)
+		broker.SetPublishTimeout(limit)
+		noDeadline, cancel := context.WithCancel(t.Context())
+		giveUp := time.AfterFunc(limit+testenv.Patience, cancel)
+		err := broker.Send(noDeadline, bus.Envelope{Subject: amqpbus.AnomaliesQueue + ".billing"})
+		giveUp.Stop()
+		cancel()
+		network.cut()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("got %v", err)
+		}
+	}
 }
 
 func TestOtherConsumersGetProperties(t *testing.T) {
