@@ -14,6 +14,7 @@ import (
 	"github.com/lastword/lastword/handler/replay/internal/files"
 	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/rule"
+	"github.com/lastword/lastword/internal/state"
 	"github.com/lastword/lastword/internal/wire"
 )
 
@@ -57,6 +58,11 @@ func (s *fileSource) add(ctx context.Context, path string, options Options, hash
 		return err
 	}
 	s.files = append(s.files, file)
+	if file.IsCSV() {
+		if file.WantsOther, err = s.isForRegroupedHandler(ctx); err != nil {
+			return err
+		}
+	}
 	if absolute, err := filepath.Abs(path); err == nil && !file.IsPipe {
 		path = absolute
 	}
@@ -68,6 +74,19 @@ func (s *fileSource) add(ctx context.Context, path string, options Options, hash
 	}
 	_, err = fmt.Fprintf(hash, "\n%d\n", content.Size())
 	return err
+}
+
+// isForRegroupedHandler does not create the handler's state, since the input has yet to be checked.
+func (s *fileSource) isForRegroupedHandler(ctx context.Context) (bool, error) {
+	if s.run.engine == nil {
+		return false, nil
+	}
+	config := s.run.engine.Config()
+	ns, err := state.Find(ctx, config.Driver, config.Name)
+	if errors.Is(err, state.ErrNoHandler) {
+		return false, nil
+	}
+	return err == nil && ns.Schema.Regrouped, err
 }
 
 func (s *fileSource) each(ctx context.Context, after uint64, use func(*item) error) error {
@@ -101,13 +120,13 @@ func (s *fileSource) read(file *files.File, row files.Row, position uint64, use 
 
 	var usual [1]wire.Result
 	results := usual[:0]
-	switch {
-	case row.Err != nil:
+	if row.Err != nil {
 		results = append(results, wire.Result{Err: row.Err})
-	case s.run.snapshot != nil:
-		results = s.run.snapshot.read(results, s.reader, shared.Raw)
-	default:
-		results = s.reader.Read(results, shared.Raw)
+	} else {
+		results = s.appendResults(results, row.Text)
+	}
+	if row.Other != nil {
+		addOtherReadings(results, s.appendResults(nil, row.Other))
 	}
 	for i := range results {
 		result := &results[i]
@@ -124,6 +143,23 @@ func (s *fileSource) read(file *files.File, row files.Row, position uint64, use 
 		shared.Raw.Header = map[string][]string{wire.HeaderAnyCase: {"true"}}
 	}
 	return s.run.useResults(&shared, results, use)
+}
+
+func (s *fileSource) appendResults(results []wire.Result, row []byte) []wire.Result {
+	if s.run.snapshot != nil {
+		return s.run.snapshot.read(results, s.reader, bus.Envelope{Body: row})
+	}
+	return s.reader.Read(results, bus.Envelope{Body: row})
+}
+
+// addOtherReadings is given the results of one row, with and without its empty cells.
+func addOtherReadings(results, others []wire.Result) {
+	for i := range min(len(results), len(others)) {
+		result, other := &results[i], &others[i]
+		if other.Err == nil && !other.Skipped && other.Key == result.Key {
+			result.Other = &wire.OtherReading{ID: other.ID, Content: other.Content}
+		}
+	}
 }
 
 // passesOnColumns reports whether a row's columns may become fields that a handler merges one by one.

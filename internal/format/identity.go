@@ -32,6 +32,9 @@ type Schema struct {
 	// FromFormat1 is set if the state was created in format 1, which stored each ID and
 	// key as it was written. It is no setting, and is kept through a backup and restore.
 	FromFormat1 bool
+
+	// Regrouped is set once a migration has changed the Granularity. It too is no setting, and is kept.
+	Regrouped bool
 }
 
 func (e *encoder) schema(s *Schema) {
@@ -115,7 +118,8 @@ func (id *Identity) Encode() []byte {
 	e := newEncoder(40)
 	hasShards := id.Schema.Shards > 1
 	// The schema's own byte of flags is full.
-	e.flags(id.Restoring, id.Schema.ForRequests, hasShards, id.Revision > 0, id.MigratingTo != nil, id.AliasOf != "")
+	e.flags(id.Restoring, id.Schema.ForRequests, hasShards, id.Revision > 0, id.MigratingTo != nil, id.AliasOf != "",
+		id.Schema.Regrouped)
 	if id.AliasOf != "" {
 		e.string(id.AliasOf)
 	}
@@ -143,13 +147,14 @@ var ErrDamagedIdentity = errors.New("the handler's identity " + damaged)
 func DecodeIdentity(value []byte) (Identity, error) {
 	var id Identity
 	d := newDecoder("the handler's identity", storage.Unfenced(value))
-	var forRequests, hasShards, isRevised, isMigrating, isAlias bool
-	d.flags(&id.Restoring, &forRequests, &hasShards, &isRevised, &isMigrating, &isAlias)
+	var forRequests, hasShards, isRevised, isMigrating, isAlias, isRegrouped bool
+	d.flags(&id.Restoring, &forRequests, &hasShards, &isRevised, &isMigrating, &isAlias, &isRegrouped)
 	if isAlias {
 		id.AliasOf = d.string()
 	}
 	id.Schema = d.schema()
 	id.Schema.ForRequests = forRequests
+	id.Schema.Regrouped = isRegrouped
 	id.Epoch = d.string()
 	if hasShards {
 		id.Schema.Shards = int(d.byte())

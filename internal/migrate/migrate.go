@@ -160,6 +160,7 @@ func plan(ctx context.Context, first *state.Namespace, request *Request) (Result
 	}
 	if request.Granularity != nil {
 		result.To.Granularity = *request.Granularity
+		result.To.Regrouped = first.Schema.Regrouped || !state.SameGranularity(&first.Schema.Granularity, request.Granularity)
 	}
 	if request.Shards < 0 || request.Shards > format.MaxShards {
 		return result, refuse("the number of shards must be from 1 to %d", format.MaxShards)

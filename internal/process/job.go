@@ -229,6 +229,9 @@ func (j *Job) screeningVerdict() rule.Verdict {
 	}
 	holdsEvents := cfg.Policy.Mode == rule.Every // whose records are judged after a loss, however old the message is
 	verdict, ends := cfg.Policy.Screen(&entry.Message, &j.State.Known, cfg.Clock())
+	if verdict != rule.Duplicate && j.State.RepeatsOtherReading(&cfg.Policy, verdict) {
+		return rule.Duplicate
+	}
 	if ends && (verdict != rule.Expired || !holdsEvents) {
 		return verdict
 	}

@@ -41,6 +41,8 @@ type Entry struct {
 	allDataIsContent bool // see wire.Parsed
 	fromLineForm     bool // it may be a row of an export
 
+	otherReading *wire.OtherReading
+
 	idLock string // of the ID's canonical spelling
 
 	// idWithNumbers is the ID as it was written, if that was in JSON numbers.
@@ -73,6 +75,7 @@ func NewEntry(p *wire.Parsed) Entry {
 	e.setIDWithNumbers(p.IDWithNumbers)
 	e.allDataIsContent = p.AllDataIsContent
 	e.fromLineForm = p.FromLineForm
+	e.otherReading = p.Other
 	return e
 }
 
@@ -150,6 +153,9 @@ func (ns *Namespace) AddLocks(set *LockSet, e *Entry) {
 	}
 	if ns.Schema.FromFormat1 {
 		ns.addFormerSpellings(set, e)
+	}
+	if e.otherReading != nil && e.otherReading.ID != e.ID {
+		set.Rows = append(set.Rows, format.MarkRef(e.otherReading.ID))
 	}
 	set.Rows = ns.withFilters(set.Rows, marksFrom)
 	if e.Decision.HasCase() {

@@ -30,6 +30,9 @@ type Parsed struct {
 	WholeRow  bool
 	Unchanged []string
 
+	// Other is set for a row of CSV with empty cells, if its handler has been migrated to another granularity.
+	Other *OtherReading
+
 	isNamedAfterRow bool // its ID is derived from the body that it was read from
 	lostDelete      bool // its headers announce a delete, and do not count: see refuseLostDeletes
 }

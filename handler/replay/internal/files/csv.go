@@ -16,7 +16,7 @@ import (
 )
 
 // readCSV finds the header, and yields each row below it as a JSON object of strings.
-func readCSV(text io.Reader, reader *wire.Reader, checkText func([]byte) error, yield func(Row) bool) error {
+func (f *File) readCSV(text io.Reader, reader *wire.Reader, yield func(Row) bool) error {
 	start, more, err := readStart(text)
 	if err != nil {
 		return err
@@ -24,7 +24,7 @@ func readCSV(text io.Reader, reader *wire.Reader, checkText func([]byte) error, 
 	if !more && len(bytes.TrimSpace(start)) == 0 {
 		return nil
 	}
-	search := headerSearch{start: start, more: more, reader: reader, checkText: checkText}
+	search := headerSearch{start: start, more: more, reader: reader, checkText: f.checkText}
 	h, err := search.run()
 	if err != nil {
 		return err
@@ -57,7 +57,10 @@ func readCSV(text io.Reader, reader *wire.Reader, checkText func([]byte) error, 
 			if isBlank(cells) || string(raw) == fence || h.isRepeatedBy(cells) {
 				continue
 			}
-			row.Text, row.Err = h.object(cells)
+			row.Text, row.Err = h.object(cells, h.omitsEmpty)
+		}
+		if row.Err == nil && f.WantsOther && !h.lineForm && slices.Contains(cells, "") {
+			row.Other, _ = h.object(cells, !h.omitsEmpty) // one that is too long was never a message
 		}
 		if row.Err != nil {
 			row.Text = bytes.Clone(raw)
@@ -91,7 +94,7 @@ func isBlank(cells []string) bool {
 const maxObjectBytes = 4 * bus.MaxDataBytes
 
 // object spells a row as a JSON object of strings.
-func (h *header) object(cells []string) ([]byte, error) {
+func (h *header) object(cells []string, omitsEmpty bool) ([]byte, error) {
 	if len(cells) < h.width || !isBlank(cells[min(len(cells), len(h.names)):]) {
 		return nil, fmt.Errorf("the row has %d cells, and the header has %d", len(cells), len(h.names))
 	}
@@ -102,7 +105,7 @@ func (h *header) object(cells []string) ([]byte, error) {
 	}
 	out := append(make([]byte, 0, min(size, maxObjectBytes)), '{')
 	for i, cell := range cells {
-		isNull := cell == "" && (h.unnamed[i] || h.omitsEmpty)
+		isNull := cell == "" && (h.unnamed[i] || omitsEmpty)
 		if isNull && !slices.Contains(h.nullColumns, h.names[i]) {
 			continue
 		}

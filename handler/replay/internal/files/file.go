@@ -24,6 +24,9 @@ type File struct {
 	// IsPipe says that the input could be read only once, so the rows come from a temporary copy.
 	IsPipe bool
 
+	// WantsOther may be set to have Rows fill in Row.Other.
+	WantsOther bool
+
 	handle        *os.File
 	size          int64             // when it was opened
 	removeOnClose bool              // handle is a temporary copy that could not be removed while open

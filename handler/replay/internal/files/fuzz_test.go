@@ -31,7 +31,7 @@ func FuzzRows(f *testing.F) {
 				return true
 			}
 		}
-		_, _, _ = readJSONLines(text(), check(false)), readJSONStream(text(), check(true)), readCSV(text(), reader, plain.checkText, check(true)) // a file may be unreadable
+		_, _, _ = readJSONLines(text(), check(false)), readJSONStream(text(), check(true)), plain.readCSV(text(), reader, check(true)) // a file may be unreadable
 
 		var elements []json.RawMessage
 		if json.Unmarshal(file, &elements) == nil && elements != nil {

@@ -19,6 +19,10 @@ type Row struct {
 	// it was written. A line of JSON is not parsed here, so its syntax may be wrong without an Err.
 	Text []byte
 
+	// Other is Text with its empty cells if that leaves them out, and without them if it has them.
+	// It is set only for a row of CSV that has any, under File.WantsOther.
+	Other []byte
+
 	// AnyCase is set for a row of CSV, unless its file tells two columns apart by their letter case alone.
 	AnyCase bool
 
@@ -55,7 +59,7 @@ func (f *File) Rows(reader *wire.Reader, yield func(Row) bool) error {
 	case f.format == formatJSONStream:
 		return readJSONStream(buffered, checkAndYield)
 	default:
-		return readCSV(buffered, reader, f.checkText, checkAndYield)
+		return f.readCSV(buffered, reader, checkAndYield)
 	}
 }
 
