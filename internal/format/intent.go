@@ -1,6 +1,7 @@
 package format
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -101,10 +102,19 @@ func PartContents(parts []rule.Part) []rule.Digest {
 	return contents
 }
 
+// UnfitParts takes the place of PartContents if a migration could not divide the message by the new groups.
+func UnfitParts() []rule.Digest { return []rule.Digest{{}} }
+
+var errUnfit = errors.New("a migration has changed the record's groups, and the message that was kept " +
+	"does not fit them; have its source send the record anew, and dismiss the case")
+
 // RestoreParts sets a message's parts from its data and their PartContents.
 func RestoreParts(m *rule.Message, granularity *rule.Granularity, contents []rule.Digest) error {
 	if len(contents) == 0 {
 		return nil
+	}
+	if slices.Equal(contents, UnfitParts()) {
+		return errUnfit
 	}
 	parts, err := wire.Split(m.Data, granularity)
 	m.Parts = wire.WithRemovals(parts, m.Removed)

@@ -180,8 +180,9 @@ func (c *historyConversion) needsPart(entry *format.HistoryEntry, g *playedGroup
 	}
 	return slices.ContainsFunc(g.sources, func(source *oldHead) bool {
 		_, hasPart := rule.FindPart(entry.Parts, source.group)
-		removes := entry.Drops(source.group) || c.from.CoveredBy(entry.Parts, source.group)
-		return hasPart || (removes && !g.isUnchanged(&g.head))
+		isCovered := c.from.CoveredBy(entry.Parts, source.group)
+		isStillImplied := g.isUnchanged(&g.head) && (!isCovered || c.keeps(g.name))
+		return hasPart || ((isCovered || entry.Drops(source.group)) && !isStillImplied)
 	})
 }
 

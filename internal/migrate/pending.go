@@ -99,7 +99,7 @@ func (p *regroupPass) convertCase(ctx context.Context, row storage.Row) error {
 		stored.WholeRow = m.WholeRow
 		stored.Unchanged = m.Unchanged
 	case c.State.Closed():
-		c.PartContents = []rule.Digest{{}} // which fits no data, so that it is not applied if the case is reopened
+		c.PartContents = format.UnfitParts() // in case it is reopened
 	default:
 		return refuse("the message of case %s: %v; first decide or dismiss that case", c.ID, err)
 	}
@@ -113,13 +113,19 @@ var errPiece = errors.New("it may have only the fields that it lost, and would r
 func (r *regrouping) checkPiece(c *format.Case, m *rule.Message) error {
 	mayBePiece := c.Kind.Verdict() == rule.Stale && c.Kind != format.KindOverflow && c.Kind != format.KindUncertain
 	for _, part := range m.Parts {
-		for _, group := range r.successors(part.Group) {
-			if mayBePiece && (group == "" || (len(r.newFields[group]) > 1 && !r.keeps(group))) {
-				return errPiece
-			}
+		if mayBePiece && r.mayGrow(part.Group) {
+			return errPiece
 		}
 	}
 	return nil
+}
+
+// mayGrow reports whether some of an old group's fields may share their new group with fields from outside it.
+func (r *regrouping) mayGrow(group string) bool {
+	joinsGroup := func(next string) bool { return len(r.newFields[next]) > 1 && !r.keeps(next) }
+	joinsObject := func(field string) bool { return r.holderOf(field) != field }
+	return !r.to.PerField || slices.ContainsFunc(r.successors(group), joinsGroup) ||
+		joinsObject(group) || slices.ContainsFunc(r.oldFields[group], joinsObject)
 }
 
 // unlessDamage leaves a damaged row as it is. Whoever reads it next sets it aside.

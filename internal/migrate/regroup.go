@@ -7,13 +7,14 @@ import (
 
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/redact"
+	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/state"
 	"github.com/lastword/lastword/internal/storage"
 )
 
 // A change of granularity runs no handler, so it must not change any record's value, or the service's own copy would
 // no longer match. It changes only how the next messages are judged. Marks need no converting: a fingerprint is
-// of the whole message.
+// of the whole message. For the few messages that are then read differently, see state/otherreading.go.
 
 // checkRegrouping refuses a change of granularity that could not be right, whatever the rows are.
 func checkRegrouping(from, _ *format.Schema) error {
@@ -92,6 +93,9 @@ func (p *regroupPass) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := p.checkSweptRecords(ctx, &policy); err != nil {
+		return err
+	}
 	p.regrouping = newRegrouping(&policy, spec, &p.job.to.Granularity)
 	p.rows = p.ns.NewScratch(ctx, time.Now())
 	if p.start, err = loadProgress(ctx, p.ns); err != nil || p.job.dryRun || p.start.Stage >= regroupIntents {
@@ -104,6 +108,21 @@ func (p *regroupPass) open(ctx context.Context) error {
 	counts, err := p.ns.Rows.Count(ctx, spans...)
 	for _, count := range counts {
 		p.tally.total += count
+	}
+	return err
+}
+
+// checkSweptRecords refuses to go to fields if live records may have been swept, and cannot be read back.
+// A handler with no code has no other copy of them for an update to overwrite.
+func (p *regroupPass) checkSweptRecords(ctx context.Context, policy *rule.Policy) error {
+	if policy.Granularity.PerField || policy.HasCurrent || p.ns.Schema.NoCode {
+		return nil
+	}
+	sweep, _, err := p.ns.RecordSweep(ctx)
+	mayHaveSwept := !sweep.Through.IsZero() || (policy.ByVersion && !sweep.RoundBegan.IsZero())
+	if mayHaveSwept {
+		return refuse("it may have swept whole records, and the next update of one would be handed over " +
+			"without its other fields; first start the service with Config.Current, which can read those back")
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -111,4 +112,80 @@ func TestFastClockCanBePutRightAfterwards(t *testing.T) {
 			t.Errorf("history does not end as the record is: %q", history)
 		}
 	})
+}
+
+// A skew case may have only the fields in which its message lost. As a larger group, they would remove the others.
+func TestPieceOfAMessageNeverReplacesALargerGroup(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		from, to    handler.Config
+		fast, piece string
+	}{
+		"the whole record": {perField, whole, `{"a":1,"b":1}`, `{"a":2}`},
+		"a named group":    {perField, grouped("g=a,b"), `{"a":1,"b":1}`, `{"a":2}`},
+		"an object":        {grouped("g=n.x"), perField, `{"n":{"x":1,"y":1}}`, `{"n":{"x":2}}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := newContacts(t, testenv.Memory(t), test.from)
+				fast, piece := update("fast", 0, test.fast), update("piece", 0, test.piece)
+				fast.Time = time.Now().Add(30 * time.Minute)
+				c.process(fast, handler.Applied)
+				time.Sleep(2 * time.Minute)
+				piece.Time = time.Now()
+				id := c.process(piece, handler.Stale).Case
+				_, err := c.migrate(test.to)
+				wantErrorWith(t, err, admin.ErrCannotMigrate, id)
+
+				c.decide(id, conflicts.Decision{Action: conflicts.Dismiss})
+				c.mustMigrate(test.to)
+				c.decide(id, conflicts.Decision{Action: conflicts.Reopen})
+				c.decide(id, conflicts.Decision{Action: conflicts.Apply})
+				c.upkeep()
+				c.wantRecord(test.fast)
+				if open := c.cases(conflicts.Skew, conflicts.Open); len(open) != 1 || !strings.Contains(open[0].Failure, "a migration") {
+					t.Errorf("the open cases are %+v", open)
+				}
+			})
+		})
+	}
+}
+
+// The second update removes the old group g, since n.x cannot be in a number. Nothing implies that for the new one.
+func TestGroupThatKeepsItsNameStaysRemovedInHistory(t *testing.T) {
+	t.Parallel()
+	config := grouped("g=n.x,c")
+	config.History = true
+	c := newContacts(t, testenv.Memory(t), config)
+	c.process(update("m1", 1, `{"c":1}`), handler.Applied)
+	c.process(update("m2", 2, `{"n":1}`), handler.Applied)
+	c.process(update("m3", 3, `{"a":1}`), handler.Applied)
+	history := c.history()
+	c.mustMigrate(grouped("g=a,c"))
+	wantSameLines(t, "history", c.history(), history)
+}
+
+// Per field, a live record is swept only if Config.Current can read its fields back.
+func TestSweptWholeRecordsBecomeFieldsOnlyWithCurrent(t *testing.T) {
+	t.Parallel()
+	for _, order := range []handler.Order{handler.ByTime, handler.ByVersion} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newContacts(t, testenv.Memory(t), handler.Config{Order: order, RecordRetention: time.Hour})
+			m := update("m1", 1, `{"a":1,"b":1}`)
+			if order == handler.ByVersion {
+				m.Version = bus.VersionOf(1)
+			}
+			c.process(m, handler.Applied)
+			time.Sleep(2 * time.Hour)
+			c.upkeep()
+			wantSameLines(t, "the records", c.records(), nil)
+			_, err := c.migrate(perField)
+			wantErrorWith(t, err, admin.ErrCannotMigrate, "swept", "Config.Current")
+
+			c.config.Current = func(context.Context, string) (handler.Existing, error) { return handler.Existing{}, nil }
+			c.restart()
+			c.upkeep()
+			c.mustMigrate(perField)
+		})
+	}
 }
