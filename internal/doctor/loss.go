@@ -119,7 +119,7 @@ func compareCheckpoints(ctx context.Context, ns *state.Namespace, queue string, 
 		if err != nil {
 			return finding.Finding{}, err
 		}
-		if shard.Shard == 0 && !stored.Latest.Lacks(&confirmed) && stored.Latest.Inherited {
+		if shard.Shard == 0 && stored.Latest.Inherited {
 			if found, isLost, err := compareFormer(ctx, shard, queue, &stored.Loss, copyOf); isLost || err != nil {
 				return found, err
 			}

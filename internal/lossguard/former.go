@@ -19,7 +19,7 @@ func (c *Checkpointer) lostFormer(ctx context.Context, facts *checkpoint.Facts) 
 	switch {
 	case err != nil && facts.Shard > 0: // the cause is not wrapped, since another shard's fatal error must not stop this one
 		return nil, fmt.Errorf("%s: %s", errFirstShardPending.Error(), err.Error())
-	case err != nil:
+	case err != nil || (len(series) == 0 && !facts.Progress.HasBegun()): // shard 0 may then never write a checkpoint
 		return nil, err
 	case facts.Shard == 0:
 		return c.compareFormer(ctx, facts, series)
