@@ -68,3 +68,10 @@ local function grantFields(token)
   local prefix = encode('>d', token)
   return prefix .. 'names', prefix .. 'states', prefix .. 'expires'
 end
+
+-- serverInfo returns a section of INFO, or nil if the server refuses that.
+local function serverInfo(section)
+  local known, allowed = pcall(redis.acl_check_cmd, 'INFO', section)
+  local info = known and allowed and redis.pcall('INFO', section)
+  return type(info) == 'string' and info or nil
+end

@@ -36,17 +36,18 @@ do
 end
 
 -- The rows come in runs that share a table and a bucket, which is zero for those that do not expire. They are
--- the rest of the arguments, and are described as write.lua says. Those of a table that can be grouped are entries.
+-- the rest of the arguments, and are described as rows.lua says. Those of a table that can be grouped are entries.
 local runs = {}
 do
   local position, offset = 1, 8
   while position <= #packedRuns do
-    local name, ordered, areEntries, deletes, replaces, growth, bucket, count, places
-    name, ordered, areEntries, deletes, replaces, growth, bucket, count, places, position =
-      decode('>I4c0BBBBdI4I2I4c0', packedRuns, position)
+    local name, ordered, bucket, count, areEntries, deletes, replaces, bytes, places, spans, parts, partsPerPage
+    name, ordered, bucket, count, areEntries, deletes, replaces, bytes, places, spans, parts, partsPerPage, position =
+      decode('>I4c0BI4I2BBBdI4c0I4c0I4B', packedRuns, position)
     runs[#runs + 1] = {
-      name = name, ordered = ordered == 1, bucket = bucket, growth = replaces == 1 and growth,
-      list = ARGV, offset = offset, count = count, areEntries = areEntries == 1, deletes = deletes == 1, places = places,
+      name = name, ordered = ordered == 1, bucket = bucket, list = ARGV, offset = offset, count = count,
+      areEntries = areEntries == 1, deletes = deletes == 1, replaces = replaces == 1, bytes = bytes,
+      places = places, spans = spans, parts = parts, partsPerPage = partsPerPage,
     }
     offset = offset + count * (2 - areEntries)
   end
@@ -58,11 +59,6 @@ local function mayRun(...)
     if not redis.acl_check_cmd(select(i, ...), locksKey, locksKey, locksKey) then return false end
   end
   return true
-end
-
--- mayAddFields is for the commands of putFields and changeIndex.
-local function mayAddFields()
-  return mayRun('ZLEXCOUNT', 'ZRANGE') and redis.acl_check_cmd('HSTRLEN', locksKey, '')
 end
 
 local function mayKeepApart()

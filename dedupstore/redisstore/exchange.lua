@@ -8,7 +8,10 @@
 local function mayWrite(isJournalled)
   local check = redis.acl_check_cmd
   local allowed = mayRun('HSET', 'SET') and (#groups + #claimSizes == 0 or mayRun('HDEL', 'HINCRBY', 'HMGET', 'UNLINK'))
-  if #runs > 0 then allowed = allowed and mayRun('HDEL', 'HMGET', 'RPUSH', 'ZADD', 'ZREM') and mayAddFields() end
+  if #runs > 0 then
+    allowed = allowed and mayRun('HDEL', 'HMGET', 'RPUSH', 'ZADD', 'ZLEXCOUNT', 'ZRANGE', 'ZREM') and
+      check('HSTRLEN', locksKey, '')
+  end
   if isJournalled then allowed = allowed and mayRun('HSETNX') end
   if inventory.delegated or lastDelegated ~= NOT_VOUCHED then
     allowed = allowed and mayRun('UNLINK') and check('HEXISTS', locksKey, '') and

@@ -3,19 +3,41 @@
 -- script starts with a shorter way to do what the rest would, for the owner of a delegation
 -- (see delegation.lua). If anything is unusual it writes nothing, and the rest takes over.
 
--- isPlainBatch reports whether the batch releases whole delegated grants, claims with intents, and only
--- adds rows to tables that are in the inventory, so that it stays the same, and that need no converting.
+-- isPlainRun reports whether a run only replaces rows or adds marks, and so leaves the inventory, the
+-- indexes and the pages as they are.
+local function isPlainRun(run, expectedKeys)
+  local t = openTable(run.name)
+  local isExpected = expectedKeys[t.key] and (not run.ordered or expectedKeys[t.key .. ':order'])
+  local isConverted = t.paged and not t.drainCursor or run.name == 'meta'
+  if not (isExpected and isConverted and hasCurrentSpans(t, run) and hasRoom(t, run.bytes)) then return false end
+  if not t.grouped then return run.replaces end
+  if run.deletes or not run.areEntries then return false end
+  if run.bucket == 0 then return true end
+  local listed = call('LLEN', listKey(t, listName(t, run.bucket)))
+  return listed > 0 and listed < LIST_ELEMENTS
+end
+
+-- writePlainRun is a quicker writeRun.
+local function writePlainRun(run)
+  local t = openTable(run.name)
+  if t.grouped then
+    run.fields = decodePlaces(run.places, FIELD)
+    putSpans(putGroups, t, run)
+    if run.bucket > 0 then call('RPUSH', listKey(t, listName(t, run.bucket)), BY_PLACE .. run.places) end
+  else
+    t.bytes = t.bytes + run.bytes
+    putSpans(replaceFields, t, run)
+  end
+  saveTable(t)
+end
+
+-- isPlainBatch reports whether the batch releases whole delegated grants, has plain runs, and claims with intents.
 local function isPlainBatch(expectedKeys)
   for _, group in ipairs(groups) do
     if group.action ~= RELEASE_DELEGATED or group.states ~= '' then return false end
   end
   for _, run in ipairs(runs) do
-    local t = openTable(run.name)
-    local isExpected = expectedKeys[t.key] and (not run.ordered or expectedKeys[t.key .. ':order'])
-    local isConverted = t.paged and not t.drainCursor or run.name == 'meta'
-    if run.deletes or not isExpected or not isConverted then return false end
-    if not (run.growth or t.grouped or mayAddFields()) then return false end
-    if run.bucket > 0 and call('EXISTS', t.key .. ':expiry:' .. listName(t, run.bucket)) == 0 then return false end
+    if not isPlainRun(run, expectedKeys) then return false end
   end
   return packedIntents ~= '' and expectedKeys[intentsKey]
 end
@@ -42,13 +64,13 @@ local function checkFastPath()
     call('EXISTS', unpack(keys)) == #keys and
     call('EXISTS', lostKey, journalKey, replicationKey) == 0 and
     string.find(serverInfo('replication') or '', 'connected_slaves:0', 1, true) and
-    mayRun('HSET', 'HDEL', 'SET', 'RPUSH', 'ZADD', 'UNLINK') and mayKeepApart()
+    mayRun('HSET', 'HDEL', 'SET', 'RPUSH', 'UNLINK') and mayKeepApart()
   return isUsual and storedInventory
 end
 
 local storedInventory = lastDelegated > 0 and checkFastPath()
 if storedInventory then
-  for _, run in ipairs(runs) do writeRun(openTable(run.name), run) end
+  for _, run in ipairs(runs) do writePlainRun(run) end
 
   local token = math.max(now, decode('>d', storedInventory) + 1)
   local packedToken = encode('>d', token)

@@ -38,11 +38,15 @@ func startHotKey(t *testing.T, server *testenv.Redis) *hotKey {
 func (k *hotKey) batch(lease time.Duration, more ...storage.Write) storage.Batch {
 	id := fmt.Sprint("id", k.number)
 	commit := k.held
+	mark := storage.Row{Ref: storage.Ref{Table: stateTable("marks"), Key: id}, Value: []byte("mark")}
+	record := storage.Row{Ref: storage.Ref{Table: stateTable("records"), Key: "key"}, Value: fmt.Appendf(nil, "%06d", k.number)}
 	commit.Writes = append(more,
-		storage.Write{Row: storage.Row{Ref: storage.Ref{Table: stateTable("marks"), Key: id}, Value: []byte("mark")}, Since: 600},
-		storage.Write{Row: storage.Row{Ref: storage.Ref{Table: stateTable("records"), Key: "key"}, Value: []byte(id)}})
+		storage.Write{Row: mark, Since: 600},
+		storage.Write{Row: record, Replaces: k.held.Token != 0, OldSize: int32(len(record.Value))})
 	claim := storage.Claim{Locks: []string{"key", id}, Intent: []byte(id)}
-	return storage.Batch{Lease: lease, Commits: []storage.Commit{commit}, Claims: []storage.Claim{claim}}
+	return storage.Batch{
+		Lease: lease, Commits: []storage.Commit{commit}, Claims: []storage.Claim{claim}, Reads: []storage.Ref{mark.Ref, record.Ref},
+	}
 }
 
 func (k *hotKey) next(lease time.Duration, more ...storage.Write) error {

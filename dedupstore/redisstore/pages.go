@@ -99,17 +99,21 @@ func decodeLayout(header string) layout {
 // usesPlaces reports whether a row's place matters.
 func (l layout) usesPlaces() bool { return l.parts > 1 || l.grouped }
 
-// pageOf is as in pages.lua.
+// pageOf is as in places.lua.
 func (l layout) pageOf(p place) int {
 	span := 1 << bits.Len(uint(l.parts-1))
 	part := (int(p[0])<<16 | int(p[1])<<8 | int(p[2])) % span
 	if part >= l.parts {
 		part -= span / 2
 	}
+	return part / l.partsPerPage()
+}
+
+func (l layout) partsPerPage() int {
 	if l.grouped {
-		return part / partsPerGroupedPage
+		return partsPerGroupedPage
 	}
-	return part
+	return 1
 }
 
 // appendEntryHeader appends ENTRY of groups.lua.

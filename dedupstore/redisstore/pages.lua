@@ -77,19 +77,6 @@ local function pageKey(t, page)
   return page == 0 and t.key or string.format('%s:%d', t.key, page)
 end
 
--- markPage does nothing to the first page, whose header saveTable writes.
-local function markPage(t, key)
-  if key == t.key then return end
-  call('HSET', key, PAGE_MARK, encode(LAYOUT, t.ordered and 1 or 0, t.grouped and 1 or 0, t.parts))
-end
-
--- pageOf returns the number of a hash's page. If its part has yet to be made, it is in the one that will be split.
-local function pageOf(t, hash)
-  local part = hash % t.span
-  if part >= t.parts then part = part - t.span / 2 end
-  return (part - part % t.partsPerPage) / t.partsPerPage
-end
-
 -- isIntact reports whether a page still exists, and notes it if not.
 local function isIntact(t, key)
   if key == t.key or call('HGET', key, PAGE_MARK) then return true end
@@ -97,89 +84,9 @@ local function isIntact(t, key)
   return false
 end
 
--- isRowField tells the store's own fields from rows' keys, which escapeKey in pages.go keeps apart from them.
-local function isRowField(field)
-  return string.sub(field, 1, #PAGE_MARK) ~= PAGE_MARK or string.byte(field, #PAGE_MARK + 1) == 0
-end
-
--- placeOf returns a row's place: three bytes of hash that choose its page, and then the field of its group.
--- It is placeOf in pages.go.
-local function placeOf(key)
-  local digest = redis.sha1hex(key)
-  local hash, group = tonumber(string.sub(digest, 1, 6), 16), tonumber(string.sub(digest, 7, 10), 16)
-  return encode('>I3I2', hash, hash % PARTS_PER_GROUPED_PAGE * GROUPS_PER_PART + group % GROUPS_PER_PART)
-end
-
--- decodePlaces returns a list with the HASH or the FIELD of each place in a string.
-local PLACE_SIZE, HASH, FIELD = 5, 'I3xx', 'xxxc2'
-local function decodePlaces(places, which)
-  return {decode('>' .. string.rep(which, #places / PLACE_SIZE), places)}
-end
-
--- overheadOf returns about what Redis needs for a row beyond its value, in a hash and in any index.
-local function overheadOf(t, key)
-  return #key + 80 + (t.ordered and #key + 96 or 0)
-end
-
--- putFields writes to one page the rows with the chosen numbers, or all if chosen is nil. It appends
--- their keys to changes.added or changes.deleted. write.lua says what rows is.
-local function putFields(t, page, rows, chosen, changes)
-  isIntact(t, page)
-  local list, offset, added, deleted = rows.list, rows.offset, changes.added, changes.deleted
-  local sets, count, firstDeleted, bytes = {}, 0, #deleted + 1, 0
-  for n = 1, chosen and #chosen or rows.count do
-    local at = offset + (chosen and chosen[n] or n) * 2
-    local key, value = list[at - 1], list[at]
-    local before = call('HSTRLEN', page, key)
-    bytes = bytes + #value - before
-    if value == '' then
-      deleted[#deleted + 1] = key
-      if before > 0 then
-        t.rows = t.rows - 1
-        bytes = bytes - overheadOf(t, key)
-      end
-    else
-      sets[count + 1], sets[count + 2] = key, value
-      count = count + 2
-      if before == 0 then
-        added[#added + 1] = key
-        t.rows = t.rows + 1
-        bytes = bytes + overheadOf(t, key)
-      end
-    end
-  end
-  t.bytes = t.bytes + bytes
-  if count > 0 then call('HSET', page, unpack(sets)) end
-  if #deleted >= firstDeleted then call('HDEL', page, unpack(deleted, firstDeleted)) end
-end
-
--- replaceFields is a quicker putFields, for rows that are known to exist.
-local function replaceFields(t, page, rows, chosen, changes)
-  isIntact(t, page)
-  local list, first, last = rows.list, rows.offset + 1, rows.offset + rows.count * 2
-  if chosen then
-    list, first, last = {}, 1, #chosen * 2
-    for n = 1, #chosen do
-      local at = rows.offset + chosen[n] * 2
-      list[n * 2 - 1], list[n * 2] = rows.list[at - 1], rows.list[at]
-    end
-  end
-  local added = call('HSET', page, unpack(list, first, last))
-  if added > 0 then -- they have been lost since they were read
-    t.rows = t.rows + added
-    for i = first, last, 2 do table.insert(changes.added, list[i]) end
-  end
-end
-
--- splitFields moves to a new page the rows that belong to its part.
-local function splitFields(from, to, part, modulus)
-  local moved, keys = {}, {}
-  for _, key in ipairs(call('HKEYS', from)) do
-    if tonumber(string.sub(redis.sha1hex(key), 1, 6), 16) % modulus == part and isRowField(key) then
-      keys[#keys + 1] = key
-      moved[#keys * 2 - 1], moved[#keys * 2] = key, call('HGET', from, key)
-    end
-  end
-  callWithAll('HSET', to, moved)
-  callWithAll('HDEL', from, keys)
+-- hasRoom reports whether a table can take that many more bytes before it must be split.
+local function hasRoom(t, bytes)
+  local partSize = t.grouped and pageSize / 11 or pageSize -- which gives a group three usual marks
+  if t.parts == 1 then partSize = pageSize * 4 end         -- as for a queue, which will soon be empty again
+  return t.bytes + bytes <= t.parts * partSize
 end

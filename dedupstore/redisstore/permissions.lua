@@ -2,14 +2,14 @@
 -- sure that it may run all of its commands.
 
 local DATA_COMMANDS = 'exists pexpire unlink rename get set hdel hexists hget hgetall hincrby hkeys hlen hmget ' ..
-  'hscan hset hsetnx hstrlen lpop rpush zadd zlexcount zrange zrem'
+  'hscan hset hsetnx hstrlen llen lpop rpush zadd zlexcount zrange zrem'
 
 -- refusalOf returns an error reply if the user may not run one of the named
 -- commands, or the server lacks one.
 local function refusalOf(names)
   local ARGUMENT_COUNTS = { -- of those that do not take two
-    multi = 0, exec = 0, time = 0, exists = 1, unlink = 1, get = 1, hgetall = 1, hkeys = 1, hlen = 1, lpop = 1,
-    hincrby = 3, hset = 3, hsetnx = 3, zadd = 3, zlexcount = 3, zrange = 3,
+    multi = 0, exec = 0, time = 0, exists = 1, unlink = 1, get = 1, hgetall = 1, hkeys = 1, hlen = 1, llen = 1,
+    lpop = 1, hincrby = 3, hset = 3, hsetnx = 3, zadd = 3, zlexcount = 3, zrange = 3,
   }
   local arguments, denied = {KEYS[1], KEYS[1], '0'}, {}
   for name in string.gmatch(names, '%S+') do
@@ -30,11 +30,4 @@ do
     if allowed == nil then allowed = not refusalOf(DATA_COMMANDS) end
     return allowed
   end
-end
-
--- serverInfo returns a section of INFO, or nil if the server refuses that.
-local function serverInfo(section)
-  local known, allowed = pcall(redis.acl_check_cmd, 'INFO', section)
-  local info = known and allowed and redis.pcall('INFO', section)
-  return type(info) == 'string' and info or nil
 end

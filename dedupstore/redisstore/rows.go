@@ -18,6 +18,7 @@ type rowRuns struct {
 	args   []any // keys and values, or entries
 
 	writes []*storage.Write
+	placed []placedWrite
 	values []bytesArg // the arguments for expiring rows
 	buffer []byte     // holds those
 }
@@ -25,8 +26,9 @@ type rowRuns struct {
 func (r *rowRuns) reset() {
 	clear(r.args)
 	clear(r.writes)
+	clear(r.placed[:cap(r.placed)])
 	clear(r.values)
-	*r = rowRuns{r.packed[:0], r.args[:0], r.writes[:0], r.values[:0], r.buffer[:0]}
+	*r = rowRuns{r.packed[:0], r.args[:0], r.writes[:0], r.placed[:0], r.values[:0], r.buffer[:0]}
 }
 
 // addCommits leaves out the commits whose result is 0.
@@ -82,40 +84,83 @@ func listedIn(w *storage.Write) bucket {
 	return bucketOf(w.Since)
 }
 
+// placedWrite is a write with where its row was when its table was last seen.
+type placedWrite struct {
+	*storage.Write
+	place place
+	page  int
+}
+
 // addRun leaves out places that the table did not need when last seen. The script can work them out.
 func (r *rowRuns) addRun(writes []*storage.Write, l layout) {
 	t := writes[0].Table
 	asEntries := isGroupable(t)
-	deletes, growth := false, 0
+	hasPlaces := asEntries || l.usesPlaces()
+	r.placed = r.placed[:0]
 	for _, w := range writes {
-		deletes = deletes || w.Value == nil
-		growth += len(w.Value) - int(w.OldSize)
+		placed := placedWrite{Write: w}
+		if hasPlaces {
+			placed.place = placeOf(*escapeKey(&w.Key))
+			placed.page = l.pageOf(placed.place)
+		}
+		r.placed = append(r.placed, placed)
 	}
-	out := appendField(r.packed, t.Name)
-	out = append(out, flag(t.Ordered), flag(asEntries), flag(deletes), flag(hasKnownGrowth(writes[0])))
-	out = appendDouble(out, float64(growth))
+	slices.SortFunc(r.placed, func(a, b placedWrite) int { return a.page - b.page })
+
+	deletes := slices.ContainsFunc(writes, func(w *storage.Write) bool { return w.Value == nil })
+	out := append(appendField(r.packed, t.Name), flag(t.Ordered))
 	out = listedIn(writes[0]).appendPrefix(out)
 	out = binary.BigEndian.AppendUint16(out, uint16(len(writes)))
-	r.packed = appendNested(out, func(out []byte) []byte {
-		for _, w := range writes {
-			key := escapeKey(&w.Key)
-			var p place
-			if asEntries || l.usesPlaces() {
-				p = placeOf(*key)
-				out = append(out, p[:]...)
-			}
-			switch {
-			case asEntries:
-				r.addEntry(p, *key, w)
-			case t.Expiring:
-				r.args = append(r.args, key)
-				r.addExpiring(len(r.buffer), w)
-			default:
-				r.args = append(r.args, key, (*bytesArg)(&w.Value))
-			}
+	out = append(out, flag(asEntries), flag(deletes), flag(hasKnownGrowth(writes[0])))
+	out = appendDouble(out, float64(addedBytes(writes)))
+	out = appendNested(out, func(out []byte) []byte {
+		for i := 0; hasPlaces && i < len(r.placed); i++ {
+			out = append(out, r.placed[i].place[:]...)
 		}
 		return out
 	})
+	out = appendNested(out, func(out []byte) []byte { return appendSpans(out, r.placed) })
+	r.packed = append(binary.BigEndian.AppendUint32(out, uint32(l.parts)), byte(l.partsPerPage()))
+
+	for _, w := range r.placed {
+		key := escapeKey(&w.Key)
+		switch {
+		case asEntries:
+			r.addEntry(w.place, *key, w.Write)
+		case t.Expiring:
+			r.args = append(r.args, key)
+			r.addExpiring(len(r.buffer), w.Write)
+		default:
+			r.args = append(r.args, key, (*bytesArg)(&w.Value))
+		}
+	}
+}
+
+// addedBytes returns a run's bytes, as rows.lua describes them.
+func addedBytes(writes []*storage.Write) (bytes int) {
+	for _, w := range writes {
+		if hasKnownGrowth(w) {
+			bytes += len(w.Value) - int(w.OldSize)
+		} else {
+			bytes += len(w.Key) + len(w.Value)
+		}
+	}
+	return bytes
+}
+
+// appendSpans appends a SPAN of rows.lua for each page of some writes, which are sorted by page.
+func appendSpans(out []byte, writes []placedWrite) []byte {
+	first := 0
+	for i, w := range writes {
+		if i+1 < len(writes) && writes[i+1].page == w.page {
+			continue
+		}
+		out = append(out, byte(w.page>>16), byte(w.page>>8), byte(w.page))
+		out = binary.BigEndian.AppendUint16(out, uint16(first+1))
+		out = binary.BigEndian.AppendUint16(out, uint16(i+1))
+		first = i + 1
+	}
+	return out
 }
 
 func (r *rowRuns) addEntry(p place, key string, w *storage.Write) {

@@ -29,8 +29,9 @@ func lua(names ...string) string {
 // The early ones are all that fastpath.lua needs. Lua allows a script 200 local names outside its functions, and the
 // script of a batch has about 190, so declare a constant in the function that needs it.
 var (
-	earlyLibraries = lua("base", "permissions", "pages", "groups", "index", "expiry", "write")
-	lateLibraries  = lua("inventory", "tables", "drop", "convert", "intents", "journal", "locks", "delegation")
+	earlyLibraries = lua("base", "pages", "rows", "groups", "expiry")
+	lateLibraries  = lua("permissions", "places", "split", "index", "lists", "write",
+		"inventory", "tables", "drop", "convert", "intents", "journal", "locks", "delegation")
 )
 
 // withLibraries puts libraries at the top of a script, below the line that has its flags.

@@ -32,15 +32,21 @@ local function sweepKeys(t, packed, prefix)
 end
 
 local function sweepPlaces(t, packed, prefix)
-  local function isDue(_, group, _, valueAt) return string.sub(group, valueAt, valueAt + #prefix - 1) == prefix end
+  local function isDue(_, group, valueAt) return string.sub(group, valueAt, valueAt + #prefix - 1) == prefix end
   local allFields = decodePlaces(packed, FIELD)
   for number, chosen in pairs(t.grouped and byPage(t, packed) or {}) do
-    local page, fields, groups = pageKey(t, number), {}, {}
+    local page, fields, seen, list = pageKey(t, number), {}, {}, {}
     for n, i in ipairs(chosen) do fields[n] = allFields[i] end
     for n, group in ipairs(call('HMGET', page, unpack(fields))) do
-      if group and not groups[fields[n]] then groups[fields[n]] = deleteFromGroup(t, group, isDue) end
+      if group and not seen[fields[n]] then
+        local rest, deleted, count = partition(group, isDue)
+        t.rows, t.bytes = t.rows - count, t.bytes - #deleted
+        seen[fields[n]] = true
+        list[#list + 1] = fields[n]
+        list[#list + 1] = rest
+      end
     end
-    saveGroups(page, groups)
+    saveGroups(page, list, #list)
   end
   return #packed / PLACE_SIZE
 end
@@ -49,7 +55,7 @@ end
 local function sweepList(t, list, forget)
   local bucket = list and tonumber(string.match(list, '^%d+'))
   if not bucket or bucket >= dueBefore then return false end
-  local key, prefix = t.key .. ':expiry:' .. list, encode('>I4', bucket)
+  local key, prefix = listKey(t, list), encode('>I4', bucket)
   while limit > 0 do
     local packed = call('LPOP', key)
     if not packed then break end

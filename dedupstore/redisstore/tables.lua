@@ -24,7 +24,9 @@ end
 local function inRuns(write, t, list)
   for offset = 0, #list - 1, MAX_ROWS * 2 do
     local count = math.min((#list - offset) / 2, MAX_ROWS)
-    write(t, {list = list, offset = offset, count = count, deletes = true, places = ''})
+    local bytes = 0
+    for i = offset + 1, offset + count * 2 do bytes = bytes + #list[i] end
+    write(t, {list = list, offset = offset, count = count, bytes = bytes, places = ''})
   end
   saveTable(t)
 end

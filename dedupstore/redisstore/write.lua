@@ -1,26 +1,23 @@
--- Rows to write, up to MAX_ROWS of them, are described by a Lua table:
---   list, offset, count  where they are: keys and values in turn. An empty value deletes its row
---   areEntries           whether the list instead has an ENTRY of groups.lua for each
---   deletes              whether any of them may be a delete
---   growth               if they all replace rows of known sizes, by how many bytes they are longer
---   places               their places, or '' if those have yet to be worked out
+-- These write rows of any kind, which are described as rows.lua says.
+
+-- appendEntries appends the keys and values of a group's rows to a list.
+local function appendEntries(list, group)
+  local position = 1
+  while position <= #group do
+    local _, keyLength, valueLength, keyAt = decode(ENTRY, group, position)
+    position = keyAt + keyLength + valueLength
+    list[#list + 1] = string.sub(group, keyAt, keyAt + keyLength - 1)
+    list[#list + 1] = string.sub(group, keyAt + keyLength, position - 1)
+  end
+  return list
+end
 
 -- asPairs returns the rows as keys and values.
 local function asPairs(rows)
   if not rows.areEntries then return rows end
   local list = {}
   for n = 1, rows.count do appendEntries(list, rows.list[rows.offset + n]) end
-  return {list = list, offset = 0, count = rows.count, deletes = rows.deletes, places = rows.places}
-end
-
--- placesOf returns the rows' places, and works them out if the client has not.
-local function placesOf(rows)
-  if rows.places == '' then
-    local places = {}
-    for n = 1, rows.count do places[n] = placeOf(rows.list[rows.offset + n * 2 - 1]) end
-    rows.places = table.concat(places)
-  end
-  return rows.places
+  return {list = list, offset = 0, count = rows.count, places = rows.places}
 end
 
 -- asEntries undoes asPairs.
@@ -31,68 +28,59 @@ local function asEntries(rows)
     local key, value = unpack(rows.list, rows.offset + n * 2 - 1, rows.offset + n * 2)
     list[n] = encode(ENTRY, list[n], #key, #value) .. key .. value
   end
-  return {list = list, offset = 0, count = rows.count, deletes = rows.deletes, places = rows.places, areEntries = true}
+  return {list = list, offset = 0, count = rows.count, places = rows.places, areEntries = true}
 end
 
--- grow adds parts until there is room for that many more bytes.
-local function grow(t, bytes)
-  local isSmall = t.parts == 1 and t.bytes + bytes <= pageSize * 4 -- as a queue is, which will soon be empty again
-  if isSmall then return end
-  local MAX_PARTS = 2 ^ 24 -- a hash has 24 bits
-  local partSize = t.grouped and pageSize / 11 or pageSize -- which gives a group three usual marks
-  while t.bytes + bytes > t.parts * partSize and t.parts < MAX_PARTS and mayRunAll() do
-    local new = t.parts
-    local half = new == t.span and new or t.span / 2 -- the new part takes half the rows of the one this far before it
-    local from, to = pageKey(t, pageOf(t, new - half)), pageKey(t, math.floor(new / t.partsPerPage))
-    local isNewPage = new % t.partsPerPage == 0
-    if not isIntact(t, from) or not (isNewPage or isIntact(t, to)) then return end
-    if isNewPage then call('UNLINK', to) end -- it may be left from before a loss
-    local split = t.grouped and splitGroups or splitFields
-    split(from, to, new, half * 2)
-    setParts(t, new + 1)
-    markPage(t, from)
-    markPage(t, to)
-  end
+-- overheadOf returns about what Redis needs for a row beyond its value, in a hash and in any index.
+local function overheadOf(t, key)
+  return #key + 80 + (t.ordered and #key + 96 or 0)
 end
 
--- byPage maps the number of each page to the numbers of the places that it has.
-local function byPage(t, places)
-  local pages, hashes = {}, decodePlaces(places, HASH)
-  for n = 1, #places / PLACE_SIZE do
-    local page = pageOf(t, hashes[n])
-    local chosen = pages[page]
-    if chosen then chosen[#chosen + 1] = n else pages[page] = {n} end
+-- putFields writes a span of rows to their page. It appends their keys to changes.added or changes.deleted.
+local function putFields(t, page, rows, first, last, changes)
+  isIntact(t, page)
+  local list, added, deleted = rows.list, changes.added, changes.deleted
+  local sets, count, firstDeleted, bytes = {}, 0, #deleted + 1, 0
+  for at = rows.offset + first * 2, rows.offset + last * 2, 2 do
+    local key, value = list[at - 1], list[at]
+    local before = call('HSTRLEN', page, key)
+    bytes = bytes + #value - before
+    if value == '' then
+      deleted[#deleted + 1] = key
+      if before > 0 then
+        t.rows = t.rows - 1
+        bytes = bytes - overheadOf(t, key)
+      end
+    else
+      sets[count + 1], sets[count + 2] = key, value
+      count = count + 2
+      if before == 0 then
+        added[#added + 1] = key
+        t.rows = t.rows + 1
+        bytes = bytes + overheadOf(t, key)
+      end
+    end
   end
-  return pages
+  t.bytes = t.bytes + bytes
+  if count > 0 then call('HSET', page, unpack(sets)) end
+  if #deleted >= firstDeleted then call('HDEL', page, unpack(deleted, firstDeleted)) end
 end
 
 -- putRows writes rows, and leaves the index and the header to its caller. Unless the table is
 -- grouped, it returns the keys that were added and those that were to be deleted.
 local function putRows(t, rows)
-  local put, changes
+  if t.paged then grow(t, rows.bytes) end -- first, so that these rows need not be moved
   if t.grouped then
-    put = putGroups
-    rows = asEntries(rows)
-    rows.fields = decodePlaces(rows.places, FIELD)
-  else
-    put = putFields
-    rows = asPairs(rows)
-    changes = {added = {}, deleted = {}}
+    local entries = asEntries(rows)
+    entries.fields = decodePlaces(entries.places, FIELD)
+    return putSpans(putGroups, t, withSpans(t, entries))
   end
-  if rows.growth and not t.grouped and not t.drainCursor then
+  local put, changes = putFields, {added = {}, deleted = {}}
+  if rows.replaces and not t.drainCursor then
     put = replaceFields
-    t.bytes = t.bytes + rows.growth
-    if t.paged then grow(t, 0) end
-  elseif t.paged then
-    local list, bytes = rows.list, 0
-    for i = rows.offset + 1, rows.offset + rows.count * (t.grouped and 1 or 2) do bytes = bytes + #list[i] end
-    grow(t, bytes) -- first, so that these rows need not be moved
+    t.bytes = t.bytes + rows.bytes
   end
-  if t.pages == 1 then
-    put(t, t.key, rows, nil, changes)
-  else
-    for page, chosen in pairs(byPage(t, placesOf(rows))) do put(t, pageKey(t, page), rows, chosen, changes) end
-  end
+  putSpans(put, t, withSpans(t, asPairs(rows)), changes)
   return changes
 end
 
