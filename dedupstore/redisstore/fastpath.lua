@@ -5,11 +5,10 @@
 
 -- isPlainRun reports whether a run only replaces rows or adds marks, and so leaves the inventory, the
 -- indexes and the pages as they are.
-local function isPlainRun(run, expectedKeys)
+local function isPlainRun(run)
   local t = openTable(run.name)
-  local isExpected = expectedKeys[t.key] and (not run.ordered or expectedKeys[t.key .. ':order'])
   local isConverted = t.paged and not t.drainCursor or run.name == 'meta'
-  if not (isExpected and isConverted and hasCurrentSpans(t, run) and hasRoom(t, run.bytes)) then return false end
+  if not (isConverted and hasCurrentSpans(t, run) and hasRoom(t, run.bytes)) then return false end
   if not t.grouped then return run.replaces end
   if run.deletes or not run.areEntries then return false end
   if run.bucket == 0 then return true end
@@ -32,33 +31,32 @@ local function writePlainRun(run)
 end
 
 -- isPlainBatch reports whether the batch releases whole delegated grants, has plain runs, and claims with intents.
-local function isPlainBatch(expectedKeys)
+local function isPlainBatch()
   for _, group in ipairs(groups) do
     if group.action ~= RELEASE_DELEGATED or group.states ~= '' then return false end
   end
   for _, run in ipairs(runs) do
-    if not isPlainRun(run, expectedKeys) then return false end
+    if not isPlainRun(run) then return false end
   end
-  return packedIntents ~= '' and expectedKeys[intentsKey]
+  return packedIntents ~= ''
 end
 
 -- checkFastPath returns the stored inventory if nothing is unusual.
 local function checkFastPath()
   local storedInventory, owner = unpack(call('HMGET', delegatedKey, '', 'owner'))
-  if owner ~= encode('>d', lastDelegated) then return nil end
+  if owner ~= encode('>d', lastDelegated) or not isPlainBatch() then return nil end
 
-  local keys, expectedKeys = {}, {}
+  local keys, expectsIntents = {}, false
   for name in string.gmatch(string.sub(storedInventory, INVENTORY_NAMES_AT), '%S+') do
-    local key = keyspace .. name
-    keys[#keys + 1] = key
-    expectedKeys[key] = true
+    keys[#keys + 1] = keyspace .. name
+    expectsIntents = expectsIntents or name == 'notes'
   end
-  if not isPlainBatch(expectedKeys) then return nil end
 
   local locks = call('HGETALL', locksKey)
   local lastReceipt = call('GET', receiptKey)
   local guard = call('HGET', keyspace .. guardTable, guardField)
-  local isUsual = #locks == 2 and locks[2] == DELEGATED_MARK and -- no other session has a lock
+  local isUsual = expectsIntents and
+    #locks == 2 and locks[2] == DELEGATED_MARK and -- no other session has a lock
     lastReceipt and decode(RECEIPT, lastReceipt) < number and
     withoutFence(guard) == guardValue and not isFormat1(guard) and
     call('EXISTS', unpack(keys)) == #keys and

@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,10 +30,15 @@ func startHotKey(t *testing.T, server *testenv.Redis) *hotKey {
 		do(t, server, "CONFIG RESETSTAT")
 		testenv.Must(t, k.next(time.Hour))
 	}
-	if server.Says("cmdstat_hlen", "INFO", "commandstats") { // which every other batch of an owner runs
+	if !tookFastPath(server) {
 		t.Fatal("the fast path was not taken")
 	}
 	return k
+}
+
+// tookFastPath reports whether an owner's batch since CONFIG RESETSTAT took it. Every other runs HLEN.
+func tookFastPath(server *testenv.Redis) bool {
+	return !server.Says("cmdstat_hlen", "INFO", "commandstats")
 }
 
 func (k *hotKey) batch(lease time.Duration, more ...storage.Write) storage.Batch {
@@ -165,4 +171,66 @@ func TestFastPathWaitsForANewReplica(t *testing.T) {
 	testenv.Eventually(t, "the replica is online", func() bool { return k.server.Says("state=online", "INFO", "replication") })
 	do(t, replica, "CLIENT PAUSE 120000 WRITE")
 	wantOutage(t, k.next(time.Hour), "0 of the 1 replicas")
+}
+
+// plainWrites adds marks and replaces records, which is all that the fast path does.
+func (m *model) plainWrites(since int64) (writes []storage.Write) {
+	for _, w := range m.rows.randomWrites(m.random, 40) {
+		old := m.rows[w.Ref].Value
+		switch {
+		case w.Value != nil && w.Table.Name == "marks":
+			w.Since = since
+			writes = append(writes, w)
+		case old != nil && w.Table.Name == "records":
+			w.Value = append(slices.Clone(old), randomBytes(m.random, 100)...)
+			w.Replaces, w.OldSize = true, int32(len(old))
+			writes = append(writes, w)
+		}
+	}
+	return writes
+}
+
+func TestFastPathWritesToTablesThatAreBeingSplit(t *testing.T) {
+	t.Parallel()
+	const steps, since = 120, 6059
+	m := grownModel(t, testenv.StartRedis(t, unsynced...))
+	owner, other := m.sessions[0], m.sessions[1]
+	owner.createState()
+	var held storage.Commit
+	list := fmt.Sprintf("%smarks:expiry:%010d", space, since/60)
+	fastBatches, longestList := 0, 0
+	for step := range steps {
+		if step%20 == 19 { // so that the owner's layouts are out of date
+			writes := m.rows.randomWrites(m.random, 200)
+			other.send(storage.Batch{Commits: []storage.Commit{{Writes: writes}}})
+			m.rows.apply(writes)
+		}
+		do(t, m.server, "CONFIG RESETSTAT")
+		held.Writes = m.plainWrites(since)
+		claim := storage.Claim{Locks: []string{"key"}, Intent: []byte("intent")}
+		batch := storage.Batch{Lease: time.Hour, Commits: []storage.Commit{held}, Claims: []storage.Claim{claim}}
+		for _, w := range held.Writes {
+			batch.Reads = append(batch.Reads, w.Ref)
+		}
+		reply := owner.send(batch)
+		if tookFastPath(m.server) {
+			fastBatches++
+		}
+		length, err := m.server.Do("LLEN", list).Int()
+		testenv.Must(t, err)
+		longestList = max(longestList, length)
+		m.rows.apply(held.Writes)
+		m.compare(batch.Reads, reply.Values)
+		held = storage.Commit{Locks: claim.Locks, Token: reply.Token}
+	}
+	if fastBatches < steps/10 || fastBatches > steps*9/10 {
+		t.Errorf("%d of %d batches took the fast path, so one of the paths is hardly tested", fastBatches, steps)
+	}
+	m.checkAll()
+	m.checkKeySizes()
+	if longestList != smallPage/512 {
+		t.Errorf("the expiry list grew to %d elements, want %d", longestList, smallPage/512)
+	}
+	m.sweep(60_000)
+	m.checkAll()
 }
