@@ -5,7 +5,7 @@ local call, encode, decode = redis.call, struct.pack, struct.unpack
 local locksKey, lostKey, delegatedKey, intentsKey = unpack(KEYS, 1, 4)
 local keyspace = string.sub(locksKey, 1, -#'locks' - 1)
 
--- pageSize is the bytes of an average page (see pages.lua). It follows every script's own arguments.
+-- pageSize is the bytes of an average page (see layout.lua). It follows every script's own arguments.
 local pageSize = tonumber(table.remove(ARGV))
 
 -- now is the server's time in microseconds, which a double holds exactly.

@@ -35,23 +35,11 @@ do
   end
 end
 
--- The rows come in runs that share a table and a bucket, which is zero for those that do not expire. They are
--- the rest of the arguments, and are described as rows.lua says. Those of a table that can be grouped are entries.
-local runs = {}
-do
-  local position, offset = 1, 8
-  while position <= #packedRuns do
-    local name, ordered, bucket, count, areEntries, deletes, replaces, bytes, places, spans, parts, partsPerPage
-    name, ordered, bucket, count, areEntries, deletes, replaces, bytes, places, spans, parts, partsPerPage, position =
-      decode('>I4c0BI4I2BBBdI4c0I4c0I4B', packedRuns, position)
-    runs[#runs + 1] = {
-      name = name, ordered = ordered == 1, bucket = bucket, list = ARGV, offset = offset, count = count,
-      areEntries = areEntries == 1, deletes = deletes == 1, replaces = replaces == 1, bytes = bytes,
-      places = places, spans = spans, parts = parts, partsPerPage = partsPerPage,
-    }
-    offset = offset + count * (2 - areEntries)
-  end
-end
+-- The rows are the arguments after ROWS_OFFSET. They come in runs that share a table and a bucket, which is zero
+-- for those that do not expire. Those of a table that can be grouped are entries. A run has its table's
+-- name, whether that is ordered, the bucket, and whether it has deletes. The rest is as in rows.lua:
+-- count, areEntries, replaces, bytes, places, spans, parts and partsPerPage.
+local RUN, ROWS_OFFSET = '>I4c0BI4BI2BBdI4c0I4c0I4B', 8
 
 -- mayRun is a quicker refusalOf, for commands that take three arguments.
 local function mayRun(...)

@@ -27,7 +27,7 @@ end
 -- dropLists deletes the expiry lists that a sorted set names, and the set.
 local function dropLists(t, names)
   local keys = call('ZRANGE', names, 0, -1)
-  for i = 1, #keys do keys[i] = t.key .. ':expiry:' .. keys[i] end
+  for i = 1, #keys do keys[i] = listKey(t.key, keys[i]) end
   keys[#keys + 1] = names
   callWithAll('UNLINK', nil, keys)
 end

@@ -13,8 +13,9 @@ import (
 )
 
 var (
-	exchangeSource = withLibraries(lua("exchange"), earlyLibraries, lua("batch", "fastpath", "replicas"), lateLibraries)
-	exchangeHash   = redis.NewScript(exchangeSource).Hash()
+	exchangeSource = withLibraries(lua("exchange"),
+		earlyLibraries, lua("batch"), inBlock(lua("fastpath")), lua("replicas"), lateLibraries)
+	exchangeHash = redis.NewScript(exchangeSource).Hash()
 )
 
 var errReply = errors.New("unexpected reply from the exchange script")

@@ -5,6 +5,21 @@
 -- These are the commits and claims of storage.Driver.Exchange. batch.lua has the
 -- arguments, and fastpath.lua may have answered already.
 
+local runs = {}
+do
+  local position, offset = 1, ROWS_OFFSET
+  while position <= #packedRuns do
+    local name, ordered, bucket, _, count, areEntries, replaces, bytes, places, spans, parts, partsPerPage, after =
+      decode(RUN, packedRuns, position)
+    runs[#runs + 1] = {
+      name = name, ordered = ordered == 1, bucket = bucket, list = ARGV, offset = offset, count = count,
+      areEntries = areEntries == 1, replaces = replaces == 1, bytes = bytes,
+      places = places, spans = spans, parts = parts, partsPerPage = partsPerPage,
+    }
+    position, offset = after, offset + count * (2 - areEntries)
+  end
+end
+
 local function mayWrite(isJournalled)
   local check = redis.acl_check_cmd
   local allowed = mayRun('HSET', 'SET') and (#groups + #claimSizes == 0 or mayRun('HDEL', 'HINCRBY', 'HMGET', 'UNLINK'))

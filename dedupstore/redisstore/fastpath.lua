@@ -1,44 +1,68 @@
--- A hot key sends one small batch after another, and each waits for the last. What such a
--- batch costs is the number of commands, and even of Lua functions that are defined. So the
--- script starts with a shorter way to do what the rest would, for the owner of a delegation
--- (see delegation.lua). If anything is unusual it writes nothing, and the rest takes over.
+-- A hot key sends one small batch after another, and each waits for the last. What such a batch costs
+-- is the number of commands, and of the Lua tables and functions that are made. So the script starts
+-- with a shorter way to do what the rest would, for the owner of a delegation (see delegation.lua).
+-- If anything is unusual it writes nothing, and the rest takes over.
 
--- isPlainRun reports whether a run only replaces rows or adds marks, and so leaves the inventory, the
--- indexes and the pages as they are.
-local function isPlainRun(run)
-  local t = openTable(run.name)
-  local isConverted = t.paged and not t.drainCursor or run.name == 'meta'
-  if not (isConverted and hasCurrentSpans(t, run) and hasRoom(t, run.bytes)) then return false end
-  if not t.grouped then return run.replaces end
-  if run.deletes or not run.areEntries then return false end
-  if run.bucket == 0 then return true end
-  local listed = call('LLEN', listKey(t, listName(t, run.bucket)))
-  return listed > 0 and listed < LIST_ELEMENTS
-end
+-- isPlainRun reports whether a run only replaces rows or adds marks, and so needs no change to the
+-- inventory, an index or the layout. It also returns where the next run is.
+local function isPlainRun(position)
+  local name, _, bucket, deletes, _, areEntries, replaces, addedBytes, _, spans, parts, partsPerPage, after =
+    decode(RUN, packedRuns, position)
+  local key = keyspace .. name
+  local header = deletes == 0 and areEntries + replaces > 0 and call('HGET', key, PAGE_MARK)
+  if not header then return false end
 
--- writePlainRun is a quicker writeRun.
-local function writePlainRun(run)
-  local t = openTable(run.name)
-  if t.grouped then
-    run.fields = decodePlaces(run.places, FIELD)
-    putSpans(putGroups, t, run)
-    if run.bucket > 0 then call('RPUSH', listKey(t, listName(t, run.bucket)), BY_PLACE .. run.places) end
-  else
-    t.bytes = t.bytes + run.bytes
-    putSpans(replaceFields, t, run)
+  local _, grouped, storedParts, _, bytes, _, _, drainCursor = decode(HEADER, header)
+  local hasSameLayout = storedParts == parts and grouped == areEntries and (grouped == 1) == (partsPerPage > 1)
+  if not hasSameLayout or drainCursor ~= '' or bytes + addedBytes > capacityOf(parts, grouped == 1) then return false end
+  for at = 1, #spans, SPAN_SIZE do
+    local page = decode(SPAN, spans, at)
+    if page > 0 and not call('HGET', pageKeyOf(key, page), PAGE_MARK) then return false end
   end
-  saveTable(t)
+  if bucket == 0 then return true, after end
+  local listed = call('LLEN', listKey(key, string.format(PAGED_LIST_NAME, bucket)))
+  return listed > 0 and listed < LIST_ELEMENTS, after
 end
 
--- isPlainBatch reports whether the batch releases whole delegated grants, has plain runs, and claims with intents.
+-- writePlainRun is a quicker writeRun. It returns where the next run is, and its rows.
+local function writePlainRun(position, offset)
+  local name, _, bucket, _, count, areEntries, _, addedBytes, places, spans, _, _, after = decode(RUN, packedRuns, position)
+  local key, addedRows = keyspace .. name, 0
+  if areEntries == 1 then addedBytes = 0 end -- they are counted below
+  for at = 1, #spans, SPAN_SIZE do
+    local number, first, last = decode(SPAN, spans, at)
+    local page = pageKeyOf(key, number)
+    if areEntries == 0 then
+      addedRows = addedRows + call('HSET', page, unpack(ARGV, offset + first * 2 - 1, offset + last * 2))
+    else
+      for n = first, last do
+        local field = decode(FIELD, places, (n - 1) * PLACE_SIZE + 1)
+        local before = call('HGET', page, field) or ''
+        local group, added = putEntry(before, ARGV[offset + n])
+        call('HSET', page, field, group)
+        addedRows, addedBytes = addedRows + added, addedBytes + #group - #before
+      end
+    end
+  end
+
+  if bucket > 0 then call('RPUSH', listKey(key, string.format(PAGED_LIST_NAME, bucket)), BY_PLACE .. places) end
+  if addedRows ~= 0 or addedBytes ~= 0 then
+    local ordered, grouped, parts, rows, bytes, order, due = decode(HEADER, call('HGET', key, PAGE_MARK))
+    call('HSET', key, PAGE_MARK, encode(HEADER, ordered, grouped, parts, rows + addedRows, bytes + addedBytes, order, due, 0, ''))
+  end
+  return after, offset + count * (2 - areEntries)
+end
+
+-- isPlainBatch reports whether a batch is small, releases whole delegated grants, has plain runs, and claims with intents.
 local function isPlainBatch()
+  local MAX_ARGUMENTS = 128 -- for more rows, the rest of the script is the quicker
+  if #ARGV > MAX_ARGUMENTS or packedIntents == '' then return false end
   for _, group in ipairs(groups) do
     if group.action ~= RELEASE_DELEGATED or group.states ~= '' then return false end
   end
-  for _, run in ipairs(runs) do
-    if not isPlainRun(run) then return false end
-  end
-  return packedIntents ~= ''
+  local isPlain, position = true, 1
+  while isPlain and position <= #packedRuns do isPlain, position = isPlainRun(position) end
+  return isPlain
 end
 
 -- checkFastPath returns the stored inventory if nothing is unusual.
@@ -68,7 +92,8 @@ end
 
 local storedInventory = lastDelegated > 0 and checkFastPath()
 if storedInventory then
-  for _, run in ipairs(runs) do writePlainRun(run) end
+  local position, offset = 1, ROWS_OFFSET
+  while position <= #packedRuns do position, offset = writePlainRun(position, offset) end
 
   local token = math.max(now, decode('>d', storedInventory) + 1)
   local packedToken = encode('>d', token)
@@ -87,5 +112,5 @@ if storedInventory then
 
   local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults
   call('SET', receiptKey, receipt, 'PX', sessionLife)
-  return unlessMissing{'done', receipt, 0, 1}
+  return {'done', receipt, 0, 1}
 end

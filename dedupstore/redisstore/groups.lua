@@ -1,29 +1,4 @@
--- A field of a hash costs Redis more than a whole mark does. So a table of marks is 'grouped': each field of a
--- page has the three or so rows that placeOf gives it, one after another. The fields of a page are in 32 parts,
--- which are split one at a time, since such a page has too many rows to split in one step.
-
-local ENTRY = '>I3I2I4' -- a row's hash and the lengths of its key and value, which follow
-
--- putEntry returns a group with an entry in place of any that has its key. An entry with no value only deletes.
-local function putEntry(t, group, entry)
-  local hash, keyLength, valueLength, keyAt = decode(ENTRY, entry)
-  local position = 1
-  while position <= #group do
-    local oldHash, oldKeyLength, oldValueLength, oldKeyAt = decode(ENTRY, group, position)
-    local after = oldKeyAt + oldKeyLength + oldValueLength
-    local hasSameKey = oldHash == hash and
-      string.sub(group, oldKeyAt, oldKeyAt + oldKeyLength - 1) == string.sub(entry, keyAt, keyAt + keyLength - 1)
-    if hasSameKey then
-      t.rows, t.bytes = t.rows - 1, t.bytes - (after - position)
-      group = string.sub(group, 1, position - 1) .. string.sub(group, after)
-      break
-    end
-    position = after
-  end
-  if valueLength == 0 then return group end
-  t.rows, t.bytes = t.rows + 1, t.bytes + #entry
-  return group .. entry
-end
+-- These write the groups of layout.lua.
 
 -- saveGroups takes a list of that length, with fields and their groups in turn, and overwrites the list.
 local function saveGroups(page, list, length)
@@ -55,7 +30,9 @@ do
         at, length = length + 1, length + 2
         list[at], list[at + 1], positionOf[field] = field, stored[n - first + 2] or '', at
       end
-      list[at + 1] = putEntry(t, list[at + 1], rows.list[rows.offset + n])
+      local group, addedRows = putEntry(list[at + 1], rows.list[rows.offset + n])
+      t.rows, t.bytes = t.rows + addedRows, t.bytes + #group - #list[at + 1]
+      list[at + 1] = group
     end
     saveGroups(page, list, length)
   end

@@ -7,7 +7,7 @@
 -- part of the field with spaces, and the inventory is then taken afresh.
 --
 -- The keys are named without their keyspace. Of a table or an index it has only the first page,
--- which leads to the others (see pages.lua). The expiry lists are left out, since they hold no state.
+-- which leads to the others (see layout.lua). The expiry lists are left out, since they hold no state.
 
 local inventory = {
   stored = false,    -- the field, as it was found

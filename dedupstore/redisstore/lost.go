@@ -13,7 +13,7 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// inventory.lua and pages.lua say how a key is known to have vanished.
+// inventory.lua and layout.lua say how a key is known to have vanished.
 
 // vanishedPrefix starts a script's error, and is followed by the keys.
 const vanishedPrefix = "VANISHED "

@@ -10,7 +10,7 @@ import (
 	"github.com/lastword/lastword/internal/storage"
 )
 
-// pages.lua says how a table is laid out, and groups.lua how marks are. This is what a reader needs of that.
+// layout.lua says how a table is laid out. This is what a reader needs of that.
 
 // pageSize is the bytes of an average page. Splitting one holds up the server for a few milliseconds.
 const pageSize = 2 << 20
@@ -24,7 +24,7 @@ const metaTable = "meta"
 // isGroupable picks the table of marks.
 func isGroupable(t *storage.Table) bool { return t.Expiring && !t.Ordered }
 
-// pageMark is PAGE_MARK in pages.lua.
+// pageMark is PAGE_MARK in layout.lua.
 var pageMark = "\x00\xffpage\xff\x00"
 
 // escapeKey keeps a row's key from being pageMark, and keeps keys in their order.
@@ -57,7 +57,7 @@ func rowValue(ref storage.Ref, stored string) []byte {
 	return unsafe.Slice(unsafe.StringData(stored), len(stored)) // go-redis has made the string for us alone
 }
 
-// These are as in pages.lua.
+// These are as in layout.lua.
 const partsPerGroupedPage, groupsPerPart = 32, 1024
 
 // place is three bytes that choose a row's page, and then the field of its group.
@@ -83,7 +83,7 @@ type layout struct {
 	draining bool
 }
 
-// decodeLayout reads LAYOUT or HEADER of pages.lua. A table that has no header is one hash.
+// decodeLayout reads LAYOUT or HEADER of layout.lua. A table that has no header is one hash.
 func decodeLayout(header string) layout {
 	const groupedAt, partsAt, cursorAt = 1, 2, 31
 	if len(header) < partsAt+4 {
@@ -116,7 +116,7 @@ func (l layout) partsPerPage() int {
 	return 1
 }
 
-// appendEntryHeader appends ENTRY of groups.lua.
+// appendEntryHeader appends ENTRY of layout.lua.
 func appendEntryHeader(out []byte, p place, keyLength, valueLength int) []byte {
 	out = binary.BigEndian.AppendUint16(append(out, p[:3]...), uint16(keyLength))
 	return binary.BigEndian.AppendUint32(out, uint32(valueLength))
@@ -124,7 +124,7 @@ func appendEntryHeader(out []byte, p place, keyLength, valueLength int) []byte {
 
 // findInGroup returns the value of a row, or "" if the group does not have it.
 func findInGroup(group, key string) string {
-	const keyLengthAt, valueLengthAt, keyAt = 3, 5, 9 // ENTRY in groups.lua
+	const keyLengthAt, valueLengthAt, keyAt = 3, 5, 9 // ENTRY in layout.lua
 	for len(group) >= keyAt {
 		entry := []byte(group[:keyAt])
 		valueAt := keyAt + int(binary.BigEndian.Uint16(entry[keyLengthAt:]))

@@ -1,20 +1,4 @@
--- Redis moves a key in one piece, and cannot move a large one at all. So a table is kept in pages,
--- which are hashes: 'records', 'records:1', 'records:2' and so on. The hash of a row's key says which
--- page has it, by linear hashing: as the table grows, the pages are split in turn, one at a time.
--- The script that writes also does the splitting, so no one ever sees a split half done.
---
--- Each page has the field PAGE_MARK, by which an empty page is told from one that has vanished. In the
--- first page its value is the table's header. In the others it is the table's layout when that page was last
--- split, from which a reader can tell which rows the page has.
---
--- A table with no header is 'unpaged': it is one hash of any size, as in format 1. See convert.lua.
-
-local PAGE_MARK = '\0\255page\255\0'
-local LAYOUT = '>BBI4'                 -- ordered, grouped, parts
-local HEADER = LAYOUT .. 'ddI4I4Bc0'   -- and then rows, bytes, order, due, drainCursor: see openTable
-
--- What linear hashing counts and splits are parts. A part is a page, except in a grouped table (see groups.lua).
-local PARTS_PER_GROUPED_PAGE, GROUPS_PER_PART = 32, 1024
+-- These open and save the tables of layout.lua.
 
 local openTables = {}
 
@@ -73,8 +57,7 @@ end
 local OLD_PAGE = -1
 
 local function pageKey(t, page)
-  if page == OLD_PAGE then return t.key .. ':old' end
-  return page == 0 and t.key or string.format('%s:%d', t.key, page)
+  return page == OLD_PAGE and t.key .. ':old' or pageKeyOf(t.key, page)
 end
 
 -- isIntact reports whether a page still exists, and notes it if not.
@@ -82,11 +65,4 @@ local function isIntact(t, key)
   if key == t.key or call('HGET', key, PAGE_MARK) then return true end
   missingKeys[#missingKeys + 1] = key
   return false
-end
-
--- hasRoom reports whether a table can take that many more bytes before it must be split.
-local function hasRoom(t, bytes)
-  local partSize = t.grouped and pageSize / 11 or pageSize -- which gives a group three usual marks
-  if t.parts == 1 then partSize = pageSize * 4 end         -- as for a queue, which will soon be empty again
-  return t.bytes + bytes <= t.parts * partSize
 end

@@ -1,4 +1,4 @@
--- A row's place is three bytes of hash that choose its page, and then the field of its group.
+-- These find the pages of rows.
 
 -- placeOf is as in pages.go.
 local function placeOf(key)
@@ -37,7 +37,7 @@ end
 
 -- withSpans returns rows as putSpans needs them. They are sorted again if the table has been split since the client saw it.
 local function withSpans(t, rows)
-  if hasCurrentSpans(t, rows) then return rows end
+  if rows.parts == t.parts and rows.partsPerPage == t.partsPerPage then return rows end
   if t.pages == 1 then
     return {list = rows.list, offset = rows.offset, fields = rows.fields, spans = encode(SPAN, 0, 1, rows.count)}
   end

@@ -110,8 +110,8 @@ func (r *rowRuns) addRun(writes []*storage.Write, l layout) {
 	deletes := slices.ContainsFunc(writes, func(w *storage.Write) bool { return w.Value == nil })
 	out := append(appendField(r.packed, t.Name), flag(t.Ordered))
 	out = listedIn(writes[0]).appendPrefix(out)
-	out = binary.BigEndian.AppendUint16(out, uint16(len(writes)))
-	out = append(out, flag(asEntries), flag(deletes), flag(hasKnownGrowth(writes[0])))
+	out = binary.BigEndian.AppendUint16(append(out, flag(deletes)), uint16(len(writes)))
+	out = append(out, flag(asEntries), flag(hasKnownGrowth(writes[0])))
 	out = appendDouble(out, float64(addedBytes(writes)))
 	out = appendNested(out, func(out []byte) []byte {
 		for i := 0; hasPlaces && i < len(r.placed); i++ {
@@ -148,7 +148,7 @@ func addedBytes(writes []*storage.Write) (bytes int) {
 	return bytes
 }
 
-// appendSpans appends a SPAN of rows.lua for each page of some writes, which are sorted by page.
+// appendSpans appends a SPAN of layout.lua for each page of some writes, which are sorted by page.
 func appendSpans(out []byte, writes []placedWrite) []byte {
 	first := 0
 	for i, w := range writes {

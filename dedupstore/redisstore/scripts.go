@@ -26,13 +26,16 @@ func lua(names ...string) string {
 }
 
 // The libraries are Lua that scripts share, in the order in which to read them. Each may use those before it.
-// The early ones are all that fastpath.lua needs. Lua allows a script 200 local names outside its functions, and the
-// script of a batch has about 190, so declare a constant in the function that needs it.
+// The early ones are all that fastpath.lua needs. Lua allows a script 200 local names outside its functions and
+// blocks, and the script of a batch has about 190, so declare a constant in the function that needs it.
 var (
-	earlyLibraries = lua("base", "pages", "rows", "groups", "expiry")
-	lateLibraries  = lua("permissions", "places", "split", "index", "lists", "write",
+	earlyLibraries = lua("base", "layout")
+	lateLibraries  = lua("permissions", "pages", "rows", "groups", "places", "split", "index", "expiry", "write",
 		"inventory", "tables", "drop", "convert", "intents", "journal", "locks", "delegation")
 )
+
+// inBlock keeps the local names of some Lua to itself.
+func inBlock(source string) string { return "do\n" + source + "end\n" }
 
 // withLibraries puts libraries at the top of a script, below the line that has its flags.
 func withLibraries(script string, libraries ...string) string {

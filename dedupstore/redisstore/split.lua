@@ -1,4 +1,4 @@
--- These split a table's pages as it grows: see pages.lua.
+-- These split a table's pages as it grows: see layout.lua.
 
 -- isRowField tells the store's own fields from rows' keys, which escapeKey in pages.go keeps apart from them.
 local function isRowField(field)
@@ -66,7 +66,7 @@ end
 -- grow adds parts until there is room for that many more bytes.
 local function grow(t, bytes)
   local MAX_PARTS = 2 ^ 24 -- a hash has 24 bits
-  while not hasRoom(t, bytes) and t.parts < MAX_PARTS and mayRunAll() do
+  while t.bytes + bytes > capacityOf(t.parts, t.grouped) and t.parts < MAX_PARTS and mayRunAll() do
     local new = t.parts
     local half = new == t.span and new or t.span / 2 -- the new part takes half the rows of the one this far before it
     local from, to = pageKey(t, pageOf(t, new - half)), pageKey(t, math.floor(new / t.partsPerPage))

@@ -55,7 +55,7 @@ end
 local function sweepList(t, list, forget)
   local bucket = list and tonumber(string.match(list, '^%d+'))
   if not bucket or bucket >= dueBefore then return false end
-  local key, prefix = listKey(t, list), encode('>I4', bucket)
+  local key, prefix = listKey(t.key, list), encode('>I4', bucket)
   while limit > 0 do
     local packed = call('LPOP', key)
     if not packed then break end

@@ -1,4 +1,4 @@
--- These read and scan the tables of pages.lua, and write lists of any length to them.
+-- These read and scan the tables of layout.lua, and write lists of any length to them.
 
 -- readRow returns a row's value, or false.
 local function readRow(t, key)

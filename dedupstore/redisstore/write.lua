@@ -66,6 +66,18 @@ local function putFields(t, page, rows, first, last, changes)
   if #deleted >= firstDeleted then call('HDEL', page, unpack(deleted, firstDeleted)) end
 end
 
+-- replaceFields is a quicker putFields, for rows that are known to exist.
+local function replaceFields(t, page, rows, first, last, changes)
+  local from, to = rows.offset + first * 2 - 1, rows.offset + last * 2
+  local added = call('HSET', page, unpack(rows.list, from, to))
+  if added == 0 then return end
+
+  -- They have been lost since they were read.
+  isIntact(t, page)
+  t.rows = t.rows + added
+  for i = from, to, 2 do table.insert(changes.added, rows.list[i]) end
+end
+
 -- putRows writes rows, and leaves the index and the header to its caller. Unless the table is
 -- grouped, it returns the keys that were added and those that were to be deleted.
 local function putRows(t, rows)
