@@ -48,7 +48,3 @@ local function mayRun(...)
   end
   return true
 end
-
-local function mayKeepApart()
-  return packedIntents ~= KEPT_APART or redis.acl_check_cmd('RENAME', locksKey, locksKey)
-end

@@ -32,7 +32,7 @@ local function mayWrite(isJournalled)
     allowed = allowed and mayRun('UNLINK') and check('HEXISTS', locksKey, '') and
       check('HLEN', locksKey) and check('HGETALL', locksKey)
   end
-  return allowed and mayKeepApart()
+  return allowed and (packedIntents ~= KEPT_APART or check('RENAME', locksKey, locksKey))
 end
 
 -- isOwner reports whether this session has the delegation and knows its state, or may be given it.

@@ -1,7 +1,9 @@
 -- A hot key sends one small batch after another, and each waits for the last. What such a batch costs
 -- is the number of commands, and of the Lua tables and functions that are made. So the script starts
 -- with a shorter way to do what the rest would, for the owner of a delegation (see delegation.lua).
--- If anything is unusual it writes nothing, and the rest takes over.
+-- If anything is unusual it writes nothing, and the rest takes over. batch.lua says what a run is.
+
+local headers = {} -- by table, of those that have been read
 
 -- isPlainRun reports whether a run only replaces rows or adds marks, and so needs no change to the
 -- inventory, an index or the layout. It also returns where the next run is.
@@ -11,10 +13,12 @@ local function isPlainRun(position)
   local key = keyspace .. name
   local header = deletes == 0 and areEntries + replaces > 0 and call('HGET', key, PAGE_MARK)
   if not header then return false end
+  headers[name] = header
 
   local _, grouped, storedParts, _, bytes, _, _, drainCursor = decode(HEADER, header)
   local hasSameLayout = storedParts == parts and grouped == areEntries and (grouped == 1) == (partsPerPage > 1)
-  if not hasSameLayout or drainCursor ~= '' or bytes + addedBytes > capacityOf(parts, grouped == 1) then return false end
+  local hasRoom = bytes + addedBytes <= capacityOf(storedParts, grouped == 1)
+  if not (hasSameLayout and hasRoom) or drainCursor ~= '' then return false end
   for at = 1, #spans, SPAN_SIZE do
     local page = decode(SPAN, spans, at)
     if page > 0 and not call('HGET', pageKeyOf(key, page), PAGE_MARK) then return false end
@@ -47,16 +51,18 @@ local function writePlainRun(position, offset)
 
   if bucket > 0 then call('RPUSH', listKey(key, string.format(PAGED_LIST_NAME, bucket)), BY_PLACE .. places) end
   if addedRows ~= 0 or addedBytes ~= 0 then
-    local ordered, grouped, parts, rows, bytes, order, due = decode(HEADER, call('HGET', key, PAGE_MARK))
-    call('HSET', key, PAGE_MARK, encode(HEADER, ordered, grouped, parts, rows + addedRows, bytes + addedBytes, order, due, 0, ''))
+    local ordered, grouped, parts, rows, bytes, order, due = decode(HEADER, headers[name])
+    headers[name] = encode(HEADER, ordered, grouped, parts, rows + addedRows, bytes + addedBytes, order, due, 0, '')
+    call('HSET', key, PAGE_MARK, headers[name])
   end
   return after, offset + count * (2 - areEntries)
 end
 
--- isPlainBatch reports whether a batch is small, releases whole delegated grants, has plain runs, and claims with intents.
+-- isPlainBatch reports whether a batch is small, releases whole delegated grants, has plain runs,
+-- and claims with intents that are not kept apart.
 local function isPlainBatch()
   local MAX_ARGUMENTS = 128 -- for more rows, the rest of the script is the quicker
-  if #ARGV > MAX_ARGUMENTS or packedIntents == '' then return false end
+  if #ARGV > MAX_ARGUMENTS or packedIntents == '' or packedIntents == KEPT_APART then return false end
   for _, group in ipairs(groups) do
     if group.action ~= RELEASE_DELEGATED or group.states ~= '' then return false end
   end
@@ -76,6 +82,9 @@ local function checkFastPath()
     expectsIntents = expectsIntents or name == 'notes'
   end
 
+  local unusualKeys = {lostKey, journalKey, replicationKey}
+  for _, group in ipairs(groups) do table.insert(unusualKeys, intentsKeyOf(group.token)) end
+
   local locks = call('HGETALL', locksKey)
   local lastReceipt = call('GET', receiptKey)
   local guard = call('HGET', keyspace .. guardTable, guardField)
@@ -84,9 +93,9 @@ local function checkFastPath()
     lastReceipt and decode(RECEIPT, lastReceipt) < number and
     withoutFence(guard) == guardValue and not isFormat1(guard) and
     call('EXISTS', unpack(keys)) == #keys and
-    call('EXISTS', lostKey, journalKey, replicationKey) == 0 and
+    call('EXISTS', unpack(unusualKeys)) == 0 and
     string.find(serverInfo('replication') or '', 'connected_slaves:0', 1, true) and
-    mayRun('HSET', 'HDEL', 'SET', 'RPUSH', 'UNLINK') and mayKeepApart()
+    mayRun('HDEL', 'SET', 'RPUSH') -- and HSET, which fails before anything is written
   return isUsual and storedInventory
 end
 
@@ -103,11 +112,9 @@ if storedInventory then
   call('HSET', delegatedKey, '', packedToken .. string.sub(storedInventory, 9), 'owner', packedToken,
     namesField, packedClaimed, statesField, claimStates, expiresField, encode('>d', now + lease))
   call('HSET', intentsKey, intentsField, packedIntents, resultsField, claimResults)
-  if packedIntents == KEPT_APART then call('RENAME', stagedKey, intentsKeyOf(token)) end
   for _, group in ipairs(groups) do
     call('HDEL', delegatedKey, grantFields(group.token))
     call('HDEL', intentsKey, intentFields(group.token))
-    call('UNLINK', intentsKeyOf(group.token))
   end
 
   local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults

@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,6 +20,8 @@ type hotKey struct {
 	server *testenv.Redis
 	client *redis.Client
 	held   storage.Commit
+
+	intentPadding int
 }
 
 // startHotKey returns once a batch has taken the fast path.
@@ -49,7 +52,7 @@ func (k *hotKey) batch(lease time.Duration, more ...storage.Write) storage.Batch
 	commit.Writes = append(more,
 		storage.Write{Row: mark, Since: 600},
 		storage.Write{Row: record, Replaces: k.held.Token != 0, OldSize: int32(len(record.Value))})
-	claim := storage.Claim{Locks: []string{"key", id}, Intent: []byte(id)}
+	claim := storage.Claim{Locks: []string{"key", id}, Intent: append([]byte(id), make([]byte, k.intentPadding)...)}
 	return storage.Batch{
 		Lease: lease, Commits: []storage.Commit{commit}, Claims: []storage.Claim{claim}, Reads: []storage.Ref{mark.Ref, record.Ref},
 	}
@@ -153,8 +156,17 @@ var fastPathTests = map[string]func(*testing.T, *hotKey){
 	"a command is denied": func(t *testing.T, k *hotKey) {
 		do(t, k.server, "ACL SETUSER app -set")
 		wantOutage(t, k.next(time.Hour), "+set")
-		if k.client.HExists(t.Context(), space+"marks", fmt.Sprint("id", k.number)).Val() {
+		if k.client.HGet(t.Context(), space+"records", "key").Val() != fmt.Sprintf("%06d", k.number-1) {
 			t.Error("half of the batch was written")
+		}
+	},
+	"large intents are released": func(t *testing.T, k *hotKey) {
+		k.intentPadding = 8 << 10
+		testenv.Must(t, k.next(time.Hour))
+		k.intentPadding = 0
+		testenv.Must(t, k.next(time.Hour))
+		if keys := k.client.Keys(t.Context(), space+"notes:*").Val(); len(keys) > 0 {
+			t.Errorf("%q are left", keys)
 		}
 	},
 	"INFO is denied": func(t *testing.T, k *hotKey) {
@@ -200,8 +212,12 @@ func TestFastPathWritesToTablesThatAreBeingSplit(t *testing.T) {
 	list := fmt.Sprintf("%smarks:expiry:%010d", space, since/60)
 	fastBatches, longestList := 0, 0
 	for step := range steps {
-		if step%20 == 19 { // so that the owner's layouts are out of date
+		if step%10 == 9 { // pages are split, so that the owner's layouts are out of date
 			writes := m.rows.randomWrites(m.random, 200)
+			for i := range writes {
+				writes[i].Value = bytes.Repeat(writes[i].Value, 8)
+			}
+			writes = slices.DeleteFunc(writes, func(w storage.Write) bool { return len(w.Value) == 0 })
 			other.send(storage.Batch{Commits: []storage.Commit{{Writes: writes}}})
 			m.rows.apply(writes)
 		}
