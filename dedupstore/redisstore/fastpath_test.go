@@ -1,7 +1,6 @@
 package redisstore_test
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -213,13 +212,11 @@ func TestFastPathWritesToTablesThatAreBeingSplit(t *testing.T) {
 	fastBatches, longestList := 0, 0
 	for step := range steps {
 		if step%10 == 9 { // pages are split, so that the owner's layouts are out of date
-			writes := m.rows.randomWrites(m.random, 200)
-			for i := range writes {
-				writes[i].Value = bytes.Repeat(writes[i].Value, 8)
+			for range 10 {
+				writes := m.plainWrites(since + 60)
+				other.send(storage.Batch{Commits: []storage.Commit{{Writes: writes}}})
+				m.rows.apply(writes)
 			}
-			writes = slices.DeleteFunc(writes, func(w storage.Write) bool { return len(w.Value) == 0 })
-			other.send(storage.Batch{Commits: []storage.Commit{{Writes: writes}}})
-			m.rows.apply(writes)
 		}
 		do(t, m.server, "CONFIG RESETSTAT")
 		held.Writes = m.plainWrites(since)
