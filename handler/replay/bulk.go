@@ -18,7 +18,7 @@ import (
 )
 
 // A large replay into a storage.BulkWriter is loaded in bulk. Its rows are settled against an overlay, which is
-// committed whenever it holds as much as all the commits before it. Each commit may rewrite the store's whole index,
+// committed whenever the rows that are done have doubled. Each commit may rewrite the store's whole index,
 // so only commits that double keep the total in proportion to the rows.
 //
 // Nothing is reported, and the cursor does not move, until a commit has succeeded. If one is refused because
@@ -28,13 +28,13 @@ import (
 type bulkLimits struct {
 	minRows int
 
-	// These are in bytes. A store that has other writers gets commits of up to maxSharedCommit.
-	minCommit, maxSharedCommit, maxCommit int64
+	// These are in bytes. A short commit is one that the store's other writers can wait for.
+	minCommit, shortCommit, maxCommit int64
 
 	memory int // of each spill.Map, or zero for its default
 }
 
-var defaultBulkLimits = bulkLimits{minRows: 10_000, minCommit: 8 << 20, maxSharedCommit: 32 << 20, maxCommit: 2 << 30}
+var defaultBulkLimits = bulkLimits{minRows: 10_000, minCommit: 8 << 20, shortCommit: 32 << 20, maxCommit: 2 << 30}
 
 // errAbandoned ends a load in bulk, and says that what it has not committed must be settled again.
 var errAbandoned = errors.New("the load in bulk was abandoned")
@@ -51,9 +51,9 @@ func (s Summary) clone() Summary {
 	return s
 }
 
-// loadInBulkIfPossible is loadWithSnapshot. It settles the rest of the rows in the usual way after a few refusals.
+// loadInBulkIfPossible is loadWithSnapshot. After a few failures in a row, it settles the rest in the usual way.
 func (r *run) loadInBulkIfPossible(ctx context.Context) error {
-	const maxTries = 3
+	const maxFailures = 3
 	if r.engine == nil || r.DryRun || r.Rate > 0 || r.valid < r.limits().minRows {
 		return r.loadWithSnapshot(ctx)
 	}
@@ -72,8 +72,10 @@ func (r *run) loadInBulkIfPossible(ctx context.Context) error {
 	}
 	r.committed.summary = r.summary.clone()
 	var cause error
-	for range maxTries {
-		err := r.loadInBulk(ctx, writer, guards)
+	for failures := 0; failures < maxFailures; failures++ {
+		readBefore := r.summary.Read
+		// After a failure, short commits lose less if it recurs, and need less room on the disk.
+		err := r.loadInBulk(ctx, writer, guards, cause != nil)
 		if !errors.Is(err, errAbandoned) {
 			return err
 		}
@@ -82,6 +84,9 @@ func (r *run) loadInBulkIfPossible(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 		cause = err
+		if errors.Is(err, storage.ErrContended) && r.summary.Read-readBefore >= r.limits().minRows {
+			failures = 0 // the other writer leaves gaps, as an idle consumer does between its heartbeats
+		}
 	}
 	if errors.Is(cause, storage.ErrContended) {
 		r.notef("%v, so the rows were committed a few at a time, which is slower", storage.ErrContended)
@@ -102,21 +107,22 @@ type bulkLoad struct {
 	cancel  context.CancelCauseFunc
 	failure atomic.Pointer[error] // the first, which is errAbandoned
 
-	committedBytes int64
-	isShared       bool
+	commitAfter int // a row; none at first, so that a small commit shows whether the store has other writers
+	staysShort  bool
 
 	held     spill.Map    // the settledRows since the last commit, in order
 	heldRows atomic.Int64 // in those
 }
 
-func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter, guards map[string]storage.Row) error {
+func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter, guards map[string]storage.Row, staysShort bool) error {
 	store, err := writer.BeginBulk(ctx)
 	if err != nil {
 		return errors.Join(errAbandoned, err)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	b := &bulkLoad{limits: r.limits(), store: store, cancel: cancel, held: spill.Map{Memory: r.limits().memory}}
+	b := &bulkLoad{limits: r.limits(), store: store, cancel: cancel, staysShort: staysShort}
+	b.held.Memory = b.limits.memory
 	defer b.held.Clear()
 	b.overlay = overlay.New(overlay.Config{
 		Actual: r.engine.Config().Driver, Fail: b.abandon, Guards: guards, WillCommit: true, Memory: b.limits.memory,
@@ -143,15 +149,25 @@ func (b *bulkLoad) abandon(cause error) {
 	b.cancel(err)
 }
 
-// isDue reports whether enough has been settled for a commit. Duplicates write nothing, but wait to be reported.
-func (b *bulkLoad) isDue() bool {
-	limit := b.limits.maxCommit
-	if b.isShared {
-		limit = b.limits.maxSharedCommit
+// isDue reports whether enough has been settled for a commit.
+func (b *bulkLoad) isDue(rowsDone int) bool {
+	bytes := b.uncommitted()
+	if bytes >= b.limits.maxCommit || (b.staysShort && bytes >= b.limits.shortCommit) {
+		return true
 	}
-	return b.uncommitted() >= min(max(b.committedBytes, b.limits.minCommit), limit)
+	return bytes >= b.limits.minCommit && rowsDone > b.commitAfter
 }
 
+// nextHalf returns the least of rows, rows/2, rows/4 and so on that is well past done.
+// Counting from the end keeps the last commit from rewriting the index for only a few rows.
+func nextHalf(done, rows int) int {
+	for rows/2 > done+done/2 {
+		rows /= 2
+	}
+	return rows
+}
+
+// uncommitted counts the results too, because duplicates write nothing, but wait to be reported.
 func (b *bulkLoad) uncommitted() int64 {
 	const bytesPerResult = 100
 	return b.overlay.Uncommitted() + b.heldRows.Load()*bytesPerResult
@@ -162,15 +178,13 @@ func (b *bulkLoad) commit(ctx context.Context) error {
 	if failure := b.failure.Load(); failure != nil {
 		return *failure
 	}
-	bytes := b.uncommitted()
-	// A writer that has come since the last commit could time out behind a long one. The next try starts small again.
-	isLong := !b.isShared && bytes > 2*b.limits.maxSharedCommit
+	// A writer that has come since the last commit could time out behind a long one.
+	isLong := !b.staysShort && b.uncommitted() > 2*b.limits.shortCommit
 	isShared, err := b.overlay.Commit(context.WithoutCancel(ctx), b.store, isLong)
 	if err != nil {
 		return *b.failure.Load()
 	}
-	b.committedBytes += bytes
-	b.isShared = b.isShared || isShared
+	b.staysShort = b.staysShort || isShared
 	return nil
 }
 
@@ -206,7 +220,7 @@ func (b *bulkLoad) release(deliver func(settledRows)) error {
 
 // commitIfDue may be called between any two rows, by the goroutine that reads them.
 func (t *tracker) commitIfDue(ctx context.Context) error {
-	if t.run.bulk == nil || !t.run.bulk.isDue() {
+	if t.run.bulk == nil || !t.run.bulk.isDue(t.started) {
 		return nil
 	}
 	return t.waitAndCommit(ctx)
@@ -232,6 +246,7 @@ func (t *tracker) commit(ctx context.Context) error {
 	if err := r.bulk.commit(ctx); err != nil {
 		return err
 	}
+	r.bulk.commitAfter = nextHalf(t.started, r.rows)
 	if err := r.bulk.release(t.deliver); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -167,6 +168,7 @@ func TestBulkLoadKeepsWhatOthersWriteMeanwhile(t *testing.T) {
 		"before the first commit": func(commit int) bool { return commit == 1 },
 		"before a cursor":         func(commit int) bool { return commit == 4 },
 		"before some rows":        func(commit int) bool { return commit == 5 },
+		"now and then":            func(commit int) bool { return commit%5 == 0 },
 		"always":                  func(int) bool { return true },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -201,13 +203,26 @@ func TestBulkLoadGivesWayToAHandlerThatStartsInItsFile(t *testing.T) {
 	const rows = 20
 	w := newWatchedStore(t)
 	w.before = func(commit int) {
-		if commit == 5 {
+		if commit >= 5 {
 			testenv.Must(t, storage.NewClient(testenv.Driver(w.unseen), "other", storage.Row{}).Write(t.Context()))
 		}
 	}
 	got := replayAll(t, file(t, numbered(rows)), w.store, oneAtATime, replay.InSmallSteps(mapped))
 	if refused := w.tries - w.commits; refused != 1 || got.summary.Verdicts[handler.Applied] != rows {
 		t.Errorf("%d commits were refused, and the summary is %+v", refused, got.summary)
+	}
+}
+
+func TestBulkLoadCommitsAtHalvesOfItsInput(t *testing.T) {
+	t.Parallel()
+	const rows = 200
+	w := newWatchedStore(t)
+	var stored []int // before each commit
+	w.before = func(int) { stored = append(stored, len(records(t, w.unseen))) }
+	wantRun(t, file(t, numbered(rows)), into(t, w.store, oneAtATime), replay.InSmallSteps(mapped), verdicts{handler.Applied: rows})
+	stored = slices.Compact(stored)
+	if want := []int{26, 51, 101, rows}; !slices.Equal(stored[max(len(stored)-len(want), 0):], want) {
+		t.Errorf("the commits left %v rows stored, which should end in %v", stored, want)
 	}
 }
 

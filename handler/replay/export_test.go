@@ -2,6 +2,6 @@ package replay
 
 // InSmallSteps has even a short input loaded in bulk, through temporary files and in many commits.
 func InSmallSteps(options Options) Options {
-	options.bulkLimits = bulkLimits{minRows: 1, minCommit: 1, maxSharedCommit: 1, maxCommit: 1 << 30, memory: 2 << 10}
+	options.bulkLimits = bulkLimits{minRows: 1, minCommit: 1, shortCommit: 1, maxCommit: 1 << 30, memory: 2 << 10}
 	return options
 }

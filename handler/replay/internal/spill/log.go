@@ -22,16 +22,21 @@ func appendEntry(out []byte, key string, value []byte) []byte {
 	return append(append(out, key...), value...)
 }
 
-// readEntry returns io.EOF if there is none left.
-func readEntry(in *bufio.Reader) (Entry, error) {
+// readKey reads an entry as far as its value. It returns io.EOF if there is none left.
+func readKey(in *bufio.Reader) (key string, valueBytes int, err error) {
 	header, err := in.Peek(entryHeaderBytes)
 	if err != nil {
-		return Entry{}, err
+		return "", 0, err
 	}
-	keyEnd := entryHeaderBytes + int(binary.LittleEndian.Uint32(header))
-	whole := make([]byte, keyEnd+int(binary.LittleEndian.Uint32(header[4:])))
-	_, err = io.ReadFull(in, whole)
-	return Entry{Key: string(whole[entryHeaderBytes:keyEnd]), Value: whole[keyEnd:]}, err
+	keyBytes, valueBytes := int(binary.LittleEndian.Uint32(header)), int(binary.LittleEndian.Uint32(header[4:]))
+	start, err := readBytes(in, entryHeaderBytes+keyBytes)
+	return string(start[entryHeaderBytes:]), valueBytes, err
+}
+
+func readBytes(in io.Reader, count int) ([]byte, error) {
+	read := make([]byte, count)
+	_, err := io.ReadFull(in, read)
+	return read, err
 }
 
 // All yields the entries in the order of their keys. An error ends it. The map must not change meanwhile.
@@ -75,15 +80,19 @@ func (m *Map) mergeRuns(use func(Entry) bool) error {
 		heap.Push(&runs, r)
 		start = end
 	}
-	var last *Entry
+	var lastKey *string
 	for len(runs) > 0 {
-		entry := runs[0].first
-		isReplaced := last != nil && last.Key == entry.Key
-		if !isReplaced && !use(entry) {
+		r := runs[0]
+		value, err := readBytes(r.rest, r.valueBytes)
+		if err != nil {
+			return err
+		}
+		isReplaced := lastKey != nil && *lastKey == r.key
+		if !isReplaced && !use(Entry{r.key, value}) {
 			return nil
 		}
-		last = &entry
-		switch err := runs[0].advance(); {
+		lastKey = new(r.key)
+		switch err := r.advance(); {
 		case errors.Is(err, io.EOF):
 			heap.Pop(&runs)
 		case err != nil:
@@ -95,15 +104,17 @@ func (m *Map) mergeRuns(use func(Entry) bool) error {
 	return nil
 }
 
-// run is what has yet to be read of a sorted part of the log.
+// run is what has yet to be read of a sorted part of the log. The value of its first
+// entry stays in the file until it is needed, since values may be large and runs many.
 type run struct {
-	number int
-	first  Entry
-	rest   *bufio.Reader
+	number     int
+	key        string
+	valueBytes int
+	rest       *bufio.Reader // from the value on
 }
 
 func (r *run) advance() (err error) {
-	r.first, err = readEntry(r.rest)
+	r.key, r.valueBytes, err = readKey(r.rest)
 	return err
 }
 
@@ -115,7 +126,7 @@ func (h runHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h *runHeap) Push(r any)   { *h = append(*h, r.(*run)) }
 
 func (h runHeap) Less(i, j int) bool {
-	return cmp.Or(strings.Compare(h[i].first.Key, h[j].first.Key), h[j].number-h[i].number) < 0
+	return cmp.Or(strings.Compare(h[i].key, h[j].key), h[j].number-h[i].number) < 0
 }
 
 func (h *runHeap) Pop() any {

@@ -123,7 +123,12 @@ func (m *Map) writeRun() (err error) {
 
 func (m *Map) entryAt(offset int64) (Entry, error) {
 	m.lookup.Reset(io.NewSectionReader(m.log, offset, m.logSize()-offset))
-	return readEntry(&m.lookup)
+	key, valueBytes, err := readKey(&m.lookup)
+	if err != nil {
+		return Entry{}, err
+	}
+	value, err := readBytes(&m.lookup, valueBytes)
+	return Entry{key, value}, err
 }
 
 // ErrTempFile is in every error of a Map.

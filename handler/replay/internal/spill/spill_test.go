@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,6 +51,26 @@ func TestMapAgreesWithOneInMemory(t *testing.T) {
 	}
 	if left, err := os.ReadDir(dir); len(left) > 0 || err != nil {
 		t.Errorf("it has left %v, %v", left, err)
+	}
+}
+
+func TestAllHoldsOneValueAtATime(t *testing.T) {
+	const entries, valueBytes = 64, 256 << 10
+	t.Setenv("TMPDIR", t.TempDir())
+	m := spill.Map{Memory: 1} // so that each entry is a run
+	defer m.Clear()
+	for i := range entries {
+		testenv.Must(t, m.Set(strconv.Itoa(i), make([]byte, valueBytes)))
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for _, err := range m.All() {
+		testenv.Must(t, err)
+		break
+	}
+	runtime.ReadMemStats(&after)
+	if took := after.TotalAlloc - before.TotalAlloc; took > entries*valueBytes/2 {
+		t.Errorf("the first entry took %d bytes", took)
 	}
 }
 
