@@ -21,7 +21,17 @@ type bulk struct {
 // adds a key to. With random keys that is a page for every row, unless the commit is very large.
 func (d *driver) BeginBulk(ctx context.Context) (storage.Bulk, error) {
 	b := &bulk{driver: d, session: rand.Text()}
-	return b, d.write(ctx, func(w *writer) error { return b.saveReceipts(w, nil) })
+	if err := d.write(ctx, func(w *writer) error { return b.saveReceipts(w, nil) }); err != nil {
+		return nil, err
+	}
+	// The log keeps its size until Close, since overwriting a file costs less than growing it again for each commit.
+	return b, wrap(d.writer.pragma(ctx, "journal_size_limit(-1)"))
+}
+
+// Close ignores errors. If another connection is using the log, a later commit cuts it back.
+func (b *bulk) Close(ctx context.Context) {
+	_ = b.driver.writer.pragma(ctx, limitLog)
+	_ = b.driver.writer.pragma(ctx, "wal_checkpoint(TRUNCATE)")
 }
 
 // saveReceipts stores its own, and one in each guarded namespace, by which another bulk finds that it has written there.

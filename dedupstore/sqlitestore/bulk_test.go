@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"errors"
 	"iter"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -15,6 +16,37 @@ import (
 func oneWrite(namespace string, w storage.Write) iter.Seq2[storage.BulkWrite, error] {
 	return func(yield func(storage.BulkWrite, error) bool) {
 		yield(storage.BulkWrite{Namespace: namespace, Write: w}, nil)
+	}
+}
+
+func TestBulkGivesBackTheRoomOfAWriteThatFailed(t *testing.T) {
+	ctx, path := t.Context(), filepath.Join(t.TempDir(), "store.db")
+	store, err := sqlitestore.Open(ctx, path)
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, store.Close()) }()
+	logBytes := func() int64 {
+		info, err := os.Stat(path + "-wal")
+		testenv.Must(t, err)
+		return info.Size()
+	}
+	bulk, err := testenv.Driver(store).(storage.BulkWriter).BeginBulk(ctx)
+	testenv.Must(t, err)
+
+	errFull := errors.New("the disk is full")
+	row := storage.Set(storage.Ref{Table: &storage.Table{ID: 1, Name: "rows"}, Key: "row"}, make([]byte, 2<<20))
+	_, err = bulk.Write(ctx, nil, func(yield func(storage.BulkWrite, error) bool) {
+		for range 12 { // more than SQLite keeps in memory
+			row.Key += "+"
+			yield(storage.BulkWrite{Namespace: "h", Write: row}, nil)
+		}
+		yield(storage.BulkWrite{}, errFull)
+	}, false)
+	if !errors.Is(err, errFull) || logBytes() < 1<<20 {
+		t.Fatalf("got %v, and a log of %d bytes", err, logBytes())
+	}
+	bulk.Close(ctx)
+	if logBytes() > 0 {
+		t.Errorf("the log still has %d bytes", logBytes())
 	}
 }
 

@@ -19,13 +19,16 @@ type writer struct {
 	statements map[string]*sql.Stmt
 }
 
+// limitLog has the write-ahead log cut back to 64 MiB whenever it starts afresh.
+const limitLog = "journal_size_limit(67108864)"
+
 func openWriter(ctx context.Context, path string, mode openMode) (*writer, error) {
 	pragmas := []string{
 		"foreign_keys(ON)", // for transactional handlers' tables
 		"cache_size(-16384)",
 		"temp_store(MEMORY)",
 		"wal_autocheckpoint(8192)", // pages; batches rewrite many of the same ones
-		"journal_size_limit(67108864)",
+		limitLog,
 	}
 	if mode == mayCreate { // unlike the others, this setting is written to the file
 		pragmas = append(pragmas, "journal_mode(WAL)")
@@ -45,21 +48,40 @@ func openWriter(ctx context.Context, path string, mode openMode) (*writer, error
 	return w, nil
 }
 
-// begin starts a transaction. If it succeeds, the caller must call end.
-func (w *writer) begin(ctx context.Context) error {
+// lock takes the mutex, unless it fails.
+func (w *writer) lock(ctx context.Context) error {
 	select {
 	case w.mutex <- struct{}{}:
 	case <-ctx.Done():
 		return fmt.Errorf("another transaction of this store has not ended: %w", ctx.Err())
 	}
-	err := storage.ErrClosed
-	if w.conn != nil {
-		// IMMEDIATE, because a reader that later wants to write cannot wait its turn.
-		err = whileBusy(ctx, func() error {
-			_, err := w.exec("BEGIN IMMEDIATE")
-			return err
-		})
+	if w.conn == nil {
+		<-w.mutex
+		return storage.ErrClosed
 	}
+	return nil
+}
+
+// pragma runs one between transactions.
+func (w *writer) pragma(ctx context.Context, pragma string) error {
+	if err := w.lock(ctx); err != nil {
+		return err
+	}
+	defer func() { <-w.mutex }()
+	_, err := w.conn.ExecContext(context.WithoutCancel(ctx), "PRAGMA "+pragma)
+	return err
+}
+
+// begin starts a transaction. If it succeeds, the caller must call end.
+func (w *writer) begin(ctx context.Context) error {
+	if err := w.lock(ctx); err != nil {
+		return err
+	}
+	// IMMEDIATE, because a reader that later wants to write cannot wait its turn.
+	err := whileBusy(ctx, func() error {
+		_, err := w.exec("BEGIN IMMEDIATE")
+		return err
+	})
 	if err != nil {
 		<-w.mutex
 	}

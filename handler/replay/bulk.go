@@ -119,6 +119,7 @@ func (r *run) loadInBulk(ctx context.Context, writer storage.BulkWriter, guards 
 	if err != nil {
 		return errors.Join(errAbandoned, err)
 	}
+	defer store.Close(context.WithoutCancel(ctx))
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	b := &bulkLoad{limits: r.limits(), store: store, cancel: cancel, staysShort: staysShort}

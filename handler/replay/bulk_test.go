@@ -58,7 +58,7 @@ func (w *watchedStore) BeginBulk(ctx context.Context) (storage.Bulk, error) {
 
 type watchedBulk struct {
 	store *watchedStore
-	bulk  storage.Bulk
+	storage.Bulk
 }
 
 func (b watchedBulk) Write(
@@ -68,7 +68,7 @@ func (b watchedBulk) Write(
 	if b.store.before != nil {
 		b.store.before(b.store.tries)
 	}
-	shared, err := b.bulk.Write(ctx, guards, writes, isLong)
+	shared, err := b.Bulk.Write(ctx, guards, writes, isLong)
 	if err == nil {
 		b.store.commits++
 	}

@@ -25,6 +25,9 @@ type Bulk interface {
 	// All other writers of the store wait meanwhile. shared says that it has some, so that writes should be kept short.
 	// It then refuses one that isLong, with ErrContended.
 	Write(ctx context.Context, guards map[string]Row, writes iter.Seq2[BulkWrite, error], isLong bool) (shared bool, err error)
+
+	// Close gives back the room on the disk that the writes needed, as far as it can.
+	Close(ctx context.Context)
 }
 
 // BulkWrite is a Write with its namespace.

@@ -69,7 +69,7 @@ func (m *Map) each(use func(Entry) bool) error {
 }
 
 func (m *Map) mergeRuns(use func(Entry) bool) error {
-	bufferBytes := max(defaultMemory/len(m.runEnds), 2<<10)
+	bufferBytes := max(defaultMemory/len(m.runEnds), 8<<10)
 	var runs runHeap
 	start := int64(0)
 	for number, end := range m.runEnds {
