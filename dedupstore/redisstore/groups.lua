@@ -14,7 +14,7 @@ local function saveGroups(page, list, length)
   if kept > 0 then call('HSET', page, unpack(list, 1, kept)) end
 end
 
--- putGroups is putFields for a grouped table. Its rows are entries, and rows.fields has the FIELD of each.
+-- putGroups is putFields for a grouped table. Its rows must be entries.
 local putGroups
 do
   -- In a large table nearly every row has a page to itself, so calls share these.

@@ -4,6 +4,7 @@
 --   replaces             whether they all replace rows of known sizes
 --   bytes                how many they add to the table: exactly if they replace rows, and otherwise roughly
 --   places               the place of each, or '' if those have yet to be worked out
+--   fields               the FIELD of each place, which putRows adds if the table is grouped
 --   spans                a SPAN for each of their pages
 --   parts, partsPerPage  the table's layout when the spans were worked out
 --

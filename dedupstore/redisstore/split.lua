@@ -28,22 +28,20 @@ end
 -- isChosen is given a row's hash, the group, and where in that the row's value starts.
 local function partition(group, isChosen)
   local rest, chosen, count = '', '', 0
-  local position, copied, wasChosen = 1, 0, false -- neighbours that go the same way are copied together
-  while copied < #group do
-    local after, chooses = position, not wasChosen -- which at the end has the last ones copied
-    if position <= #group then
-      local hash, keyLength, valueLength, keyAt = decode(ENTRY, group, position)
-      after, chooses = keyAt + keyLength + valueLength, isChosen(hash, group, keyAt + keyLength)
-      if chooses then count = count + 1 end
-    end
+  local position, from, wasChosen = 1, 1, false -- neighbours that go the same way are copied together
+  while position <= #group do
+    local hash, keyLength, valueLength, keyAt = decode(ENTRY, group, position)
+    local chooses = isChosen(hash, group, keyAt + keyLength)
     if chooses ~= wasChosen then
-      local neighbours = string.sub(group, copied + 1, position - 1)
+      local neighbours = string.sub(group, from, position - 1)
       if wasChosen then chosen = chosen .. neighbours else rest = rest .. neighbours end
-      copied, wasChosen = position - 1, chooses
+      from, wasChosen = position, chooses
     end
-    position = after
+    if chooses then count = count + 1 end
+    position = keyAt + keyLength + valueLength
   end
-  return rest, chosen, count
+  if wasChosen then return rest, chosen .. string.sub(group, from), count end
+  return rest .. string.sub(group, from), chosen, count
 end
 
 -- splitGroups is splitFields for a grouped table.
