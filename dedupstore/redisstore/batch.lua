@@ -37,8 +37,8 @@ end
 
 -- The rows are the arguments after ROWS_OFFSET. They come in runs that share a table and a bucket, which is zero
 -- for those that do not expire. Those of a table that can be grouped are entries. A run has its table's
--- name, whether that is ordered, the bucket, and whether it has deletes. The rest is as in rows.lua:
--- count, areEntries, replaces, bytes, places, spans, parts and partsPerPage.
+-- name, whether that is ordered, and the bucket. The rest is as in rows.lua:
+-- deletes, count, areEntries, replaces, bytes, places, spans, parts and partsPerPage.
 local RUN, ROWS_OFFSET = '>I4c0BI4BI2BBdI4c0I4c0I4B', 8
 
 -- mayRun is a quicker refusalOf, for commands that take three arguments.

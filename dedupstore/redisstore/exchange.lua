@@ -9,11 +9,11 @@ local runs = {}
 do
   local position, offset = 1, ROWS_OFFSET
   while position <= #packedRuns do
-    local name, ordered, bucket, _, count, areEntries, replaces, bytes, places, spans, parts, partsPerPage, after =
+    local name, ordered, bucket, deletes, count, areEntries, replaces, bytes, places, spans, parts, partsPerPage, after =
       decode(RUN, packedRuns, position)
     runs[#runs + 1] = {
       name = name, ordered = ordered == 1, bucket = bucket, list = ARGV, offset = offset, count = count,
-      areEntries = areEntries == 1, replaces = replaces == 1, bytes = bytes,
+      areEntries = areEntries == 1, deletes = deletes == 1, replaces = replaces == 1, bytes = bytes,
       places = places, spans = spans, parts = parts, partsPerPage = partsPerPage,
     }
     position, offset = after, offset + count * (2 - areEntries)

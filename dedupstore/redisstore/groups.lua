@@ -18,22 +18,29 @@ end
 local putGroups
 do
   -- In a large table nearly every row has a page to itself, so calls share these.
-  local list, positionOf = {}, {} -- for saveGroups, and where in that a field was last put
+  local list, positionOf = {}, {} -- for saveGroups, and where in that a field's group was last put
   function putGroups(t, page, rows, first, last)
-    local fields, length = rows.fields, 0
+    local fields, entries, offset, deletes = rows.fields, rows.list, rows.offset, rows.deletes
+    local find, sub = string.find, string.sub
+    local length, addedRows, addedBytes = 0, 0, 0
     local stored = call('HMGET', page, PAGE_MARK, unpack(fields, first, last))
     if not stored[1] then missingKeys[#missingKeys + 1] = page end
     for n = first, last do
-      local field = fields[n]
+      local field, entry, before = fields[n], entries[offset + n], stored[n - first + 2] or ''
       local at = positionOf[field]
-      if not (at and at < length and list[at] == field) then
-        at, length = length + 1, length + 2
-        list[at], list[at + 1], positionOf[field] = field, stored[n - first + 2] or '', at
+      if at and at <= length and list[at - 1] == field then
+        before = list[at]
+      else
+        length = length + 2
+        at = length
+        list[at - 1], positionOf[field] = field, at
       end
-      local group, addedRows = putEntry(list[at + 1], rows.list[rows.offset + n])
-      t.rows, t.bytes = t.rows + addedRows, t.bytes + #group - #list[at + 1]
-      list[at + 1] = group
+      local mayHaveKey = before ~= '' and find(before, sub(entry, 1, 5), 1, true) -- its hash and its key's length
+      local group, added
+      if deletes or mayHaveKey then group, added = putEntry(before, entry) else group, added = before .. entry, 1 end
+      list[at], addedRows, addedBytes = group, addedRows + added, addedBytes + #group - #before
     end
-    saveGroups(page, list, length)
+    t.rows, t.bytes = t.rows + addedRows, t.bytes + addedBytes
+    if deletes then saveGroups(page, list, length) else call('HSET', page, unpack(list, 1, length)) end
   end
 end

@@ -39,7 +39,8 @@ end
 local function withSpans(t, rows)
   if rows.parts == t.parts and rows.partsPerPage == t.partsPerPage then return rows end
   if t.pages == 1 then
-    return {list = rows.list, offset = rows.offset, fields = rows.fields, spans = encode(SPAN, 0, 1, rows.count)}
+    rows.spans, rows.parts, rows.partsPerPage = encode(SPAN, 0, 1, rows.count), t.parts, t.partsPerPage
+    return rows
   end
   local width = rows.areEntries and 1 or 2
   local list, fields, spans, count = {}, {}, {}, 0
@@ -51,5 +52,5 @@ local function withSpans(t, rows)
       fields[count] = rows.fields and rows.fields[n]
     end
   end
-  return {list = list, offset = 0, fields = fields, spans = table.concat(spans)}
+  return {list = list, offset = 0, deletes = rows.deletes, fields = fields, spans = table.concat(spans)}
 end

@@ -1,6 +1,7 @@
 -- Rows to write, up to MAX_ROWS of them, are described by a Lua table:
 --   list, offset, count  where they are: keys and values in turn. An empty value deletes its row
 --   areEntries           whether the list instead has an ENTRY of layout.lua for each
+--   deletes              whether any of them may be a delete
 --   replaces             whether they all replace rows of known sizes
 --   bytes                how many they add to the table: exactly if they replace rows, and otherwise roughly
 --   places               the place of each, or '' if those have yet to be worked out

@@ -26,7 +26,7 @@ local function inRuns(write, t, list)
     local count = math.min((#list - offset) / 2, MAX_ROWS)
     local bytes = 0
     for i = offset + 1, offset + count * 2 do bytes = bytes + #list[i] end
-    write(t, {list = list, offset = offset, count = count, bytes = bytes, places = ''})
+    write(t, {list = list, offset = offset, count = count, bytes = bytes, deletes = true, places = ''})
   end
   saveTable(t)
 end

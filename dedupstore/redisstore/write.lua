@@ -28,7 +28,7 @@ local function asEntries(rows)
     local key, value = unpack(rows.list, rows.offset + n * 2 - 1, rows.offset + n * 2)
     list[n] = encode(ENTRY, list[n], #key, #value) .. key .. value
   end
-  return {list = list, offset = 0, count = rows.count, places = rows.places, areEntries = true}
+  return {list = list, offset = 0, count = rows.count, deletes = rows.deletes, places = rows.places, areEntries = true}
 end
 
 -- overheadOf returns about what Redis needs for a row beyond its value, in a hash and in any index.
