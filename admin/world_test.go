@@ -285,6 +285,15 @@ func (w *world) populateEvents() {
 	w.process(h, handler.Failed, event("failed", 0, "fail"))
 	storing := w.handler("events", handler.Config{Mode: handler.Every, Order: handler.ByTime, History: true, StoreRetries: true})
 	w.process(storing, handler.Waiting, event("postponed", 0, "wait"))
+	rows := w.shard("events", 0).Rows
+	for row, err := range rows.Each(w.Context(), format.WaitingSpan()) {
+		testenv.Must(w, err)
+		waiting, err := format.DecodeWaiting(row)
+		testenv.Must(w, err)
+		waiting.StoredByRun = true // a call of Run would also leave rows that depend on the clock
+		listed := waiting.DueRow()
+		testenv.Must(w, rows.Write(w.Context(), storage.Set(row.Ref, waiting.Encode()), storage.Set(listed.Ref, listed.Value)))
+	}
 	for second := 3; second < 10; second++ { // enough to fill a row of the record's change log
 		m := event(fmt.Sprint("busy ", second), second, "")
 		m.Key = "busy"

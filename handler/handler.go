@@ -210,7 +210,8 @@ func (h *Handler) ProcessEnvelope(ctx context.Context, envelope bus.Envelope) (O
 // Maintain does a handler's background work until ctx ends. It:
 //
 //   - carries out reviewers' decisions, and requests to reapply records;
-//   - retries the messages that wait in the store;
+//   - retries the messages that wait in the store (in modes Once and Every, a handler
+//     that is not transactional leaves to Run those that a replica in Run has stored);
 //   - publishes emitted messages and announcements of cases through sender;
 //   - deletes expired marks and cases;
 //   - finishes the messages that a replica was working on when it crashed.

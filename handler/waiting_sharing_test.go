@@ -3,6 +3,7 @@ package handler_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -113,6 +114,55 @@ func TestMessageThatAnEnvelopeHasTwiceKeepsItsOrder(t *testing.T) {
 		s.wantCount(handler.Applied, 1)
 		s.wantWaiting(2)
 	})
+}
+
+func TestEnvelopesThatShareAWaitingMessageKeepTheirOrders(t *testing.T) {
+	// The message "stuck" never succeeds, so "last" must not run. A comma separates envelopes.
+	for name, test := range map[string]struct{ first, second string }{
+		"after the one that is stuck":     {first: "shared", second: "stuck shared last"},
+		"two that came separately":        {first: "stuck, shared", second: "stuck shared last"},
+		"stuck, and stored the same time": {first: "other stuck", second: "stuck last"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := handler.Config{Mode: handler.Once, StoreRetries: true, Map: mapIDs}
+			inBubble(t, config, func(t *testing.T, s *service, _ *membus.Broker) {
+				s.postponeFor(5 * time.Second)
+				for ids := range strings.SplitSeq(test.first, ",") {
+					_, err := s.replica().ProcessEnvelope(t.Context(), rowsEnvelope(ids))
+					testenv.Must(t, err)
+				}
+				second := s.replica()
+				_, err := second.ProcessEnvelope(t.Context(), rowsEnvelope(test.second))
+				testenv.Must(t, err)
+
+				s.before = func(_ context.Context, m *message) error {
+					if m.ID == "stuck" {
+						return handler.RetryAfter(5 * time.Second)
+					}
+					return nil
+				}
+				stop := start(t, func(ctx context.Context) error { return second.Maintain(ctx, nil) })
+				time.Sleep(12 * time.Second)
+				testenv.Must(t, stop())
+				if len(s.callsOf("last")) > 0 {
+					t.Error("a message has run before an earlier one of its envelope")
+				}
+
+				s.before = nil
+				s.maintainAlone(s.replica())
+				time.Sleep(12 * time.Second)
+				s.wantWaiting(0)
+			})
+		})
+	}
+}
+
+// mapIDs reads the IDs of one key's messages from a body.
+func mapIDs(e bus.Envelope) (messages []bus.Message, _ error) {
+	for id := range strings.FieldsSeq(string(e.Body)) {
+		messages = append(messages, msg(id, "k", "A", 0, "x"))
+	}
+	return messages, nil
 }
 
 func TestLastWaitingMessageLeavesNoRowIfItIsDamaged(t *testing.T) {

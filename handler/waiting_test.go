@@ -193,12 +193,7 @@ func TestEnvelopeWaitsInTheStoreInTheOrderOfEachKey(t *testing.T) {
 }
 
 func TestEnvelopesInOppositeOrdersDoNotWaitForEachOther(t *testing.T) {
-	inBubble(t, handler.Config{Mode: handler.Once, MaxAttempts: 2, Map: func(e bus.Envelope) (messages []bus.Message, _ error) {
-		for id := range strings.FieldsSeq(string(e.Body)) {
-			messages = append(messages, msg(id, "k", "A", 0, "x"))
-		}
-		return messages, nil
-	}}, func(t *testing.T, s *service, broker *membus.Broker) {
+	inBubble(t, handler.Config{Mode: handler.Once, MaxAttempts: 2, Map: mapIDs}, func(t *testing.T, s *service, broker *membus.Broker) {
 		var isCured atomic.Bool
 		s.before = func(_ context.Context, m *message) error {
 			switch {

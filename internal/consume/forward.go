@@ -100,7 +100,7 @@ func (r *Receiver) takeForwarded(f *forwarded) {
 	}
 	retries := make([]state.Retry, len(f.row.Entries))
 	for i, entry := range f.row.Entries {
-		retries[i] = state.Retry{Entry: entry, Due: r.handler.now(), PredatesLoss: f.row.PredatesLoss}
+		retries[i] = state.Retry{Entry: entry, Due: r.handler.now(), PredatesLoss: f.row.PredatesLoss, StoredByRun: true}
 	}
 	r.commitAndHold(held, NewWaitEdits(retries, r.submitter), func() []settledMessage { return appendWaiting(nil, retries) })
 }

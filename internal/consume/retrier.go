@@ -25,13 +25,20 @@ const (
 
 // Retrier makes tasks of the messages that wait in the store, when they are due. Every replica
 // does so, and a job checks under its key's lock that its message still waits.
+//
+// A store that goes back in time brings back messages that have run since. If Run ran them, only its checkpoints show
+// that, and Maintain cannot read those. So where a repeat would do harm, Maintain leaves alone what Run has stored.
 type Retrier struct {
 	receiver *Receiver
 	limits   task.Limits
 
+	leavesToRun bool // the messages that are StoredByRun
+
 	// These belong to the caller of Poll.
 	resumeAt  string    // the key at which the last poll stopped, if that was short of the end of its pass
 	passBegan time.Time // a pass ends at what was due then, so that what it has skipped gets another turn
+	hasChosen bool      // any message in this pass
+	hasWarned bool      // of a message that is left to Run
 	wasFull   bool
 	pause     *pauseWatch // nil until a retry has started
 
@@ -44,14 +51,15 @@ type Retrier struct {
 
 // NewRetrier returns a retrier whose tasks are the receiver's. Those of all the shards take
 // up to a quarter of the room for messages in flight, whatever new messages have taken.
-func (r *Receiver) NewRetrier() *Retrier {
+func (r *Receiver) NewRetrier(inRun bool) *Retrier {
 	all := r.handler.Limits
 	parts := 4 * r.handler.Namespace.Schema.ShardCount()
 	return &Retrier{
-		receiver: r,
-		limits:   task.Limits{Tasks: all.Tasks / parts, Bytes: all.Bytes / parts},
-		inFlight: map[string]bool{},
-		byLock:   map[string]int{},
+		receiver:    r,
+		limits:      task.Limits{Tasks: all.Tasks / parts, Bytes: all.Bytes / parts},
+		leavesToRun: !inRun && r.handler.LossGuard.MayHaveRun(false),
+		inFlight:    map[string]bool{},
+		byLock:      map[string]int{},
 	}
 }
 
@@ -76,7 +84,7 @@ func (rt *Retrier) Poll(ctx context.Context) error {
 		return nil
 	}
 
-	if rt.isIdle() {
+	if rt.hasChosen && rt.isIdle() { // otherwise it would never get past a long run of messages that are left to Run
 		rt.resumeAt = ""
 	}
 	for range maxPages {
@@ -106,6 +114,7 @@ func (rt *Retrier) pollPage(ctx context.Context) (hasMore bool, _ error) {
 	now := h.now()
 	if rt.resumeAt == "" {
 		rt.passBegan = now
+		rt.hasChosen = false
 	}
 	span := format.WaitingDueBefore(now.Add(pollHorizon))
 	span.From = max(span.From, rt.resumeAt)
@@ -131,8 +140,11 @@ func (rt *Retrier) pollPage(ctx context.Context) (hasMore bool, _ error) {
 			rt.resumeAt = row.Key
 			break
 		}
-		if rt.reserve(&listed) {
+		if rt.leavesToRun && listed.StoredByRun {
+			rt.warnIfOverdue(listed.Due)
+		} else if rt.reserve(&listed) {
 			chosen = append(chosen, listed)
+			rt.hasChosen = true
 		}
 		if i == storage.PageSize-1 {
 			rt.resumeAt = row.Key + "\x00"
@@ -140,6 +152,16 @@ func (rt *Retrier) pollPage(ctx context.Context) (hasMore bool, _ error) {
 		}
 	}
 	return hasMore, rt.startAll(ctx, chosen)
+}
+
+// warnIfOverdue is for a message that is left to Run. It logs only once.
+func (rt *Retrier) warnIfOverdue(due time.Time) {
+	if rt.hasWarned || rt.passBegan.Sub(due) < time.Minute {
+		return
+	}
+	rt.hasWarned = true
+	rt.receiver.handler.log().Warn("retries that Run has stored are overdue, and Maintain leaves them, since it could " +
+		"repeat them after a loss of data; start a replica that calls Run, unless one is running")
 }
 
 // startAll loads messages for which room has been reserved, and queues them in order.
@@ -164,7 +186,7 @@ func (rt *Retrier) startAll(ctx context.Context, chosen []format.WaitingDue) err
 
 	for i := range chosen {
 		listed := &chosen[i]
-		if messages[i] == nil {
+		if messages[i] == nil || (rt.leavesToRun && messages[i].StoredByRun) { // a damaged listing does not say so
 			rt.release(listed)
 			continue
 		}
@@ -180,7 +202,7 @@ func (rt *Retrier) newTask(w *state.Waiting, loss *checkpoint.Loss) *task.Task {
 	w.Entry.Time = h.Processor.Config().Policy.Cut(w.Entry.Time) // whoever stored it may have had a finer Precision
 	t := task.ForEntry(task.Message, &w.Entry, rt.receiver.submitter)
 	t.Delivery = storedDelivery{}
-	t.Waiting = &task.Waiting{Name: w.Name, Due: w.Due}
+	t.Waiting = &task.Waiting{Name: w.Name, Due: w.Due, SaltAtLoad: loss.Salt}
 
 	// A store that has gone back in time may have brought back a message that has run since.
 	isRestored := w.RestoredAt != loss.RestoredAt

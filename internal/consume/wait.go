@@ -67,6 +67,9 @@ func (r *Receiver) waitsInStore(d bus.Delivery) bool {
 // storeRetries stores a delivery's messages that must wait, and then has it acknowledged. The others are settled.
 func (r *Receiver) storeRetries(d bus.Delivery, retries []state.Retry, settled []settledMessage) {
 	h := r.handler
+	for i := range retries {
+		retries[i].StoredByRun = true
+	}
 	edits := NewWaitEdits(retries, r.submitter)
 	siblings := task.NewSiblings(len(edits))
 	done := func(t *task.Task) {

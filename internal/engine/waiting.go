@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/lastword/lastword/internal/consume"
 	"github.com/lastword/lastword/internal/maintenance"
@@ -13,7 +14,7 @@ import (
 
 // retryService runs the messages that wait in the store. Like Process, it waits for the first check of the store.
 func (sh *shard) retryService(s *session) maintenance.Service {
-	retrier := s.receiver.NewRetrier()
+	retrier := s.receiver.NewRetrier(s.isRun())
 	return maintenance.Service{
 		Name:  "running the messages that wait for a retry",
 		Every: consume.PollEvery,
@@ -26,6 +27,9 @@ func (sh *shard) retryService(s *session) maintenance.Service {
 		},
 	}
 }
+
+// isRun is false for a call of Maintain.
+func (s *session) isRun() bool { return s.subscription != nil }
 
 // storeRetries is given the error of a call of Process. If that asks for a retry, it stores
 // the tasks' messages that must be tried again, and gives them the verdict Waiting. Otherwise it returns the error.
@@ -67,6 +71,7 @@ func (sh *shard) newWaitEdits(ctx context.Context, tasks []*task.Task, cause err
 		if !canWait {
 			return nil, cause
 		}
+		retry.StoredByRun = slices.ContainsFunc(sh.sessions.All(), (*session).isRun)
 		retries = append(retries, retry)
 	}
 	if len(retries) == 0 {

@@ -26,11 +26,16 @@ type Waiting struct {
 	Due  time.Time // to the millisecond
 
 	// Since is when it was first stored, and Place its position among those that were stored with it.
+	// Together they put it after all that it is Behind, whatever the replicas' clocks say.
 	Since time.Time
 	Place int
 
-	// Behind names the message before it in its envelope that has the same key, if that has to wait too.
-	Behind string
+	// Behind names the messages that it must not run before. They, and those that they are
+	// behind, include each earlier message of its envelope and key that has to wait too.
+	Behind []string
+
+	// StoredByRun is set if the replica that stored it was in Run.
+	StoredByRun bool
 
 	// Salt and RestoredAt are those of the checkpoint.Loss at Since. They show whether data has been lost since.
 	Salt       uint32
@@ -73,10 +78,10 @@ func (w *Waiting) Encode() []byte {
 	e.int(w.Due.UnixMilli()) // a handler may ask for a wait that overflows Unix nanoseconds
 	e.instant(w.Since)
 	e.count(w.Place)
-	e.string(w.Behind)
+	e.strings(w.Behind)
 	e.uint32(w.Salt)
 	e.uint(uint64(w.RestoredAt))
-	e.flags(w.AllDataIsContent)
+	e.flags(w.AllDataIsContent, w.StoredByRun)
 	e.bytes(w.Intent)
 	return e.out
 }
@@ -89,11 +94,11 @@ func DecodeWaiting(row storage.Row) (Waiting, error) {
 		Due:        time.UnixMilli(d.int()).UTC(),
 		Since:      d.instant(),
 		Place:      int(d.uint()),
-		Behind:     d.string(),
+		Behind:     d.strings(),
 		Salt:       d.uint32(),
 		RestoredAt: storage.Token(d.uint()),
 	}
-	d.flags(&w.AllDataIsContent)
+	d.flags(&w.AllDataIsContent, &w.StoredByRun)
 	w.Intent = d.bytes()
 	return w, d.finish()
 }
@@ -104,14 +109,17 @@ type WaitingDue struct {
 	Name string
 	Due  time.Time
 	Size int // of the message, in bytes
+
+	StoredByRun bool
 }
 
 // DueRow returns the row that lists w. Those that are due at one time sort as by WasStoredBefore.
 func (w *Waiting) DueRow() storage.Row {
 	key := AppendInstant(waitingDueAt(w.Due), w.Since)
 	key = binary.BigEndian.AppendUint32(key, uint32(w.Place))
-	e := newEncoder(binary.MaxVarintLen32)
+	e := newEncoder(binary.MaxVarintLen32 + 1)
 	e.count(len(w.Intent))
+	e.flags(w.StoredByRun)
 	return storage.Row{Ref: storage.Ref{Table: WaitingTable, Key: string(key) + w.Name}, Value: e.out}
 }
 
@@ -135,6 +143,8 @@ func DecodeWaitingDue(row storage.Row) (WaitingDue, error) {
 	d := newDecoder("an entry of the list of messages that wait", row.Value)
 	listed := WaitingDue{Ref: row.Ref}
 	size := d.uint()
+	var storedByRun bool
+	d.flags(&storedByRun)
 	if len(row.Key) == nameAt+waitingNameSize {
 		listed.Name = row.Key[nameAt:]
 		listed.Due = time.UnixMilli(int64(binary.BigEndian.Uint64([]byte(row.Key[len(waitingDuePrefix):])))).UTC()
@@ -144,6 +154,7 @@ func DecodeWaitingDue(row storage.Row) (WaitingDue, error) {
 	err := d.finish()
 	if err == nil {
 		listed.Size = int(size)
+		listed.StoredByRun = storedByRun
 	}
 	return listed, err
 }

@@ -160,6 +160,8 @@ func (f *Finding) Refuse(t *task.Task) error {
 		return f.haltErr
 	case f.behind || (f.Reread != nil && t.RereadTerms() == nil):
 		return &task.RetryError{Err: ErrRepairing, After: untilRepaired}
+	case t.Waiting != nil && t.Waiting.SaltAtLoad != f.Salt: // it must be loaded again, to see whether it may have run
+		return &task.RetryError{Err: ErrRepairing, After: untilRepaired}
 	case f.brokerErr != nil && t.Entry.Decision == nil:
 		reason := fmt.Errorf("the broker's checkpoint must be read before a command runs: %w", f.brokerErr)
 		return &task.Refusal{Reason: reason, Wait: untilBrokerIsBack, InQueue: true}

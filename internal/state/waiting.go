@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/lastword/lastword/internal/format"
@@ -94,6 +95,7 @@ type Retry struct {
 	Due   time.Time
 
 	PredatesLoss bool // see Diverted
+	StoredByRun  bool // see format.Waiting
 }
 
 // LocksToWait returns what it takes to call AddWaiting.
@@ -107,20 +109,22 @@ func LocksToWait(retries []Retry) LockSet {
 }
 
 // AddWaiting stores messages of one envelope that have the same Lock. They will run in the order given.
-// One that waits already is left as it is.
+// One that waits already keeps its place in the envelope that brought it. So it may run before the earlier
+// ones of this envelope, and the next one is put behind those as well as behind it.
 func (s *WriteSet) AddWaiting(retries []Retry) {
 	loss, err := format.DecodeLoss(s.get(format.LossRef))
 	s.check(err)
 	tombstone := s.tombstone(retries[0].Entry.Key)
 	now := s.clock()
-	var previous string
+	since := now
+	var behind []string
 	isRepeat := map[string]bool{} // an envelope can have a message twice
 	for i, r := range retries {
 		entry := *r.Entry
 		entry.UnderTieRule = false // which speaks of one claim
 		w := format.Waiting{
-			Name: entry.WaitingName(), Since: now, Place: i, Behind: previous, Salt: loss.Salt, RestoredAt: loss.RestoredAt,
-			Intent: entry.AppendIntent(nil), AllDataIsContent: entry.allDataIsContent,
+			Name: entry.WaitingName(), Since: since, Place: i, Behind: behind, Salt: loss.Salt, RestoredAt: loss.RestoredAt,
+			Intent: entry.AppendIntent(nil), AllDataIsContent: entry.allDataIsContent, StoredByRun: r.StoredByRun,
 		}
 		if r.PredatesLoss {
 			w.Salt = ^loss.Salt // any other has that meaning
@@ -129,8 +133,9 @@ func (s *WriteSet) AddWaiting(retries []Retry) {
 			continue
 		}
 		isRepeat[w.Name] = true
-		previous = w.Name
-		if s.waiting(w.Name) != nil {
+		if shared := s.waiting(w.Name); shared != nil {
+			behind = append(behind, w.Name)
+			since = format.Later(since, shared.Since.Add(time.Nanosecond))
 			continue
 		}
 		due := r.Due
@@ -138,6 +143,7 @@ func (s *WriteSet) AddWaiting(retries []Retry) {
 			due = now // its key has just been forgotten, and its next try will erase it
 		}
 		s.putWaiting(&w, due)
+		behind = []string{w.Name}
 	}
 }
 
@@ -182,20 +188,21 @@ func (s *WriteSet) PostponeWaiting(name string, from, to time.Time) {
 }
 
 // TakeTurn reports whether a message still waits, and is the first of its envelope and key that does.
-// If it is not the first, it is postponed until the one before it is due.
+// If it is not the first, it is postponed until one that it is behind is due.
 func (s *WriteSet) TakeTurn(name string) bool {
 	const minWait = time.Second // the one before it may just have failed, and have yet to be postponed
 	w := s.waiting(name)
-	if w == nil || w.Behind == "" {
-		return w != nil
+	if w == nil {
+		return false
 	}
-	// One that has been settled, and stored again by another envelope, could be waiting for this one.
-	before := s.waiting(w.Behind)
-	if before == nil || !before.WasStoredBefore(w) {
-		return true
+	for _, earlier := range slices.Backward(w.Behind) { // the last is the likeliest to be there still
+		// One that has been settled, and stored again by another envelope, could be waiting for this one.
+		if before := s.waiting(earlier); before != nil && before.WasStoredBefore(w) {
+			s.moveWaiting(w, format.Later(before.Due, s.clock().Add(minWait)))
+			return false
+		}
 	}
-	s.moveWaiting(w, format.Later(before.Due, s.clock().Add(minWait)))
-	return false
+	return true
 }
 
 // RemoveWaiting deletes a message that waits, if it does. It needs the message's Lock.

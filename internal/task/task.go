@@ -103,6 +103,9 @@ type Waiting struct {
 	// PredatesLoss is set if the store has lost data since the row was
 	// written, and so perhaps a run of the message. MayHaveRun is then as in RereadTerms.
 	PredatesLoss, MayHaveRun bool
+
+	// SaltAtLoad is the store's salt when those two were set. It changes if a loss is noticed afterwards.
+	SaltAtLoad uint32
 }
 
 // Extent is how much of its record a task's committed run has given to the handler, as a new value.
