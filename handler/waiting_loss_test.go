@@ -2,6 +2,7 @@ package handler_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -160,5 +161,31 @@ func TestRetryThatWasLoadedBeforeALossWasNoticedIsLeftToAReviewer(t *testing.T) 
 		time.Sleep(5 * time.Second)
 		s.wantCount(handler.Applied, 1)
 		s.wantCases("expired open")
+	})
+}
+
+// The replica moves a diverted message for either of its queues, whichever the message came from.
+func TestDivertedMessageIsKeptUntilEveryQueueHasACheckpoint(t *testing.T) {
+	withShards(t, handler.Config{Mode: handler.Once}, func(t *testing.T, s sharded) {
+		h, source := s.replica(), newKeepingSource("busy", s.broker)
+		s.run(h, source)
+		s.run(h, newKeepingSource("idle", membus.New()))
+		time.Sleep(time.Second)
+		restart := s.nodes.Kill(1)
+		send(t, s.broker, updatesIn(1, 1, 10)...)
+		acknowledged(t, s.broker)
+
+		source.witnesses[1].failSaves(errors.New("the broker takes no checkpoint"))
+		restart()
+		time.Sleep(time.Minute)
+		s.wantCount(handler.Applied, 1)
+		if s.shards().CheckNoneDiverted(t.Context()) == nil {
+			t.Error("the message is no longer kept, although its own queue would not notice its loss")
+		}
+
+		source.witnesses[1].failSaves(nil)
+		time.Sleep(30 * time.Second)
+		s.wantNothingWaiting()
+		s.wantCalls(keyIn(1) + "10")
 	})
 }

@@ -57,35 +57,44 @@ func (h *Handler) forwardPage(ctx context.Context, to *Receiver) (moved int, _ e
 	}
 
 	_, err := h.Locks.TryEdit(ctx, format.ForwardLock(shard), func(ctx context.Context, writes *state.WriteSet) error {
-		ctx, cancel := context.WithTimeout(ctx, storecall.Timeout)
-		defer cancel()
-		rows, err := h.Namespace.LoadDiverted(ctx, shard, min(room, h.Limits.Tasks/4+1), h.Limits.Bytes/4+1)
-		stored := make(chan *state.Diverted, len(rows))
-		for _, row := range rows {
-			to.takeForwarded(&forwarded{row: row, stored: stored})
-		}
-		for range rows {
-			select {
-			case row := <-stored:
-				if row != nil {
-					writes.RemoveDiverted(row)
-					moved++
-				}
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
+		stored, err := h.copyPage(ctx, to, room)
 		// Some may have come from another of the handler's queues. The cause of a failure is
 		// left for that shard to report, since its fatal error must not stop this one.
-		if moved > 0 && to.acks.checkpointer.CoverOtherQueues(ctx) != nil {
+		if len(stored) > 0 && to.acks.checkpointer.CoverOtherQueues(ctx) != nil {
 			return errors.New("the shard cannot write a checkpoint for each of the handler's queues")
 		}
+		for _, row := range stored { // only now, since these writes are committed in spite of any error
+			writes.RemoveDiverted(row)
+		}
+		moved = len(stored)
 		return err
 	})
 	if err != nil {
 		return 0, err
 	}
 	return moved, nil
+}
+
+// copyPage gives a shard up to limit of its rows. It returns those that the shard has stored, even with an error.
+func (h *Handler) copyPage(ctx context.Context, to *Receiver, limit int) (stored []*state.Diverted, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, storecall.Timeout)
+	defer cancel()
+	rows, err := h.Namespace.LoadDiverted(ctx, to.handler.Namespace.Shard, min(limit, h.Limits.Tasks/4+1), h.Limits.Bytes/4+1)
+	answers := make(chan *state.Diverted, len(rows))
+	for _, row := range rows {
+		to.takeForwarded(&forwarded{row: row, stored: answers})
+	}
+	for range rows {
+		select {
+		case row := <-answers:
+			if row != nil {
+				stored = append(stored, row)
+			}
+		case <-ctx.Done():
+			return stored, ctx.Err()
+		}
+	}
+	return stored, err
 }
 
 // takeForwarded stores a row's messages as retries that are due now, or opens its case.
