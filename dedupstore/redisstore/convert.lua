@@ -83,7 +83,7 @@ end
 local function convertList(t)
   local name = call('ZRANGE', t.key .. ':expiry', 0, 0)[1]
   if not name then return false end
-  local list = t.key .. ':expiry:' .. name
+  local list = listKey(t.key, name)
   local elements = call('LPOP', list, math.min(LIST_ELEMENTS, MAX_ROWS))
   if elements then pushExpiring(t, tonumber(name), elements) end
   if call('EXISTS', list) == 0 then call('ZREM', t.key .. ':expiry', name) end

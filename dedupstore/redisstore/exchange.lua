@@ -5,6 +5,7 @@
 -- These are the commits and claims of storage.Driver.Exchange. batch.lua has the
 -- arguments, and fastpath.lua may have answered already.
 
+-- runs has the batch's rows, each run of them as rows.lua describes it.
 local runs = {}
 do
   local position, offset = 1, ROWS_OFFSET

@@ -26,7 +26,6 @@ type rowRuns struct {
 func (r *rowRuns) reset() {
 	clear(r.args)
 	clear(r.writes)
-	clear(r.placed[:cap(r.placed)])
 	clear(r.values)
 	*r = rowRuns{r.packed[:0], r.args[:0], r.writes[:0], r.placed[:0], r.values[:0], r.buffer[:0]}
 }
@@ -134,6 +133,7 @@ func (r *rowRuns) addRun(writes []*storage.Write, l layout) {
 			r.args = append(r.args, key, (*bytesArg)(&w.Value))
 		}
 	}
+	clear(r.placed) // so that the pool keeps no write alive
 }
 
 // addedBytes returns a run's bytes, as rows.lua describes them.
