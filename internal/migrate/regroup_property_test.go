@@ -76,17 +76,20 @@ func drawUpdates(t *rapid.T, prefix string, config handler.Config, drawData func
 	return messages
 }
 
-var values = rapid.Custom(func(t *rapid.T) any {
-	return []any{1, 2, 1, 2, 3, nil, longText}[rapid.IntRange(0, 6).Draw(t, "value")]
-})
+// values returns a new generator each time, since one that parallel tests share has a data race.
+func values() *rapid.Generator[any] {
+	return rapid.Custom(func(t *rapid.T) any {
+		return []any{1, 2, 1, 2, 3, nil, longText}[rapid.IntRange(0, 6).Draw(t, "value")]
+	})
+}
 
 func drawAnyFields(t *rapid.T) map[string]any {
 	data := map[string]any{}
 	for _, field := range rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c", "n"}), 1, 4).Draw(t, "fields") {
-		data[field] = values.Draw(t, field)
+		data[field] = values().Draw(t, field)
 	}
 	if _, has := data["n"]; has && rapid.IntRange(0, 3).Draw(t, "is object") < 3 {
-		data["n"] = rapid.MapOfN(rapid.SampledFrom([]string{"x", "y"}), values, 0, 2).Draw(t, "n")
+		data["n"] = rapid.MapOfN(rapid.SampledFrom([]string{"x", "y"}), values(), 0, 2).Draw(t, "n")
 	}
 	return data
 }
@@ -236,9 +239,9 @@ func drawWholeGroups(configs ...handler.Config) func(*rapid.T) map[string]any {
 		}
 		data := map[string]any{}
 		for _, field := range slices.Compact(slices.Sorted(slices.Values(fields))) {
-			data[field] = values.Draw(t, field)
+			data[field] = values().Draw(t, field)
 			if field == "n" {
-				data[field] = map[string]any{"x": data[field], "y": values.Draw(t, "y")}
+				data[field] = map[string]any{"x": data[field], "y": values().Draw(t, "y")}
 			}
 		}
 		return data
