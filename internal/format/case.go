@@ -96,7 +96,7 @@ type Case struct {
 	PartContents []rule.Digest // of the message of any other kind
 
 	// An invalid message keeps its subject and header, and its body is its contender's data.
-	// An undeliverable one keeps its subject.
+	// An undeliverable one keeps its subject. Any other keeps only the header Removed-Fields.
 	Subject string
 	Header  map[string][]string
 	Spec    *wire.Spec // how an invalid message was read, if not as its handler reads messages

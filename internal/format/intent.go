@@ -47,7 +47,11 @@ func (in *Intent) Append(out []byte) []byte {
 	}
 	e.contender(&m.Contender)
 	e.digests(PartContents(m.Parts))
-	e.flags(in.Decision != nil, len(in.Trace) > 0, in.Respelled, in.FromLineForm, in.UnderTieRule, in.Redelivered)
+	e.flags(in.Decision != nil, len(in.Trace) > 0, in.Respelled, in.FromLineForm, in.UnderTieRule, in.Redelivered,
+		m.RemovedFields != "")
+	if m.RemovedFields != "" {
+		e.string(m.RemovedFields)
+	}
 	if in.Respelled {
 		e.string(in.IDWithNumbers)
 	}
@@ -74,8 +78,11 @@ func DecodeIntent(value []byte, granularity *rule.Granularity) (Intent, error) {
 	}
 	m.Contender = d.contender()
 	contents := d.digests()
-	var hasDecision, hasTrace bool
-	d.flags(&hasDecision, &hasTrace, &in.Respelled, &in.FromLineForm, &in.UnderTieRule, &in.Redelivered)
+	var hasDecision, hasTrace, removesFields bool
+	d.flags(&hasDecision, &hasTrace, &in.Respelled, &in.FromLineForm, &in.UnderTieRule, &in.Redelivered, &removesFields)
+	if removesFields {
+		m.RemovedFields = d.string()
+	}
 	if in.Respelled {
 		in.IDWithNumbers = d.string()
 	}

@@ -18,6 +18,9 @@ import (
 
 // A message that has yet to be applied is in a case, waits for a retry, or was left with a lease.
 // It is divided as a copy that the broker delivered after the migration would be.
+//
+// The outbox needs no converting. An emitted message, with its header Removed-Fields, says what a run made of the record.
+// It names fields and not groups, and a migration changes no record's value, so it stays true.
 
 var errPartialRow = errors.New("it is a change event that lacks some columns, and cannot replace a whole record")
 
@@ -36,7 +39,11 @@ func (r *regrouping) redivide(m *rule.Message) error {
 			return err
 		}
 	}
-	m.Parts = wire.WithRemovals(parts, r.allSuccessors(m.Removed))
+	removed, err := r.removedBy(m)
+	if err != nil {
+		return err
+	}
+	m.Parts = wire.WithRemovals(parts, removed)
 	m.Removed = nil
 	for _, part := range m.Parts {
 		if len(part.Data) == 0 {
@@ -46,6 +53,15 @@ func (r *regrouping) redivide(m *rule.Message) error {
 	m.WholeRow = m.WholeRow && r.to.PerField && !r.to.NullIsAbsent && len(r.to.Parents) == 0 // as a reader has it
 	m.Unchanged = r.allSuccessors(m.Unchanged)
 	return nil
+}
+
+// removedBy returns the new groups that a message removes. Those are the ones that its header names. A message that
+// was put together from a record's heads may also remove old groups that no header names, and so their successors.
+func (r *regrouping) removedBy(m *rule.Message) ([]string, error) {
+	before, _ := wire.RemovedGroups(m.RemovedFields, r.from) // it has been read that way already
+	unnamed := slices.DeleteFunc(slices.Clone(m.Removed), func(group string) bool { return slices.Contains(before, group) })
+	named, err := wire.RemovedGroups(m.RemovedFields, r.to)
+	return append(named, r.allSuccessors(unnamed)...), err
 }
 
 func (r *regrouping) omittedFromMessage(m *rule.Message) []string {
@@ -71,7 +87,7 @@ func (p *regroupPass) convertCase(ctx context.Context, row storage.Row) error {
 		return unlessDamage(err)
 	}
 	stored := &c.Contenders[0]
-	m := rule.Message{Contender: *stored}
+	m := rule.Message{Contender: *stored, RemovedFields: wire.RemovedIn(c.Header)}
 	if m.DataRow != "" {
 		data, err := p.ns.Rows.Get(ctx, format.DataRef(m.DataRow))
 		if err == nil {

@@ -390,7 +390,7 @@ func TestRunningServiceIsNotMigrated(t *testing.T) {
 }
 
 // dieWith leaves a message with its lease, as a replica does that dies after its run.
-func (c *contacts) dieWith(store *dedupstore.Store, m bus.Message) {
+func (c *contacts) dieWith(store *dedupstore.Store, e bus.Envelope) {
 	var hasRun atomic.Bool
 	dying := testenv.Intercept(store, func(ctx context.Context, b *storage.Batch, send testenv.Exchange) (*storage.Reply, error) {
 		if hasRun.Load() {
@@ -403,7 +403,7 @@ func (c *contacts) dieWith(store *dedupstore.Store, m bus.Message) {
 		return nil
 	}, c.config)
 	c.must(err)
-	if _, err := h.Process(c.Context(), m); !errors.Is(err, storage.ErrClosed) {
+	if _, err := h.ProcessEnvelope(c.Context(), e); !errors.Is(err, storage.ErrClosed) {
 		c.Fatalf("the replica has not died: %v", err)
 	}
 }
@@ -414,7 +414,7 @@ func TestMessageInHandIsFinishedByTheNewGroups(t *testing.T) {
 		config.MinBackoff = time.Nanosecond
 		c := newContacts(t, backend, config)
 		c.process(update("m1", 1, `{"a":1,"b":1}`), handler.Applied)
-		c.dieWith(testenv.WithExpiredLeases(c.store), update("m2", 2, `{"a":2,"b":2}`))
+		c.dieWith(testenv.WithExpiredLeases(c.store), update("m2", 2, `{"a":2,"b":2}`).Envelope("contacts"))
 		c.migrateWithInterruptions(perField)
 		c.takeRuns()
 		c.process(update("m3", 3, `{"c":3}`), handler.Applied)
@@ -427,7 +427,7 @@ func TestMigrationWaitsForALease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newContacts(t, testenv.Memory(t), handler.Config{Lease: 20 * time.Second})
 		started := time.Now()
-		c.dieWith(c.store, update("m1", 1, `{"a":1}`))
+		c.dieWith(c.store, update("m1", 1, `{"a":1}`).Envelope("contacts"))
 		if summary := c.mustMigrate(perField); summary.Messages != 1 || time.Since(started) < 20*time.Second {
 			t.Errorf("%+v after %s", summary, time.Since(started))
 		}

@@ -66,6 +66,10 @@ type Message struct {
 	Fingerprint Digest
 	Parts       []Part // under PerField, in order of group
 
+	// RemovedFields is its header of that name, which the rule does not read.
+	// It is kept until the message is applied, so that a migration can read it by other groups.
+	RemovedFields string
+
 	// RanBefore is set if an earlier run may have taken effect without being
 	// committed, so a row in the service's database may be one that it wrote.
 	RanBefore bool

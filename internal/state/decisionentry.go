@@ -61,6 +61,7 @@ func (ns *Namespace) DecidedEntry(c *FullCase, reader *wire.Reader) (Entry, erro
 	if !d.HasData {
 		e.Origin = original.Origin
 		e.Removed = original.Removed
+		e.RemovedFields = wire.RemovedIn(c.Header)
 		e.AnyCase = original.AnyCase
 		e.WholeRow = original.WholeRow
 		e.Unchanged = original.Unchanged

@@ -71,6 +71,7 @@ func NewEntry(p *wire.Parsed) Entry {
 	e.Ignored = p.Ignored
 	e.WholeRow = p.WholeRow
 	e.Unchanged = p.Unchanged
+	e.RemovedFields = p.RemovedFields
 	e.setParts(p.Parts)
 	e.setIDWithNumbers(p.IDWithNumbers)
 	e.allDataIsContent = p.AllDataIsContent
@@ -189,6 +190,7 @@ func (ns *Namespace) DecodeIntent(value []byte) (Entry, error) {
 	m := &intent.Message
 	e := newEntry(intent.Key, m.Position, m.Contender)
 	e.Parts = m.Parts
+	e.RemovedFields = m.RemovedFields
 	e.Trace = intent.Trace
 	e.Arrived = intent.Arrived
 	e.fromLineForm = intent.FromLineForm

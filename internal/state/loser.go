@@ -2,6 +2,8 @@ package state
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 
 	"github.com/lastword/lastword/internal/redact"
 	"github.com/lastword/lastword/internal/rule"
@@ -61,5 +63,28 @@ func (s *MessageState) displacedEntry(places []rule.Place, at rule.Position) *En
 	}
 	e := newEntry(s.entry.Key, at, message)
 	e.setParts(parts)
+	e.RemovedFields = wire.RemovedHeader(s.removedByRestoring(&e), e.Data)
 	return &e
+}
+
+// removedByRestoring returns the fields that putting a displaced message back would remove from the groups that it sets.
+// Heads keep no header, so these stand in for its Removed-Fields if a migration splits those groups.
+func (s *MessageState) removedByRestoring(displaced *Entry) (lost []wire.FieldPath) {
+	granularity := &s.writeSet.ns.Schema.Granularity
+	if !granularity.PerField {
+		return wire.LostFields(s.entry.Data, displaced.Data)
+	}
+	named := map[string]bool{}
+	for field, group := range granularity.GroupOf {
+		if _, found := rule.FindPart(displaced.Parts, group); found {
+			named[field] = true
+		}
+	}
+	for _, part := range displaced.Parts {
+		if i, found := rule.FindPart(s.entry.Parts, part.Group); found {
+			lost = append(lost, wire.LostFields(s.entry.Parts[i].Data, part.Data)...)
+		}
+	}
+	hasOtherGroups := func(path wire.FieldPath) bool { return granularity.Parents[strings.Join(path, ".")] }
+	return append(slices.DeleteFunc(lost, hasOtherGroups), wire.LackedFields(named, displaced.Data)...)
 }

@@ -21,6 +21,10 @@ func (ns *Namespace) entryCase(kind format.Kind, e *Entry, occasion, reason stri
 	contender := e.Contender
 	contender.ID = cmp.Or(e.formerID, e.ID) // so that a decision finds the same row
 	messageID := cmp.Or(e.revisionID, e.formerID, rule.CanonicalID(e.ID))
+	var header map[string][]string
+	if e.RemovedFields != "" {
+		header = map[string][]string{bus.HeaderRemoved: {e.RemovedFields}}
+	}
 	return &format.Case{
 		ID:           format.CaseID(ns.Origin, kind, messageID, string(e.Fingerprint[:]), occasion),
 		Kind:         kind,
@@ -29,6 +33,7 @@ func (ns *Namespace) entryCase(kind format.Kind, e *Entry, occasion, reason stri
 		Position:     e.Position,
 		Contenders:   []rule.Contender{contender},
 		PartContents: format.PartContents(e.Parts),
+		Header:       header,
 		HasID:        kind != format.KindUncertain,
 		Fingerprint:  e.Fingerprint,
 	}

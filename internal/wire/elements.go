@@ -116,10 +116,9 @@ func asPartOf(alone func() (bus.Envelope, *Spec), origin func() string, index in
 // message, with the stamps in headers, in place of a copy of the enclosing fields.
 func (m *reading) keepValidAsMapped(results []Result, origin func() string) {
 	r, subject, anyCase := m.Reader, m.envelope.Subject, HasAnyCase(m.envelope.Header)
-	hasRemovals := r.mayRemoveFields(m.envelope.Header)
 	for i := range results {
 		result := &results[i]
-		needsHeaders := result.Revisable || (hasRemovals && slices.ContainsFunc(result.Parts, isRemoval))
+		needsHeaders := result.Revisable || result.RemovedFields != ""
 		if result.Skipped || result.Err != nil || needsHeaders {
 			continue
 		}
@@ -135,8 +134,6 @@ func (m *reading) keepValidAsMapped(results []Result, origin func() string) {
 		}
 	}
 }
-
-func isRemoval(part rule.Part) bool { return part.Content == DeletedContent }
 
 // invalidElements adds up what the cases of a body's invalid elements would keep beside those elements.
 // Each has a copy of the enclosing fields, so that a body of 1 MiB could otherwise take 10 GiB.

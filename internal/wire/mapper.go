@@ -95,23 +95,12 @@ func (r *Reader) readMapped(results []Result, in *input) []Result {
 // Anyone can add them to a signed webhook, so they count only if the mapper has taken mappedID from a header too.
 func (r *Reader) readEmitted(e bus.Envelope, mappedID string, p *Parsed) error {
 	revisable := p.Seq.Valid && r.required.Key && isRevisable(e.Header)
-	if (!revisable && !r.mayRemoveFields(e.Header)) || !r.takesIDFromHeader(e, mappedID) {
+	removes := r.required.Key && RemovedIn(e.Header) != ""
+	if (!revisable && !removes) || !r.takesIDFromHeader(e, mappedID) {
 		return nil
 	}
 	p.Revisable = revisable
 	return r.readRemoved(e.Header, p)
-}
-
-func (r *Reader) mayRemoveFields(header map[string][]string) bool {
-	if !r.required.Granularity.PerField {
-		return false
-	}
-	for name := range header {
-		if sameName(name, bus.HeaderRemoved) {
-			return true
-		}
-	}
-	return false
 }
 
 // takesIDFromHeader reports whether the mapper no longer gives an ID once the headers that may hold it are gone.

@@ -26,6 +26,9 @@ type Parsed struct {
 	// Revisable says that the message came with HeaderRevisable and a Seq, to a handler in mode Latest.
 	Revisable bool
 
+	// RemovedFields is as in rule.Message.
+	RemovedFields string
+
 	// These are as in rule.Contender.
 	WholeRow  bool
 	Unchanged []string

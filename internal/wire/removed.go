@@ -173,33 +173,48 @@ func removedField(item string, g *rule.Granularity) (field string, _ error) {
 	return field, nil
 }
 
+// RemovedIn returns the value of bus.HeaderRemoved in a header, or "" if it has none.
+func RemovedIn(header map[string][]string) string {
+	var all []string
+	for name, values := range header {
+		if sameName(name, bus.HeaderRemoved) {
+			all = append(all, values...)
+		}
+	}
+	return strings.Join(all, ",")
+}
+
+// RemovedGroups returns the groups of the fields that a value of bus.HeaderRemoved names.
+func RemovedGroups(value string, g *rule.Granularity) (groups []string, _ error) {
+	if !g.PerField || value == "" {
+		return nil, nil
+	}
+	for item := range strings.SplitSeq(value, ",") {
+		field, err := removedField(item, g)
+		switch {
+		case err != nil:
+			return nil, errors.New("header " + bus.HeaderRemoved + " is not percent-encoded")
+		case field == "":
+		case len(field) > bus.MaxStampBytes || len(groups) == rule.MaxGroups:
+			return nil, fmt.Errorf("header %s is over the limit of %d fields, or of %d bytes in a name",
+				bus.HeaderRemoved, rule.MaxGroups, bus.MaxStampBytes)
+		default:
+			groups = append(groups, g.GroupOfField(field))
+		}
+	}
+	return groups, nil
+}
+
 // readRemoved adds a part for each group that bus.HeaderRemoved names and the data does not set.
+// A handler of whole records only keeps the header, since it may be migrated before the message is applied.
 func (r *Reader) readRemoved(header map[string][]string, p *Parsed) error {
-	granularity := &r.required.Granularity
-	if !granularity.PerField || p.Deleted {
+	if p.Deleted {
 		return nil
 	}
-	var groups []string
-	for name, values := range header {
-		if !sameName(name, bus.HeaderRemoved) {
-			continue
-		}
-		for item := range strings.SplitSeq(strings.Join(values, ","), ",") {
-			field, err := removedField(item, granularity)
-			switch {
-			case err != nil:
-				return errors.New("header " + bus.HeaderRemoved + " is not percent-encoded")
-			case field == "":
-			case len(field) > bus.MaxStampBytes || len(groups) == rule.MaxGroups:
-				return fmt.Errorf("header %s is over the limit of %d fields, or of %d bytes in a name",
-					bus.HeaderRemoved, rule.MaxGroups, bus.MaxStampBytes)
-			default:
-				groups = append(groups, granularity.GroupOfField(field))
-			}
-		}
-	}
+	p.RemovedFields = RemovedIn(header)
+	groups, err := RemovedGroups(p.RemovedFields, &r.required.Granularity)
 	p.Parts = WithRemovals(p.Parts, groups)
-	return nil
+	return err
 }
 
 // WithRemovals adds to parts, which are in order of group, one that removes each of the groups that they lack.
