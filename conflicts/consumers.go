@@ -47,8 +47,12 @@ func (c Consumer) Running() bool { return !c.Stopped && query.IsRecent(c.LastSee
 
 // Consumers returns the named handler's Consumer, or every handler's if the name is empty.
 func (q *Queue) Consumers(ctx context.Context, handler string) (consumers []Consumer, err error) {
+	callerReportsGaps := state.GapsIn(ctx) != nil
 	ctx, gaps := state.AllowGaps(ctx)
 	states, err := q.handlerStates(ctx, handler)
+	if err == nil && !callerReportsGaps { // a handler that is not known of has no Consumer to say so
+		err = gaps.OfList()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -46,6 +46,7 @@ func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 // such a handler's decisions, the queue runs them when it is next used, even to read.
 type Queue struct {
 	driver   storage.Driver
+	catalog  *state.Catalog
 	stranded *strandedRunner
 }
 
@@ -53,7 +54,8 @@ var errNilStore = errors.New("conflicts: the store is nil")
 
 // New returns the queue of a store. If store is nil, the queue's methods return an error.
 func New(store *dedupstore.Store) *Queue {
-	return &Queue{driver: access.Unwrap(store), stranded: newStrandedRunner()}
+	driver := access.Unwrap(store)
+	return &Queue{driver: driver, catalog: &state.Catalog{Driver: driver}, stranded: newStrandedRunner()}
 }
 
 // Handlers returns the names of the store's handlers, sorted.
@@ -61,7 +63,7 @@ func (q *Queue) Handlers(ctx context.Context) ([]string, error) {
 	if q.driver == nil {
 		return nil, errNilStore
 	}
-	return state.Names(ctx, q.driver)
+	return q.catalog.Names(ctx)
 }
 
 // minPrefixLength keeps a typing mistake from naming a case.
@@ -118,7 +120,7 @@ func (q *Queue) namespaces(ctx context.Context, handler string) ([]*state.Namesp
 	if q.driver == nil {
 		return nil, errNilStore
 	}
-	namespaces, err := state.FindAll(ctx, q.driver, handler)
+	namespaces, err := q.catalog.Find(ctx, handler)
 	for _, ns := range namespaces {
 		q.stranded.run(ctx, ns)
 	}

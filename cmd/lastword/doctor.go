@@ -96,7 +96,7 @@ func (a *app) examine(ctx context.Context, f *doctorFlags) error {
 
 	levels := map[finding.Level]int{}
 	err := a.printFindings("", findings, f.json, levels)
-	for i := 0; i < len(names) && reached && err == nil; i++ {
+	for i := 0; i < len(names) && err == nil; i++ { // a cluster's other nodes may be up, if that server is not
 		err = a.printFindings(names[i], f.Handler(ctx, names[i]), f.json, levels)
 	}
 	if err = cmp.Or(err, a.results.flush(), ctx.Err()); err != nil {

@@ -90,7 +90,7 @@ func (a *app) forget(ctx context.Context, store *dedupstore.Store, handlers, key
 		}
 	}
 	for _, handler := range handlers {
-		ns, err := state.Find(ctx, access.Unwrap(store), handler)
+		ns, err := state.FindAnyShard(ctx, access.Unwrap(store), handler)
 		if err != nil {
 			return err
 		}

@@ -20,3 +20,11 @@ func despiteGaps(ctx context.Context, command func(context.Context) error) error
 	}
 	return withAdvice(errors.Join(missing, err), "So the answer is incomplete.")
 }
+
+// ifIncomplete returns text only if a command has gone on without a shard.
+func ifIncomplete(ctx context.Context, text string) string {
+	if state.GapsIn(ctx).Err("") == nil {
+		return ""
+	}
+	return text
+}

@@ -177,7 +177,7 @@ func (a *app) printCaseTable(ctx context.Context, queue *conflicts.Queue, filter
 		rows = append(rows, casejson.Each(page.Cases, caseRow)...)
 	}
 	if len(rows) == 1 {
-		a.advise("No cases.")
+		a.advise("No cases%s.", ifIncomplete(ctx, " in the part that can be read"))
 		return nil
 	}
 	if filter.Handler != "" { // the column HANDLER would say nothing

@@ -20,6 +20,7 @@ import (
 
 	"github.com/lastword/lastword/conflicts"
 	"github.com/lastword/lastword/conflicts/web"
+	"github.com/lastword/lastword/internal/state"
 )
 
 const tokenVariable = "LASTWORD_TOKEN"
@@ -134,8 +135,22 @@ func (f *serveFlags) authorize(r *http.Request) web.User {
 	return user
 }
 
+// checkServable fails if the page would have nothing to show. It also has the queue learn
+// the names by which the page goes on while the list of handlers is down.
+func (a *app) checkServable(ctx context.Context, queue *conflicts.Queue) error {
+	_, err := queue.Handlers(ctx)
+	if _, isDown := errors.AsType[state.Gap](err); !isDown {
+		return err
+	}
+	if !a.handlerGiven {
+		return withAdvice(err, "If only that node of a cluster is down, give --handler to start the page with one handler.")
+	}
+	_, err = queue.Consumers(ctx, a.handler)
+	return err
+}
+
 func (a *app) serve(ctx context.Context, queue *conflicts.Queue, f *serveFlags) error {
-	if _, err := queue.Handlers(ctx); err != nil {
+	if err := a.checkServable(ctx, queue); err != nil {
 		return err
 	}
 	log := slog.NewTextHandler(a.advice.direct, nil)

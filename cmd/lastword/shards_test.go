@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -71,12 +72,30 @@ func TestShardsOnARedisClusterHaveOneName(t *testing.T) {
 
 	node.Start()
 	cluster.AwaitHealthy()
+	nodeOfShard1, lastNode := nodeOfShard(t, cluster, 1), nodeOfShard(t, cluster, 2)
 	nodeWithList.Kill()
 	listed := s.says(exitFailed, "anomalies list --handler records --json", `"tie"`)
 	var first struct{ ID string }
 	testenv.Must(t, json.NewDecoder(strings.NewReader(listed)).Decode(&first))
 	s.says(exitDone, "anomalies show --handler records "+first.ID, "tie")
 	s.says(exitFailed, "status --handler records", "of only 2 of its 3 shards")
+
+	// The list is on the node of shard 0. The one node that is left is no majority, and must not stop for that.
+	testenv.Must(t, lastNode.Do("CONFIG", "SET", "cluster-node-timeout", "3600000").Err())
+	nodeOfShard1.Kill()
+	key := "k0"
+	for n := 1; format.ShardOf(key, "", 3) != 2; n++ {
+		key = fmt.Sprint("k", n)
+	}
+	url, token, _ := strings.Cut(s.serve("", "--handler", "records"), "?token=")
+	page := testenv.API{T: t, URL: url, Token: token}.Call("", "", http.StatusOK, nil)
+	for _, want := range []string{"list of handlers cannot be read", "shard 0 of 3", "shard 1 of 3", ">" + key + "<"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("the review page lacks %q:\n%s", want, page)
+		}
+	}
+	s.says(exitFailed, "doctor --handler records", "shard 0 of 3", "shard 1 of 3")
+	s.says(exitFailed, "forget --yes --handler records "+key, "shard 0 of 3", "Some of it may remain")
 }
 
 func TestARestoreOfShardsSurvivesBeingKilled(t *testing.T) {

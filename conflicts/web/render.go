@@ -46,7 +46,7 @@ func (s *server) pageRoutes() map[string]func(*call) error {
 	}
 }
 
-// despiteGaps lets a page go on without the shards that cannot be read, which its frame then names.
+// despiteGaps lets a page go on without the shards, or the list of handlers, that cannot be read. Its frame names them.
 // A bulk decision must not: it would act on more cases than its preview had shown.
 func despiteGaps(serve func(*call) error) func(*call) error {
 	return func(c *call) error {
@@ -91,6 +91,9 @@ type frame[T any] struct {
 }
 
 func (f frame[T]) MayDecide() bool { return f.User.Access == Decide }
+
+// LacksList reports whether the page has only the handlers that it knew of before their list went down.
+func (f frame[T]) LacksList() bool { return len(f.Gaps) > 0 && f.Gaps[0].Handler == "" }
 
 func render[T any](c *call, status int, name, title string, page T) error {
 	var body bytes.Buffer

@@ -27,6 +27,14 @@ func (e *renamedError) Error() string {
 		ErrRenamed, e.current, e.name)
 }
 
+// unreadOriginError is the store's error at the origin that a name's alias points to.
+type unreadOriginError struct {
+	error
+	origin string
+}
+
+func (e unreadOriginError) Unwrap() error { return e.error }
+
 // Locate returns the origin of a name, which is the name itself unless a handler has been
 // renamed to it. It returns ErrRenamed if the handler's current name is another. It writes nothing.
 func Locate(ctx context.Context, driver storage.Driver, name string) (origin string, _ error) {
@@ -48,7 +56,7 @@ func Locate(ctx context.Context, driver storage.Driver, name string) (origin str
 	if origin != name {
 		row, err := unguardedRows(driver, origin).Get(ctx, format.NameRef)
 		if err != nil {
-			return "", err
+			return "", unreadOriginError{err, origin}
 		}
 		nameRow = row.Value
 	}

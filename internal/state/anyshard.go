@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/storage"
@@ -19,7 +20,7 @@ func FindAnyShard(ctx context.Context, driver storage.Driver, name string) (*Nam
 		if !isOutage(ctx, err) || isUnopened(err) {
 			return ns, err
 		}
-		gap = Gap{Handler: name, Err: err, other: findWithoutFirstShard(ctx, driver, name)}
+		gap = Gap{Handler: name, Err: err, other: findWithoutFirstShard(ctx, driver, name, err)}
 		if gap.other != nil {
 			gap.Err = InShard(0, gap.other.Schema.ShardCount(), err)
 		}
@@ -31,35 +32,63 @@ func FindAnyShard(ctx context.Context, driver storage.Driver, name string) (*Nam
 	return gap.other, nil
 }
 
-// findWithoutFirstShard returns nil if it finds no shard. Their locations depend on their number, so it tries
-// each number, and of each the shard that a cluster keeps furthest from shard 0.
-func findWithoutFirstShard(ctx context.Context, driver storage.Driver, name string) *Namespace {
-	ctx, cancel := leavingTime(ctx)
+// findWithoutFirstShard returns nil if it finds no shard. findErr is why Find has failed.
+func findWithoutFirstShard(ctx context.Context, driver storage.Driver, name string, findErr error) *Namespace {
+	const limit = 15 * time.Second // a store that does not answer at all would otherwise time out for each location
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	results := make(chan *Namespace, format.MaxShards-1)
-	for count := 2; count <= format.MaxShards; count++ {
-		go func() { results <- findIfOpen(ctx, driver, name, count/2, count) }()
-	}
-	for range cap(results) {
-		if ns := <-results; ns != nil {
-			return ns
-		}
-	}
-	return nil
-}
+	ctx, cancel = leavingTime(ctx)
+	defer cancel()
 
-// findIfOpen returns nil unless a handler has count shards, of which the given one can be read.
-func findIfOpen(ctx context.Context, driver storage.Driver, name string, shard, count int) *Namespace {
-	row, err := unguardedRows(driver, storage.ShardNamespace(name, shard, count)).Get(ctx, format.IdentityRef)
-	origin := originIn(row.Value, name)
-	if err != nil || origin == "" {
+	first := name
+	if unread, isAlias := errors.AsType[unreadOriginError](findErr); isAlias {
+		first = unread.origin
+	}
+	location, origin := locateOtherShard(ctx, driver, first)
+	if location != "" && origin != first { // it has only an alias
+		location, _ = locateOtherShard(ctx, driver, origin)
+	}
+	if location == "" {
 		return nil
 	}
-	ns, err := findAt(ctx, driver, name, storage.ShardNamespace(origin, shard, count))
+	ns, err := findAt(ctx, driver, name, location)
 	if err != nil || ns.restoring || ns.MigratingTo != nil {
 		return nil
 	}
 	return ns
+}
+
+// locateOtherShard returns a location of a name's later shards that has an identity, and the origin that this shows.
+// The locations depend on the number of shards, so it asks all at once. One that has no identity rules its number
+// out, so that a handler without shards need not wait for the node that is down.
+func locateOtherShard(ctx context.Context, driver storage.Driver, name string) (location, origin string) {
+	type answer struct {
+		count            int
+		location, origin string
+		err              error
+	}
+	answers := make(chan answer, format.MaxShards*format.MaxShards)
+	awaited := map[int]int{} // for each number of shards that is still possible, the answers to come
+	for count := 2; count <= format.MaxShards; count++ {
+		for _, location := range shardLocationsAfter(name, count) {
+			awaited[count]++
+			go func() {
+				row, err := unguardedRows(driver, location).Get(ctx, format.IdentityRef)
+				answers <- answer{count, location, originIn(row.Value, name), err}
+			}()
+		}
+	}
+	for len(awaited) > 0 {
+		switch a := <-answers; {
+		case a.origin != "":
+			return a.location, a.origin
+		case a.err != nil && awaited[a.count] > 1:
+			awaited[a.count]--
+		default:
+			delete(awaited, a.count)
+		}
+	}
+	return "", ""
 }
 
 // FindShardOf opens the shard that has a key, of the handler that ns is a shard of. For no key, the ID decides.

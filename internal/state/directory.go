@@ -37,28 +37,6 @@ func Names(ctx context.Context, driver storage.Driver) ([]string, error) {
 	return names, nil
 }
 
-// FindAll opens the shards of the named handler, or with no name those of every handler that can be opened.
-// A handler's shards are together, and begin with shard 0.
-func FindAll(ctx context.Context, driver storage.Driver, handler string) ([]*Namespace, error) {
-	if handler != "" {
-		return findReachable(ctx, driver, handler)
-	}
-
-	names, err := Names(ctx, driver)
-	if err != nil {
-		return nil, err
-	}
-	var found []*Namespace
-	for _, name := range names {
-		shards, err := findReachable(ctx, driver, name)
-		if _, isGap := errors.AsType[Gap](err); isGap || err != nil && !isUnopened(err) {
-			return nil, err
-		}
-		found = append(found, shards...)
-	}
-	return found, nil
-}
-
 // isUnopened reports whether an error of Find is about a handler that is listed, and has no state to show for now.
 func isUnopened(err error) bool {
 	return errors.Is(err, ErrNoHandler) || errors.Is(err, ErrRestoring) || errors.Is(err, ErrMigrating) ||

@@ -22,7 +22,7 @@ type Gaps struct {
 	list []Gap
 }
 
-// Gap is a shard that cannot be read.
+// Gap is a shard that cannot be read, or with no Handler the list of handlers.
 type Gap struct {
 	Handler string
 	Shard   int
@@ -32,6 +32,9 @@ type Gap struct {
 }
 
 func (g Gap) Error() string {
+	if g.Handler == "" {
+		return fmt.Sprintf("the store's list of handlers cannot be read: %v", g.Err)
+	}
 	if g.other == nil {
 		return fmt.Sprintf("handler %s cannot be read: %v", g.Handler, g.Err)
 	}
@@ -42,8 +45,8 @@ func (g Gap) Unwrap() error { return g.Err }
 
 type gapsKey struct{}
 
-// AllowGaps returns a context in which FindAll leaves out a shard that
-// cannot be read, and do not try it again. If ctx is already such a context, its Gaps are shared.
+// AllowGaps returns a context in which FindAll leaves out a shard that cannot be read, and a
+// Catalog goes on without the list of handlers. Neither is tried again. If ctx is already such a context, its Gaps are shared.
 func AllowGaps(ctx context.Context) (context.Context, *Gaps) {
 	if gaps := GapsIn(ctx); gaps != nil {
 		return ctx, gaps
@@ -77,6 +80,14 @@ func (g *Gaps) Err(handler string) error {
 	return errors.Join(errs...)
 }
 
+// OfList returns the gap of the list of handlers, or nil.
+func (g *Gaps) OfList() error {
+	if gap, found := g.find("", 0); found {
+		return gap
+	}
+	return nil
+}
+
 func (g *Gaps) add(gap Gap) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -90,7 +101,7 @@ func (g *Gaps) add(gap Gap) {
 
 func (g *Gaps) find(handler string, shard int) (Gap, bool) {
 	for _, gap := range g.List(handler) {
-		if gap.Shard == shard {
+		if gap.Handler == handler && gap.Shard == shard {
 			return gap, true
 		}
 	}
@@ -111,8 +122,8 @@ func leavingTime(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, time.Until(deadline)/2)
 }
 
-// findReachable opens a handler's shards, in order. Under AllowGaps there may be none.
-func findReachable(ctx context.Context, driver storage.Driver, name string) ([]*Namespace, error) {
+// FindAll opens a handler's shards, in order. Under AllowGaps there may be none.
+func FindAll(ctx context.Context, driver storage.Driver, name string) ([]*Namespace, error) {
 	find := FindAnyShard
 	if GapsIn(ctx) == nil {
 		find = Find
