@@ -89,6 +89,7 @@ func conform(t *testing.T, backend testenv.Backend) {
 		"AbandonedNoteMustBeInherited":      abandonedNoteMustBeInherited,
 		"NoteOutlivesThoseOfItsBatch":       noteOutlivesThoseOfItsBatch,
 		"ResentBatchGetsTheSameReply":       resentBatchGetsTheSameReply,
+		"ReplyNamesTheSessionsLastBatch":    replyNamesTheSessionsLastBatch,
 		"OvertakenBatchChangesNothing":      overtakenBatchChangesNothing,
 		"FencedGuardStillHolds":             fencedGuardStillHolds,
 		"GuardStopsTheWholeBatch":           guardStopsTheWholeBatch,
@@ -358,6 +359,17 @@ func resentBatchGetsTheSameReply(a, b *session) {
 	a.equal("token", again.Token, first.Token)
 	a.equal("statuses", statuses(again), []storage.Status{storage.Granted, storage.Busy, storage.Busy})
 	a.equal("values", again.Values, [][]byte{[]byte("later")})
+}
+
+func replyNamesTheSessionsLastBatch(a, b *session) {
+	first := a.do(storage.Batch{})
+	a.equal("before the first", first.Previous, storage.Token(0))
+	b.do(storage.Batch{})
+	second := a.batch(storage.Batch{Lease: long, Claims: []storage.Claim{{Locks: locks("x")}}})
+	a.equal("before the second", a.send(second).Previous, first.Token)
+	repeat := a.send(second)
+	a.equal("before a repeat", repeat.Previous, storage.Token(0))
+	a.equal("before the third", a.do(storage.Batch{}).Previous, repeat.Token)
 }
 
 func overtakenBatchChangesNothing(a, b *session) {

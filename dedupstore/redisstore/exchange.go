@@ -29,7 +29,8 @@ const (
 	answerReceipt   = 1 // and the rest, if it is "done"
 	answerReplicas  = 2
 	answerDelegated = 3
-	answerAbandoned = 4
+	answerPrevious  = 4 // the receipt that this one replaces; a repeat has none
+	answerAbandoned = 5
 )
 
 func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage.Reply, err error) {
@@ -61,6 +62,7 @@ func (d *driver) exchange(ctx context.Context, space *space, b *storage.Batch) (
 			if err != nil {
 				return nil, err
 			}
+			reply.Previous = receiptToken(element[string](answer, answerPrevious))
 			if vouching != nil {
 				space.delegation.finish(vouching, b, reply.Token, element[int64](answer, answerDelegated) == 1)
 			}
@@ -143,11 +145,21 @@ func element[T string | int64 | []any](reply []any, index int) (value T) {
 	return value
 }
 
+// These are places in RECEIPT of batch.lua.
+const tokenAt, resultsAt = 8, 16
+
+// receiptToken returns zero if there is no receipt.
+func receiptToken(saved string) storage.Token {
+	if len(saved) < resultsAt {
+		return 0
+	}
+	return readToken(saved[tokenAt:])
+}
+
 func decodeReceipt(b *storage.Batch, saved string) (*storage.Reply, error) {
-	const tokenAt, resultsAt = 8, 16
 	if len(saved) != resultsAt+len(b.Commits)+len(b.Claims) {
 		return nil, fmt.Errorf("%w: the receipt is not this batch's", errReply)
 	}
-	receipt := storage.Receipt{Token: readToken(saved[tokenAt:]), Results: []byte(saved[resultsAt:])}
+	receipt := storage.Receipt{Token: receiptToken(saved), Results: []byte(saved[resultsAt:])}
 	return receipt.Reply(len(b.Commits)), nil
 }

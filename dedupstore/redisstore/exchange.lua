@@ -179,7 +179,7 @@ local function claim(token, owner)
 end
 
 -- carryOut writes the batch, and returns the script's reply.
-local function carryOut(owner, isJournalled, replicas)
+local function carryOut(owner, isJournalled, replicas, lastReceipt)
   -- Following the clock keeps tokens rising even if the store is replaced.
   local token = math.max(now, inventory.token + 1)
   inventory.token = token
@@ -211,7 +211,7 @@ local function carryOut(owner, isJournalled, replicas)
 
   local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults
   call('SET', receiptKey, receipt, 'PX', sessionLife)
-  return unlessMissing{'done', receipt, replicas, stillOwner and 1 or 0, abandoned}
+  return unlessMissing{'done', receipt, replicas, stillOwner and 1 or 0, lastReceipt or '', abandoned}
 end
 
 -- First come the checks, after any of which the batch may be turned away.
@@ -244,4 +244,4 @@ if inventory.delegated and not owner and mayNeedDelegatedLocks() then revokeDele
 local lost = findLostLocks(owner)
 if #lost > 0 then return {'lost', lost} end
 
-return carryOut(owner, isJournalled, replicas)
+return carryOut(owner, isJournalled, replicas, lastReceipt)

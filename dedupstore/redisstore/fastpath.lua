@@ -71,7 +71,7 @@ local function isPlainBatch()
   return isPlain
 end
 
--- checkFastPath returns the stored inventory if nothing is unusual.
+-- checkFastPath returns the stored inventory and the session's last receipt if nothing is unusual.
 local function checkFastPath()
   local storedInventory, owner = unpack(call('HMGET', delegatedKey, '', 'owner'))
   if owner ~= encode('>d', lastDelegated) or not isPlainBatch() then return nil end
@@ -96,10 +96,11 @@ local function checkFastPath()
     call('EXISTS', unpack(unusualKeys)) == 0 and
     string.find(serverInfo('replication') or '', 'connected_slaves:0', 1, true) and
     mayRun('HDEL', 'SET', 'RPUSH') -- and HSET, which fails before anything is written
-  return isUsual and storedInventory
+  return isUsual and storedInventory, lastReceipt
 end
 
-local storedInventory = lastDelegated > 0 and checkFastPath()
+local storedInventory, lastReceipt
+if lastDelegated > 0 then storedInventory, lastReceipt = checkFastPath() end
 if storedInventory then
   local position, offset = 1, ROWS_OFFSET
   while position <= #packedRuns do position, offset = writePlainRun(position, offset) end
@@ -119,5 +120,5 @@ if storedInventory then
 
   local receipt = encode(RECEIPT, number, token) .. commitResults .. claimResults
   call('SET', receiptKey, receipt, 'PX', sessionLife)
-  return {'done', receipt, 0, 1}
+  return {'done', receipt, 0, 1, lastReceipt}
 end

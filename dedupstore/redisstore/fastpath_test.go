@@ -115,6 +115,13 @@ var fastPathTests = map[string]func(*testing.T, *hotKey){
 			t.Errorf("got %v", err)
 		}
 	},
+	"the last batch is named": func(t *testing.T, k *hotKey) {
+		k.number++
+		reply, err := k.resend(k.batch(time.Hour))
+		if err != nil || reply.Previous != k.held.Token || !tookFastPath(k.server) {
+			t.Errorf("got %+v, %v, after the token %d", reply, err, k.held.Token)
+		}
+	},
 	"the store goes back": func(t *testing.T, k *hotKey) {
 		goBack := saveKeys(t, k.client)
 		testenv.Must(t, k.next(time.Hour))

@@ -74,6 +74,7 @@ func ExchangeSerially(tx Serial, b *Batch, now time.Time) (*Reply, error) {
 		if reply, err = exchangeOnce(tx, b, now); err != nil {
 			return nil, err
 		}
+		reply.Previous = receipt.Token
 	}
 	reply.Values, err = tx.Rows(b.Reads)
 	return reply, err

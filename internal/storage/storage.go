@@ -231,4 +231,8 @@ type Reply struct {
 	Held   []bool
 	Grants []Grant
 	Values [][]byte
+
+	// Previous is the Token of the session's last batch before this one, as far as the
+	// store has any. It is zero if this one is a repeat.
+	Previous Token
 }
