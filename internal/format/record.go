@@ -268,7 +268,7 @@ func DecodeRecord(value []byte) (Record, error) {
 		}
 	}
 	if !hasLineage {
-		r.inferEarlyArrivals()
+		r = withEarlyArrivals(r)
 	}
 	return r, d.finish()
 }
@@ -335,9 +335,9 @@ func (d *decoder) slot(group string) Slot {
 	return s
 }
 
-// inferEarlyArrivals is for a record of format 1, which does not say when its messages arrived.
-// The time at which the handler ran on each head stands in.
-func (r *Record) inferEarlyArrivals() {
+// withEarlyArrivals is for a record of format 1, which does not say when its messages arrived. The time at
+// which the handler ran on each head stands in. It takes a copy, since a pointer would put every record on the heap.
+func withEarlyArrivals(r Record) Record {
 	for s := range r.Slots() {
 		if s.RanAt.IsZero() || s.Head.Time.Sub(s.RanAt) <= rule.SkewTolerance {
 			continue
@@ -348,6 +348,7 @@ func (r *Record) inferEarlyArrivals() {
 		// That run emitted the fast clock's time, and later messages must not fall below it.
 		r.LastEmitted.Time = Later(r.LastEmitted.Time, s.Head.Time.Add(EmitTimeStep))
 	}
+	return r
 }
 
 // Later returns the later of two times.
