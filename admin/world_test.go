@@ -240,7 +240,7 @@ func (w *world) populate() {
 func (w *world) populateTroubledReplica() {
 	ns, err := state.Find(w.Context(), testenv.Driver(w.store), "payments")
 	testenv.Must(w, err)
-	replica := format.Replica{Name: "web-1:7", Consumes: true, Problem: "the broker cannot be reached"}
+	replica := format.Replica{Name: "web-1:7", Consumes: true, MaintainsWithWitness: true, Problem: "the broker cannot be reached"}
 	testenv.Must(w, ns.MarkSeen(w.Context(), replica, time.Now()))
 }
 
@@ -290,7 +290,7 @@ func (w *world) populateEvents() {
 		testenv.Must(w, err)
 		waiting, err := format.DecodeWaiting(row)
 		testenv.Must(w, err)
-		waiting.StoredByRun = true // a call of Run would also leave rows that depend on the clock
+		waiting.Owner = "kafka/events" // a call of Run would also leave rows that depend on the clock
 		listed := waiting.DueRow()
 		testenv.Must(w, rows.Write(w.Context(), storage.Set(row.Ref, waiting.Encode()), storage.Set(listed.Ref, listed.Value)))
 	}

@@ -41,6 +41,7 @@ type keepingSubscription struct {
 }
 
 func (s keepingSubscription) Name() string { return s.source.name }
+func (keepingSubscription) Trouble() error { return nil }
 
 func (s keepingSubscription) WitnessOfShard(shard, _ int) checkpoint.Witness {
 	return &s.source.witnesses[shard]
@@ -129,21 +130,18 @@ func TestMaintainRunsItsOwnRetriesBehindThoseThatItLeaves(t *testing.T) {
 			lines[i] = fmt.Sprint(i, " k x")
 		}
 		testenv.Must(t, broker.Send(t.Context(), rowsEnvelope(lines...)))
-		stop := s.run(s.replica(), s.undelayed(broker))
+		stop := s.run(s.replica(), newKeepingSource("queue", broker))
 		acknowledged(t, broker)
 		testenv.Must(t, stop())
-		time.Sleep(time.Second)
-		s.postponeFor(2 * time.Minute)
-		s.process(s.replica(), msg("own", "j", "A", 0, "x"), handler.Waiting)
+		time.Sleep(time.Minute)
+		s.postponeFor(3 * time.Second)
+		h := s.replica()
+		s.startAs(maintaining(nil), h)
+		s.process(h, msg("own", "j", "A", 0, "x"), handler.Waiting)
 
-		time.Sleep(3 * time.Minute)
-		s.maintainAlone(s.replica())
-		time.Sleep(2 * time.Second)
+		time.Sleep(5 * time.Second)
 		s.wantCalls("0", "own", "own")
 		s.wantWaiting(leftToRun)
-		if !s.logged("start a replica that calls Run") {
-			t.Error("the log does not say what the others wait for")
-		}
 	})
 }
 

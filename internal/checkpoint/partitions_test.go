@@ -123,3 +123,17 @@ func TestForkIsALossOnEitherBranchUntilItIsRepaired(t *testing.T) {
 		t.Errorf("calls of Process on the other branch: %v", err)
 	}
 }
+
+// A replica with no partition runs stored retries too, and cannot copy its checkpoints to the broker.
+func TestCheckpointThatTheBrokerLacksIsFollowedByAnother(t *testing.T) {
+	place := Partition{left, 10, 20, 20}
+	confirmed := at(t, Checkpoint{}, place)
+	facts := Facts{Stored: confirmed, Confirmed: confirmed, Progress: ProgressOf([]Partition{place})}
+	if facts.NeedsCheckpoint() {
+		t.Error("a checkpoint is needed although the broker has the latest")
+	}
+	facts.Stored = at(t, confirmed, place)
+	if !facts.NeedsCheckpoint() {
+		t.Error("no checkpoint is needed although the broker lacks the latest")
+	}
+}

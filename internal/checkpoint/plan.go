@@ -57,8 +57,8 @@ func (f *Facts) NeedsCheckpoint() bool {
 		return false
 	}
 	moved := !f.Stored.Reread.Pending() && !f.HoldsFloor && f.Stored.Floor != f.Progress.Floor
-	// A replica that has been given no partition cannot tell the broker of its calls of Process.
-	unconfirmed := f.Stored.Unrepeatable > f.Confirmed.Number
+	// A replica that has been given no partition cannot tell the broker of its calls of Process, or of its retries.
+	unconfirmed := f.Stored.Number > f.Confirmed.Number
 	return moved || unconfirmed || f.Confirmed.Number == 0
 }
 

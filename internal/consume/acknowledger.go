@@ -23,6 +23,7 @@ import (
 type Acknowledger struct {
 	handler      *Handler
 	checkpointer *lossguard.Checkpointer
+	retryOwner   string // of the waiting messages whose runs its checkpoints cover: see owners.go
 	onChecked    func()
 
 	lastErr    atomic.Pointer[error]             // of the last checkpoint, if it failed
@@ -89,9 +90,10 @@ func (r *Receiver) settled(t *task.Task) settledMessage {
 // NewAcknowledger takes the arguments of lossguard.Guard.NewCheckpointer. It calls
 // onChecked each time that it has found the store to have all that was acknowledged.
 func (h *Handler) NewAcknowledger(
-	queue checkpoint.QueueWitness, witness checkpoint.Witness, onChecked func(),
+	queue checkpoint.QueueWitness, witness checkpoint.Witness, retryOwner string, onChecked func(),
 ) *Acknowledger {
-	return &Acknowledger{handler: h, checkpointer: h.LossGuard.NewCheckpointer(queue, witness), onChecked: onChecked}
+	checkpointer := h.LossGuard.NewCheckpointer(queue, witness)
+	return &Acknowledger{handler: h, checkpointer: checkpointer, retryOwner: retryOwner, onChecked: onChecked}
 }
 
 // Err returns why the last checkpoint failed, or nil.

@@ -102,7 +102,7 @@ func (f *fixture) delivery(id string, at int) bus.Delivery {
 // consumeFrom is consume for a broker whose fetch returns nil while it has nothing to deliver.
 func (f *fixture) consumeFrom(fetch func() bus.Delivery) {
 	submitter := task.NewSubmitter(f.t.Context(), task.FromBroker)
-	acks := f.handler.NewAcknowledger(nil, f, func() {})
+	acks := f.handler.NewAcknowledger(nil, f, "", func() {})
 	receiver := f.handler.NewReceiver(submitter, acks)
 	stopAcks := acks.Start(submitter, func() {})
 	ctx, cancel := context.WithCancel(f.t.Context())

@@ -121,7 +121,7 @@ func (r *Receiver) storeDiverted(s *share) int {
 		}
 		row := byLock[t.Lock]
 		if row == nil || t.Kind == task.Edit {
-			row = &state.Diverted{Ref: format.NewDivertedRef(s.shard, s.whole.routedAt)}
+			row = &state.Diverted{Ref: format.NewDivertedRef(s.shard, s.whole.routedAt), Owner: r.acks.retryOwner}
 			byLock[t.Lock] = row
 			rows = append(rows, row)
 		}

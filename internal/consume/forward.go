@@ -109,7 +109,7 @@ func (r *Receiver) takeForwarded(f *forwarded) {
 	}
 	retries := make([]state.Retry, len(f.row.Entries))
 	for i, entry := range f.row.Entries {
-		retries[i] = state.Retry{Entry: entry, Due: r.handler.now(), PredatesLoss: f.row.PredatesLoss, StoredByRun: true}
+		retries[i] = state.Retry{Entry: entry, Due: r.handler.now(), PredatesLoss: f.row.PredatesLoss, Owner: f.row.Owner}
 	}
 	r.commitAndHold(held, NewWaitEdits(retries, r.submitter), func() []settledMessage { return appendWaiting(nil, retries) })
 }

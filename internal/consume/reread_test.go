@@ -55,7 +55,7 @@ func TestRereadSavesItsProgressByMessagesAndNotByPositions(t *testing.T) {
 		statetest.Must(t, f.Namespace.Rows.Write(t.Context(), row))
 
 		queue := &sparseQueue{fixture: f}
-		acks := f.handler.NewAcknowledger(queue, nil, func() {})
+		acks := f.handler.NewAcknowledger(queue, nil, "", func() {})
 		statetest.Must(t, acks.Check(t.Context()))
 		stopAcks := acks.Start(task.NewSubmitter(t.Context(), task.FromBroker), func() {})
 		f.stop = func() { statetest.Must(t, stopAcks()) }

@@ -24,23 +24,18 @@ const (
 )
 
 // Retrier makes tasks of the messages that wait in the store, when they are due. Every replica
-// does so, and a job checks under its key's lock that its message still waits.
-//
-// A store that goes back in time brings back messages that have run since. If Run ran them, only its checkpoints show
-// that, and Maintain cannot read those. So where a repeat would do harm, Maintain leaves alone what Run has stored.
+// that may run one does so, and a job checks under its key's lock that its message still waits. See also owners.go.
 type Retrier struct {
 	receiver *Receiver
 	limits   task.Limits
-
-	leavesToRun bool // the messages that are StoredByRun
 
 	// These belong to the caller of Poll.
 	resumeAt  string    // the key at which the last poll stopped, if that was short of the end of its pass
 	passBegan time.Time // a pass ends at what was due then, so that what it has skipped gets another turn
 	hasChosen bool      // any message in this pass
-	hasWarned bool      // of a message that is left to Run
 	wasFull   bool
 	pause     *pauseWatch // nil until a retry has started
+	owners    map[string]*ownerWatch
 
 	mu       sync.Mutex      // guards the rest
 	inFlight map[string]bool // by name
@@ -51,15 +46,15 @@ type Retrier struct {
 
 // NewRetrier returns a retrier whose tasks are the receiver's. Those of all the shards take
 // up to a quarter of the room for messages in flight, whatever new messages have taken.
-func (r *Receiver) NewRetrier(inRun bool) *Retrier {
+func (r *Receiver) NewRetrier() *Retrier {
 	all := r.handler.Limits
 	parts := 4 * r.handler.Namespace.Schema.ShardCount()
 	return &Retrier{
-		receiver:    r,
-		limits:      task.Limits{Tasks: all.Tasks / parts, Bytes: all.Bytes / parts},
-		leavesToRun: !inRun && r.handler.LossGuard.MayHaveRun(false),
-		inFlight:    map[string]bool{},
-		byLock:      map[string]int{},
+		receiver: r,
+		limits:   task.Limits{Tasks: all.Tasks / parts, Bytes: all.Bytes / parts},
+		owners:   map[string]*ownerWatch{},
+		inFlight: map[string]bool{},
+		byLock:   map[string]int{},
 	}
 }
 
@@ -84,7 +79,7 @@ func (rt *Retrier) Poll(ctx context.Context) error {
 		return nil
 	}
 
-	if rt.hasChosen && rt.isIdle() { // otherwise it would never get past a long run of messages that are left to Run
+	if rt.hasChosen && rt.isIdle() { // otherwise it would never get past a long run of messages that others own
 		rt.resumeAt = ""
 	}
 	for range maxPages {
@@ -128,7 +123,8 @@ func (rt *Retrier) pollPage(ctx context.Context) (hasMore bool, _ error) {
 	rt.resumeAt = ""
 	for i, row := range rows {
 		listed, err := format.DecodeWaitingDue(row)
-		if err != nil && !format.IsDamage(err) { // the key is enough to find the message
+		isDamaged := format.IsDamage(err) // the key is enough to find the message
+		if err != nil && !isDamaged {
 			rt.releaseAll(chosen)
 			return false, err
 		}
@@ -140,9 +136,7 @@ func (rt *Retrier) pollPage(ctx context.Context) (hasMore bool, _ error) {
 			rt.resumeAt = row.Key
 			break
 		}
-		if rt.leavesToRun && listed.StoredByRun {
-			rt.warnIfOverdue(listed.Due)
-		} else if rt.reserve(&listed) {
+		if (isDamaged || rt.mayTake(ctx, listed.Owner)) && rt.reserve(&listed) {
 			chosen = append(chosen, listed)
 			rt.hasChosen = true
 		}
@@ -154,14 +148,20 @@ func (rt *Retrier) pollPage(ctx context.Context) (hasMore bool, _ error) {
 	return hasMore, rt.startAll(ctx, chosen)
 }
 
-// warnIfOverdue is for a message that is left to Run. It logs only once.
-func (rt *Retrier) warnIfOverdue(due time.Time) {
-	if rt.hasWarned || rt.passBegan.Sub(due) < time.Minute {
-		return
+// mayRun reports whether this replica may run an owner's messages.
+func (rt *Retrier) mayRun(owner string) bool {
+	return owner == rt.receiver.acks.retryOwner || !rt.receiver.handler.LossGuard.MayHaveRun(false)
+}
+
+// mayTake is also true if the owner has gone, and its messages are to become cases.
+func (rt *Retrier) mayTake(ctx context.Context, owner string) bool {
+	if rt.mayRun(owner) {
+		return true
 	}
-	rt.hasWarned = true
-	rt.receiver.handler.log().Warn("retries that Run has stored are overdue, and Maintain leaves them, since it could " +
-		"repeat them after a loss of data; start a replica that calls Run, unless one is running")
+	if rt.owners[owner] == nil {
+		rt.owners[owner] = new(ownerWatch)
+	}
+	return rt.owners[owner].hasGone(ctx, rt.receiver.handler, owner)
 }
 
 // startAll loads messages for which room has been reserved, and queues them in order.
@@ -186,7 +186,7 @@ func (rt *Retrier) startAll(ctx context.Context, chosen []format.WaitingDue) err
 
 	for i := range chosen {
 		listed := &chosen[i]
-		if messages[i] == nil || (rt.leavesToRun && messages[i].StoredByRun) { // a damaged listing does not say so
+		if messages[i] == nil || !rt.mayTake(ctx, messages[i].Owner) { // a damaged listing names no owner
 			rt.release(listed)
 			continue
 		}
@@ -202,12 +202,12 @@ func (rt *Retrier) newTask(w *state.Waiting, loss *checkpoint.Loss) *task.Task {
 	w.Entry.Time = h.Processor.Config().Policy.Cut(w.Entry.Time) // whoever stored it may have had a finer Precision
 	t := task.ForEntry(task.Message, &w.Entry, rt.receiver.submitter)
 	t.Delivery = storedDelivery{}
-	t.Waiting = &task.Waiting{Name: w.Name, Due: w.Due, SaltAtLoad: loss.Salt}
+	t.Waiting = &task.Waiting{Name: w.Name, Due: w.Due, SaltAtLoad: loss.Salt, OwnerHasGone: !rt.mayRun(w.Owner)}
 
 	// A store that has gone back in time may have brought back a message that has run since.
 	isRestored := w.RestoredAt != loss.RestoredAt
 	t.Waiting.PredatesLoss = isRestored || w.Salt != loss.Salt
-	t.Waiting.MayHaveRun = t.Waiting.PredatesLoss && h.LossGuard.MayHaveRun(isRestored)
+	t.Waiting.MayHaveRun = t.Waiting.OwnerHasGone || (t.Waiting.PredatesLoss && h.LossGuard.MayHaveRun(isRestored))
 
 	h.Processor.BeginSpan(t, &bus.Envelope{Header: w.Entry.Trace})
 	return t

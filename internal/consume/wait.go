@@ -68,7 +68,7 @@ func (r *Receiver) waitsInStore(d bus.Delivery) bool {
 func (r *Receiver) storeRetries(d bus.Delivery, retries []state.Retry, settled []settledMessage) {
 	h := r.handler
 	for i := range retries {
-		retries[i].StoredByRun = true
+		retries[i].Owner = r.acks.retryOwner
 	}
 	edits := NewWaitEdits(retries, r.submitter)
 	siblings := task.NewSiblings(len(edits))

@@ -15,11 +15,12 @@ import (
 
 // replicaReport describes a session. It leaves out the store's health, which storing the report proves.
 func (sh *shard) replicaReport(s *session) format.Replica {
-	replica := format.Replica{Name: maintenance.ReplicaName(), Queue: s.queueName()}
+	replica := s.replica()
 
 	// Sessions of one name and queue share an entry in the list, so each must give the same report.
 	for _, alike := range append(sh.sessionsOn(replica.Queue), s) {
 		replica.Consumes = replica.Consumes || alike.subscription != nil
+		replica.MaintainsWithWitness = replica.MaintainsWithWitness || alike.witness != nil
 		if alike.isHung.Load() {
 			replica.Problem = runsHang
 		} else if problem := sh.sessionProblem(alike); problem != nil && replica.Problem == "" {
@@ -28,6 +29,16 @@ func (sh *shard) replicaReport(s *session) format.Replica {
 	}
 	return replica
 }
+
+// replica is the part of the session's report that never changes.
+func (s *session) replica() format.Replica {
+	return format.Replica{
+		Name: maintenance.ReplicaName(), Queue: s.queueName(),
+		Consumes: s.subscription != nil, MaintainsWithWitness: s.witness != nil,
+	}
+}
+
+func (s *session) retryOwner() string { return s.replica().RetryOwner() }
 
 func (sh *shard) sessionsOn(queueName string) []*session {
 	return slices.DeleteFunc(slices.Clone(sh.sessions.All()), func(s *session) bool { return s.queueName() != queueName })
@@ -42,7 +53,7 @@ func (s *session) queueName() string {
 
 // reportStop is for a session that has ended, with the error of its subscription if that was the cause.
 func (sh *shard) reportStop(p *parts, s *session, receiveErr error) {
-	replica := format.Replica{Name: maintenance.ReplicaName(), Queue: s.queueName(), Consumes: s.subscription != nil}
+	replica := s.replica()
 	switch halt := sh.caller.HaltError(); {
 	case errors.Is(halt, storage.ErrUnsafe):
 		replica.Problem = stoppedForGood + ", because " + storage.ErrUnsafe.Error()

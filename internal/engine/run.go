@@ -20,11 +20,12 @@ import (
 	"github.com/lastword/lastword/internal/task"
 )
 
-// session is one shard's part in a call of Run or Maintain that has got as far as serving.
+// session is one shard's part in a call of Run or Maintain.
 type session struct {
 	subscription bus.Subscription        // nil for Maintain
 	queue        checkpoint.QueueWitness // nil unless the subscription keeps checkpoints
 	sender       bus.Sender              // may be nil
+	witness      checkpoint.Witness      // nil except for Maintain with a sender that keeps checkpoints
 
 	// underNewName is nil except for Maintain of a renamed handler: see checkpoint.ReserveSeries.
 	underNewName checkpoint.Witness
@@ -96,7 +97,8 @@ func (e *Engine) subscribe(ctx context.Context, p *parts, source bus.Source) (bu
 
 // checkAndServe compares the store with the broker's checkpoint before it takes any message.
 func (sh *shard) checkAndServe(ctx context.Context, p *parts, s *session) error {
-	s.acks = p.consume.NewAcknowledger(s.queue, nil, sh.firstCheck.pass)
+	defer sh.begun.Add(s)()
+	s.acks = p.consume.NewAcknowledger(s.queue, nil, s.retryOwner(), sh.firstCheck.pass)
 	if s.queue == nil { // there is nothing to compare the store with
 		sh.firstCheck.pass()
 	} else if err := s.acks.CheckPatiently(ctx); err != nil {
@@ -125,17 +127,18 @@ func (sh *shard) maintain(ctx context.Context, sender bus.Sender) error {
 		return unlessEnded(ctx, err)
 	}
 	witness := lossguard.WitnessWithoutQueue(sender, p.namespace.Origin, sh.index, len(sh.engine.shards))
+	s := &session{sender: sender, witness: witness}
+	defer sh.begun.Add(s)()
 	onChecked := func() {}
 	if witness != nil {
 		onChecked = sh.firstCheck.pass
 	}
 
 	// Maintenance does not wait for a broker that is down. The acknowledger repeats the check beside it.
-	acks := p.consume.NewAcknowledger(nil, witness, onChecked)
-	if err := acks.Check(ctx); storage.IsFatal(err) {
+	s.acks = p.consume.NewAcknowledger(nil, witness, s.retryOwner(), onChecked)
+	if err := s.acks.Check(ctx); storage.IsFatal(err) {
 		return err
 	}
-	s := &session{sender: sender, acks: acks}
 	if ns := p.namespace; ns.Name != ns.Origin && sh.index == 0 {
 		s.underNewName = checkpoint.WitnessOf(sender, ns.Name)
 	}

@@ -31,7 +31,8 @@ type shard struct {
 	reporter     *report.Reporter
 	unrepeatable lossguard.Unrepeatable
 	firstCheck   firstCheck
-	sessions     workers.Registry[*session]
+	sessions     workers.Registry[*session] // those that are serving
+	begun        workers.Registry[*session] // also those that are making their first check, or shutting down
 
 	// The state is opened at its first use. The parts that need it are made then.
 	find    func(context.Context) (*state.Namespace, error) // is how it is opened

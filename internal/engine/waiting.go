@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/lastword/lastword/internal/consume"
 	"github.com/lastword/lastword/internal/maintenance"
@@ -14,7 +13,7 @@ import (
 
 // retryService runs the messages that wait in the store. Like Process, it waits for the first check of the store.
 func (sh *shard) retryService(s *session) maintenance.Service {
-	retrier := s.receiver.NewRetrier(s.isRun())
+	retrier := s.receiver.NewRetrier()
 	return maintenance.Service{
 		Name:  "running the messages that wait for a retry",
 		Every: consume.PollEvery,
@@ -27,9 +26,6 @@ func (sh *shard) retryService(s *session) maintenance.Service {
 		},
 	}
 }
-
-// isRun is false for a call of Maintain.
-func (s *session) isRun() bool { return s.subscription != nil }
 
 // storeRetries is given the error of a call of Process. If that asks for a retry, it stores
 // the tasks' messages that must be tried again, and gives them the verdict Waiting. Otherwise it returns the error.
@@ -71,7 +67,6 @@ func (sh *shard) newWaitEdits(ctx context.Context, tasks []*task.Task, cause err
 		if !canWait {
 			return nil, cause
 		}
-		retry.StoredByRun = slices.ContainsFunc(sh.sessions.All(), (*session).isRun)
 		retries = append(retries, retry)
 	}
 	if len(retries) == 0 {
@@ -83,6 +78,17 @@ func (sh *shard) newWaitEdits(ctx context.Context, tasks []*task.Task, cause err
 	}
 	if p.consume.WaitList.IsFull() {
 		return nil, errors.Join(cause, consume.ErrTooManyWaiting)
+	}
+	var own []string
+	for _, s := range sh.begun.All() {
+		own = append(own, s.retryOwner())
+	}
+	owner, err := p.consume.ChooseOwner(ctx, own)
+	if err != nil {
+		return nil, errors.Join(cause, err)
+	}
+	for i := range retries {
+		retries[i].Owner = owner
 	}
 	edits := consume.NewWaitEdits(retries, sh.engine.callers)
 	for _, edit := range edits {

@@ -74,6 +74,18 @@ type Replica struct {
 	Consumes bool   // it calls Run, and not only Maintain
 	Stopped  bool   // this is its last report
 	Problem  string // what its health check has found or why it has stopped, in fixed words
+
+	// MaintainsWithWitness is set if it calls Maintain with a broker that keeps checkpoints.
+	MaintainsWithWitness bool
+}
+
+// RetryOwner is the same for the replicas that read each other's checkpoints. It is
+// the name of their queue, "Maintain" if they have only a witness, and otherwise empty.
+func (r Replica) RetryOwner() string {
+	if r.Queue == "" && r.MaintainsWithWitness {
+		return "Maintain" // which is no queue's name, since those have a slash or a dot
+	}
+	return r.Queue
 }
 
 // EncodeReplicas returns the value of the row at ReplicasRef.
@@ -83,7 +95,7 @@ func EncodeReplicas(replicas []Replica) []byte {
 	for _, r := range replicas {
 		e.string(r.Name)
 		e.string(r.Queue)
-		e.flags(!r.LastSeen.IsZero(), r.Consumes, r.Stopped, r.Problem != "")
+		e.flags(!r.LastSeen.IsZero(), r.Consumes, r.Stopped, r.Problem != "", r.MaintainsWithWitness)
 		if !r.LastSeen.IsZero() {
 			e.instant(r.LastSeen)
 		}
@@ -111,7 +123,7 @@ func DecodeReplicas(value []byte) ([]Replica, error) {
 func (d *decoder) replica() Replica {
 	r := Replica{Name: d.string(), Queue: d.string()}
 	var wasSeen, hasProblem bool
-	d.flags(&wasSeen, &r.Consumes, &r.Stopped, &hasProblem)
+	d.flags(&wasSeen, &r.Consumes, &r.Stopped, &hasProblem, &r.MaintainsWithWitness)
 	if wasSeen {
 		r.LastSeen = d.instant()
 	}

@@ -16,6 +16,8 @@ type Diverted struct {
 	Messages []DivertedMessage
 	Case     *Case // has yet to be opened
 
+	Owner string // as in a Waiting
+
 	// These are as in a Waiting, and are those of the shard that keeps it.
 	Salt       uint32
 	RestoredAt storage.Token
@@ -75,6 +77,7 @@ func (v *Diverted) Encode() []byte {
 	e.flags(v.Case != nil)
 	e.uint32(v.Salt)
 	e.uint(uint64(v.RestoredAt))
+	e.string(v.Owner)
 	e.count(len(v.Messages))
 	for _, m := range v.Messages {
 		e.flags(m.AllDataIsContent)
@@ -94,7 +97,7 @@ func DecodeDiverted(value []byte) (Diverted, error) {
 	d := newDecoder("a message that waits for its shard", value)
 	var hasCase bool
 	d.flags(&hasCase)
-	v := Diverted{Salt: d.uint32(), RestoredAt: storage.Token(d.uint())}
+	v := Diverted{Salt: d.uint32(), RestoredAt: storage.Token(d.uint()), Owner: d.string()}
 	v.Messages = make([]DivertedMessage, d.count())
 	for i := range v.Messages {
 		d.flags(&v.Messages[i].AllDataIsContent)

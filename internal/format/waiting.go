@@ -34,8 +34,8 @@ type Waiting struct {
 	// behind, include each earlier message of its envelope and key that has to wait too.
 	Behind []string
 
-	// StoredByRun is set if the replica that stored it was in Run.
-	StoredByRun bool
+	// Owner is the Replica.RetryOwner of those whose checkpoints will cover its run.
+	Owner string
 
 	// Salt and RestoredAt are those of the checkpoint.Loss at Since. They show whether data has been lost since.
 	Salt       uint32
@@ -81,7 +81,8 @@ func (w *Waiting) Encode() []byte {
 	e.strings(w.Behind)
 	e.uint32(w.Salt)
 	e.uint(uint64(w.RestoredAt))
-	e.flags(w.AllDataIsContent, w.StoredByRun)
+	e.string(w.Owner)
+	e.flags(w.AllDataIsContent)
 	e.bytes(w.Intent)
 	return e.out
 }
@@ -97,8 +98,9 @@ func DecodeWaiting(row storage.Row) (Waiting, error) {
 		Behind:     d.strings(),
 		Salt:       d.uint32(),
 		RestoredAt: storage.Token(d.uint()),
+		Owner:      d.string(),
 	}
-	d.flags(&w.AllDataIsContent, &w.StoredByRun)
+	d.flags(&w.AllDataIsContent)
 	w.Intent = d.bytes()
 	return w, d.finish()
 }
@@ -106,20 +108,19 @@ func DecodeWaiting(row storage.Row) (Waiting, error) {
 // WaitingDue is the row that lists a Waiting by when it is due.
 type WaitingDue struct {
 	storage.Ref
-	Name string
-	Due  time.Time
-	Size int // of the message, in bytes
-
-	StoredByRun bool
+	Name  string
+	Due   time.Time
+	Size  int // of the message, in bytes
+	Owner string
 }
 
 // DueRow returns the row that lists w. Those that are due at one time sort as by WasStoredBefore.
 func (w *Waiting) DueRow() storage.Row {
 	key := AppendInstant(waitingDueAt(w.Due), w.Since)
 	key = binary.BigEndian.AppendUint32(key, uint32(w.Place))
-	e := newEncoder(binary.MaxVarintLen32 + 1)
+	e := newEncoder(binary.MaxVarintLen32 + 1 + len(w.Owner))
 	e.count(len(w.Intent))
-	e.flags(w.StoredByRun)
+	e.string(w.Owner)
 	return storage.Row{Ref: storage.Ref{Table: WaitingTable, Key: string(key) + w.Name}, Value: e.out}
 }
 
@@ -142,9 +143,7 @@ func DecodeWaitingDue(row storage.Row) (WaitingDue, error) {
 	const nameAt = len(waitingDuePrefix) + 8 + 8 + 4
 	d := newDecoder("an entry of the list of messages that wait", row.Value)
 	listed := WaitingDue{Ref: row.Ref}
-	size := d.uint()
-	var storedByRun bool
-	d.flags(&storedByRun)
+	size, owner := d.uint(), d.string()
 	if len(row.Key) == nameAt+waitingNameSize {
 		listed.Name = row.Key[nameAt:]
 		listed.Due = time.UnixMilli(int64(binary.BigEndian.Uint64([]byte(row.Key[len(waitingDuePrefix):])))).UTC()
@@ -154,7 +153,7 @@ func DecodeWaitingDue(row storage.Row) (WaitingDue, error) {
 	err := d.finish()
 	if err == nil {
 		listed.Size = int(size)
-		listed.StoredByRun = storedByRun
+		listed.Owner = owner
 	}
 	return listed, err
 }

@@ -106,6 +106,7 @@ func (x *Executor) claim(b *batch) []*attempt {
 	leases := x.cfg.Locks.Hold(b.submitter.Ctx, request.Claims, &response)
 	values := response.Values
 	checkValues := values[len(values)-len(check.Rows):]
+	check.HasRetries = slices.ContainsFunc(claiming, func(a *attempt) bool { return a.first.Waiting != nil })
 	finding := check.Inspect(checkValues, response.Token, b.submitter.Origin == task.FromBroker)
 	for i, a := range claiming {
 		a.setGrant(response.Grants[i], &leases[i], values[:len(a.rowRefs)], &finding)

@@ -20,6 +20,9 @@ type Check struct {
 	// Rows are the loss, a checkpoint for each checkpointer, and then any unrepeatable mark.
 	Rows []storage.Ref
 
+	// HasRetries is set by the executor if the batch has messages that waited in the store.
+	HasRetries bool
+
 	guard         *Guard
 	checkpointers []*Checkpointer
 	expected      []*checkpoint.Checkpoint // for each of those
@@ -93,7 +96,7 @@ func (c *Check) Inspect(values [][]byte, now storage.Token, fromBroker bool) Fin
 // expectBrokersCheckpoints reports whether the broker has a checkpoint that the batch did not see.
 func (c *Check) expectBrokersCheckpoints(ctx context.Context, stored []checkpoint.Checkpoint) (isAhead bool, _ error) {
 	for i, checkpointer := range c.checkpointers {
-		if !checkpointer.consumes() {
+		if !checkpointer.consumes() && !c.HasRetries { // of the work of Maintain, only retries wait for its broker
 			continue
 		}
 		read, err := checkpointer.readWitness(ctx)
@@ -164,7 +167,8 @@ func (f *Finding) Refuse(t *task.Task) error {
 		return &task.RetryError{Err: ErrRepairing, After: untilRepaired}
 	case f.brokerErr != nil && t.Entry.Decision == nil:
 		reason := fmt.Errorf("the broker's checkpoint must be read before a command runs: %w", f.brokerErr)
-		return &task.Refusal{Reason: reason, Wait: untilBrokerIsBack, InQueue: true}
+		inQueue := t.Waiting == nil // the others wait in the store, and so hold up no call of Process
+		return &task.Refusal{Reason: reason, Wait: untilBrokerIsBack, InQueue: inQueue}
 	}
 	return nil
 }

@@ -28,6 +28,13 @@ const (
 
 const lostVerdictReason = "the store has lost what became of it, so it may already have run"
 
+func (j *Job) whyItMayHaveRun() string {
+	if w := j.Task.Waiting; w != nil && w.OwnerHasGone {
+		return "the replicas that were to retry it have gone; it has not succeeded, unless the store has lost data since"
+	}
+	return lostVerdictReason
+}
+
 func (j *Job) chooseEventStep() eventStep {
 	decision := j.Task.Entry.Decision
 	switch {
@@ -158,11 +165,11 @@ func isSameEmission(a, b *state.Emitted) bool {
 
 // saveHeldEvent settles the message, and opens a case for its event.
 func (j *Job) saveHeldEvent() {
-	const reason = lostVerdictReason + "; its record is up to date whatever is decided"
+	reason := j.whyItMayHaveRun()
 	outcome := &j.Task.Outcome
 	outcome.Verdict = rule.Expired
-	outcome.Case = j.State.SaveHeld(&j.ruling, reason, j.marksExpire())
+	outcome.Case = j.State.SaveHeld(&j.ruling, reason+"; its record is up to date whatever is decided", j.marksExpire())
 	if j.Task.Entry.Decision == nil { // otherwise it retried the status, and a reason would open its case again
-		outcome.Reason = lostVerdictReason
+		outcome.Reason = reason
 	}
 }

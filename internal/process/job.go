@@ -296,7 +296,7 @@ func (j *Job) setAside(verdict rule.Verdict) {
 		reason = fmt.Sprintf("its time, %s, is more than MaxSkew (%s) ahead of the consumer's clock",
 			submitted, j.processor.cfg.Policy.MaxSkew)
 	case j.State.Attempts.MayHaveRun:
-		reason = lostVerdictReason
+		reason = j.whyItMayHaveRun()
 	default:
 		reason = fmt.Sprintf("its time, %s, is older than marks have been kept (see Retention), so it may already have run",
 			submitted)

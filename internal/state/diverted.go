@@ -17,6 +17,7 @@ type Diverted struct {
 	Ref     storage.Ref
 	Entries []*Entry
 	Case    *format.Case
+	Owner   string
 
 	// PredatesLoss is set by LoadDiverted if the shard that keeps it has gone back in time, so it may have run since.
 	PredatesLoss bool
@@ -34,7 +35,7 @@ func (d *Diverted) Receipt() Receipt { return Receipt{Ref: d.Ref} }
 func (s *WriteSet) AddDiverted(d *Diverted) {
 	loss, err := format.DecodeLoss(s.get(format.LossRef))
 	s.check(err)
-	stored := format.Diverted{Case: d.Case, Salt: loss.Salt, RestoredAt: loss.RestoredAt}
+	stored := format.Diverted{Case: d.Case, Owner: d.Owner, Salt: loss.Salt, RestoredAt: loss.RestoredAt}
 	for _, e := range d.Entries {
 		message := format.DivertedMessage{Intent: e.AppendIntent(nil), AllDataIsContent: e.allDataIsContent}
 		stored.Messages = append(stored.Messages, message)
@@ -95,7 +96,7 @@ func (ns *Namespace) decodeDiverted(row storage.Row, loss *checkpoint.Loss) (*Di
 	if err != nil {
 		return nil, err
 	}
-	d := &Diverted{Ref: row.Ref, Case: stored.Case}
+	d := &Diverted{Ref: row.Ref, Case: stored.Case, Owner: stored.Owner}
 	d.PredatesLoss = stored.Salt != loss.Salt || stored.RestoredAt != loss.RestoredAt
 	for _, m := range stored.Messages {
 		entry, err := ns.DecodeIntent(m.Intent)

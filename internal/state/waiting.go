@@ -94,8 +94,8 @@ type Retry struct {
 	Entry *Entry
 	Due   time.Time
 
-	PredatesLoss bool // see Diverted
-	StoredByRun  bool // see format.Waiting
+	PredatesLoss bool   // see Diverted
+	Owner        string // see format.Waiting
 }
 
 // LocksToWait returns what it takes to call AddWaiting.
@@ -124,7 +124,7 @@ func (s *WriteSet) AddWaiting(retries []Retry) {
 		entry.UnderTieRule = false // which speaks of one claim
 		w := format.Waiting{
 			Name: entry.WaitingName(), Since: since, Place: i, Behind: behind, Salt: loss.Salt, RestoredAt: loss.RestoredAt,
-			Intent: entry.AppendIntent(nil), AllDataIsContent: entry.allDataIsContent, StoredByRun: r.StoredByRun,
+			Intent: entry.AppendIntent(nil), AllDataIsContent: entry.allDataIsContent, Owner: r.Owner,
 		}
 		if r.PredatesLoss {
 			w.Salt = ^loss.Salt // any other has that meaning

@@ -106,6 +106,9 @@ type Waiting struct {
 
 	// SaltAtLoad is the store's salt when those two were set. It changes if a loss is noticed afterwards.
 	SaltAtLoad uint32
+
+	// OwnerHasGone is set if no replica is left that would notice the loss of a run. So is MayHaveRun.
+	OwnerHasGone bool
 }
 
 // Extent is how much of its record a task's committed run has given to the handler, as a new value.
