@@ -3,6 +3,8 @@ package sqlitestore
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"iter"
 	"time"
 
@@ -49,7 +51,23 @@ func (b *bulk) saveReceipts(w *writer, guards map[string]storage.Row) (err error
 	return s.SaveReceipt(b.session, receipt)
 }
 
+var errLocked = fmt.Errorf("%w: it holds a lock", storage.ErrContended)
+
+// Write waits a little for locks that are held, since an idle consumer holds one during each heartbeat.
 func (b *bulk) Write(
+	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error], isLong bool,
+) (shared bool, err error) {
+	const maxTries, pause = 10, 25 * time.Millisecond
+	for try := 1; ; try++ {
+		shared, err = b.tryWrite(ctx, guards, writes, isLong)
+		if !errors.Is(err, errLocked) || try == maxTries {
+			return shared, err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (b *bulk) tryWrite(
 	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error], isLong bool,
 ) (shared bool, err error) {
 	err = b.driver.write(ctx, func(w *writer) error {
@@ -80,11 +98,11 @@ func (b *bulk) checkUntouched(s *serial, guard storage.Row) error {
 	if _, err := s.w.exec(deleteEnded, s.namespace, s.now.UnixMicro()); err != nil {
 		return err
 	}
-	const isTouched = `SELECT EXISTS (SELECT 1 FROM lastword_locks WHERE handler = ?1)
-		OR EXISTS (SELECT 1 FROM lastword_sessions WHERE handler = ?1 AND token > ?2)
+	const query = `SELECT EXISTS (SELECT 1 FROM lastword_locks WHERE handler = ?1),
+		EXISTS (SELECT 1 FROM lastword_sessions WHERE handler = ?1 AND token > ?2 AND session NOT GLOB '*' || ?4)
 		OR NOT EXISTS (SELECT 1 FROM lastword_sessions WHERE handler = '' AND session = ?3)`
-	var touched bool
-	if err := queryRow(s.w, isTouched, []any{s.namespace, b.token, b.session}, &touched); err != nil {
+	var locked, touched bool
+	if err := queryRow(s.w, query, []any{s.namespace, b.token, b.session, idleSuffix}, &locked, &touched); err != nil {
 		return err
 	}
 	if guard.Table != nil && !touched {
@@ -94,8 +112,11 @@ func (b *bulk) checkUntouched(s *serial, guard storage.Row) error {
 		}
 		touched = !guard.Accepts(values[0])
 	}
-	if touched {
+	switch {
+	case touched:
 		return storage.ErrContended
+	case locked:
+		return errLocked
 	}
 	return nil
 }

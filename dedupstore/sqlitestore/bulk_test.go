@@ -53,22 +53,25 @@ func TestBulkGivesBackTheRoomOfAWriteThatFailed(t *testing.T) {
 func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 	const lock = `INSERT INTO lastword_locks VALUES ('h', x'00', 1, `
 	for name, test := range map[string]struct {
-		batchIn, bulkIn, statement string // between BeginBulk and Write
-		isLong, refused, shared    bool
+		batchIn, heartbeatIn, bulkIn, statement string // between BeginBulk and Write, in this order
+		isLong, refused, shared                 bool
 	}{
-		"nothing":                       {},
-		"a batch":                       {batchIn: "h", refused: true},
-		"another handler's batch":       {batchIn: "other", shared: true},
-		"a long write, alone":           {isLong: true},
-		"a long write beside another":   {batchIn: "other", isLong: true, refused: true, shared: true},
-		"a bulk write":                  {bulkIn: "h", refused: true},
-		"another handler's bulk write":  {bulkIn: "other", shared: true},
-		"a service's table":             {statement: `CREATE TABLE orders (id)`, shared: true},
-		"a lock":                        {statement: lock + `1 << 62, NULL)`, refused: true},
-		"an ended lease":                {statement: lock + `1, NULL)`},
-		"an ended lease with an intent": {statement: lock + `1, x'01')`, refused: true},
-		"a reset":                       {statement: `DELETE FROM lastword_rows`, refused: true},
-		"receipts that have expired":    {batchIn: "h", statement: `DELETE FROM lastword_sessions`, refused: true},
+		"nothing":     {},
+		"a batch":     {batchIn: "h", refused: true},
+		"a heartbeat": {heartbeatIn: "h", shared: true},
+		"a batch, and a heartbeat in its session": {batchIn: "h", heartbeatIn: "h", refused: true},
+		"a long write beside a heartbeat":         {heartbeatIn: "h", isLong: true, refused: true, shared: true},
+		"another handler's batch":                 {batchIn: "other", shared: true},
+		"a long write, alone":                     {isLong: true},
+		"a long write beside another":             {batchIn: "other", isLong: true, refused: true, shared: true},
+		"a bulk write":                            {bulkIn: "h", refused: true},
+		"another handler's bulk write":            {bulkIn: "other", shared: true},
+		"a service's table":                       {statement: `CREATE TABLE orders (id)`, shared: true},
+		"a lock":                                  {statement: lock + `1 << 62, NULL)`, refused: true},
+		"an ended lease":                          {statement: lock + `1, NULL)`},
+		"an ended lease with an intent":           {statement: lock + `1, x'01')`, refused: true},
+		"a reset":                                 {statement: `DELETE FROM lastword_rows`, refused: true},
+		"receipts that have expired":              {batchIn: "h", statement: `DELETE FROM lastword_sessions`, refused: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, path := t.Context(), filepath.Join(t.TempDir(), "store.db")
@@ -83,8 +86,15 @@ func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 
 			bulk, err := driver.(storage.BulkWriter).BeginBulk(ctx)
 			testenv.Must(t, err)
+			clients := map[string]*storage.Client{"h": client, "other": storage.NewClient(driver, "other", storage.Row{})}
 			if test.batchIn != "" {
-				testenv.Must(t, storage.NewClient(driver, test.batchIn, storage.Row{}).Write(ctx))
+				testenv.Must(t, clients[test.batchIn].Write(ctx, guard))
+			}
+			if test.heartbeatIn != "" {
+				beat := func([][]byte, storage.Token) ([]storage.Write, error) {
+					return []storage.Write{{Row: guard.Row, Advisory: true}}, nil
+				}
+				testenv.Must(t, clients[test.heartbeatIn].Update(ctx, "lock", nil, beat))
 			}
 			if test.bulkIn != "" {
 				other, err := driver.(storage.BulkWriter).BeginBulk(ctx)

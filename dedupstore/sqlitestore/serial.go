@@ -107,8 +107,17 @@ func (s *serial) Intent(name string) (intent []byte, err error) {
 }
 
 func (s *serial) Receipt(session string) (r storage.Receipt, err error) {
-	err = queryRow(s.w, `SELECT number, token, results FROM lastword_sessions WHERE handler = ? AND session = ?`,
-		[]any{s.namespace, session}, &r.Number, &r.Token, &r.Results)
+	const query = `
+		SELECT number, token, results FROM lastword_sessions WHERE handler = ?1 AND session = ?2 UNION ALL
+		SELECT number, token, results FROM lastword_sessions WHERE handler = ?1 AND session = ?3`
+	err = eachRow(s.w.query, query, []any{s.namespace, session, session + idleSuffix}, func(rows *sql.Rows) error {
+		var found storage.Receipt
+		err := rows.Scan(&found.Number, &found.Token, &found.Results)
+		if found.Number > r.Number {
+			r = found
+		}
+		return err
+	})
 	if err == nil && r.Number == 0 {
 		// Clearing old sessions as each new one starts keeps the table small.
 		_, err = s.w.exec(`DELETE FROM lastword_sessions WHERE expires < ?`, s.now.UnixMicro())
@@ -120,6 +129,27 @@ func (s *serial) SaveReceipt(session string, r storage.Receipt) error {
 	_, err := s.w.exec(`INSERT OR REPLACE INTO lastword_sessions VALUES (?, ?, ?, ?, ?, ?)`,
 		s.namespace, session, r.Number, r.Token, s.now.Add(storage.SessionLife).UnixMicro(), r.Results)
 	return err
+}
+
+// idleSuffix follows the session in the receipt of a batch that has only advisory writes, or none.
+// A session can thus have two receipts. The later one counts, and a bulk heeds only the one without the suffix.
+const idleSuffix = " idle"
+
+// idleSerial is the serial of such a batch.
+type idleSerial struct{ *serial }
+
+func (s idleSerial) SaveReceipt(session string, r storage.Receipt) error {
+	return s.serial.SaveReceipt(session+idleSuffix, r)
+}
+
+func serialFor(b *storage.Batch, w *writer, now time.Time) storage.Serial {
+	s := &serial{w, b.Namespace, now}
+	for i := range b.Commits {
+		if slices.ContainsFunc(b.Commits[i].Writes, func(w storage.Write) bool { return !w.Advisory }) {
+			return s
+		}
+	}
+	return idleSerial{s}
 }
 
 func (s *serial) NextToken(floor storage.Token) (token storage.Token, err error) {

@@ -67,7 +67,7 @@ func (d *driver) Check(context.Context, string) error {
 func (d *driver) Exchange(ctx context.Context, b *storage.Batch) (reply *storage.Reply, err error) {
 	err = d.write(ctx, func(w *writer) error {
 		now := time.Now()
-		reply, err = storage.ExchangeSerially(&serial{w, b.Namespace, now}, b, now)
+		reply, err = storage.ExchangeSerially(serialFor(b, w, now), b, now)
 		return err
 	})
 	return reply, err

@@ -34,6 +34,7 @@ func (s *WriteSet) MarkSeen(replica format.Replica) {
 	listed, err := withReplica(s.get(format.ReplicasRef), replica, s.clock(), s.token())
 	s.check(err)
 	s.put(format.ReplicasRef, listed)
+	s.find(format.ReplicasRef).Advisory = true
 }
 
 // MarkSeen is WriteSet.MarkSeen for a caller that has no lock client.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/rule"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -123,5 +124,15 @@ func TestWriteSetFetchesOnceAndKeepsItsFirstFailure(t *testing.T) {
 	}
 	if _, err := s.AppendWrites(nil); !errors.Is(err, errBroken) || rows.fetches != 2 {
 		t.Errorf("got %v after %d fetches", err, rows.fetches)
+	}
+}
+
+func TestAHeartbeatIsAdvisoryAndItsCountsAreNot(t *testing.T) {
+	s, _ := newWriteSet(0)
+	s.MarkSeen(format.Replica{Name: "replica"})
+	s.AddActivity(make(format.Counts, len(rule.Verdicts)))
+	writes, err := s.AppendWrites(nil)
+	if err != nil || len(writes) != 2 || !writes[0].Advisory || writes[1].Advisory {
+		t.Errorf("got %+v, %v", writes, err)
 	}
 }

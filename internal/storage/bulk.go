@@ -19,8 +19,8 @@ type BulkWriter interface {
 // In place of locks, it checks that nobody else has come between.
 type Bulk interface {
 	// Write stores all the writes or none. guards has the Batch.Guard, which may be zero, of each namespace that
-	// the writes depend on. The error is ErrContended if a guard fails, or if one of those namespaces has had a batch
-	// or another's Write since BeginBulk, or has a lock that is held or has an intent.
+	// the writes depend on. The error is ErrContended if a guard fails, or if one of those namespaces has a lock that
+	// is held or has an intent, or since BeginBulk has had another's Write or a batch with a write that is not Advisory.
 	//
 	// All other writers of the store wait meanwhile. shared says that it has some, so that writes should be kept short.
 	// It then refuses one that isLong, with ErrContended.

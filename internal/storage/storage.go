@@ -137,6 +137,9 @@ type Write struct {
 	// Replaces promises that the row exists, which spares a store from indexing it.
 	Replaces bool
 
+	// Advisory promises that no message's verdict or writes depend on the row, which spares a Bulk from being refused.
+	Advisory bool
+
 	// OldSize is the length of the value that it replaces, if that is known, and otherwise zero.
 	// It spares a store that counts its bytes from looking.
 	OldSize int32
