@@ -18,8 +18,8 @@ import (
 )
 
 // A large replay into a storage.BulkWriter is loaded in bulk. Its rows are settled against an overlay, which is
-// committed whenever the rows that are done have doubled. Each commit may rewrite the store's whole index,
-// so only commits that double keep the total in proportion to the rows.
+// committed near the start of the input, at its middle and at its end. Each commit may read and rewrite the store's
+// whole index, so only a fixed number of commits keeps the total in proportion to the rows.
 //
 // Nothing is reported, and the cursor does not move, until a commit has succeeded. If one is refused because
 // somebody else has written to the handler, the rows since the last are settled again.
@@ -29,12 +29,14 @@ type bulkLimits struct {
 	minRows int
 
 	// These are in bytes. A short commit is one that the store's other writers can wait for.
-	minCommit, shortCommit, maxCommit int64
+	minCommit, shortCommit, maxCommit, checkEvery int64
 
 	memory int // of each spill.Map, or zero for its default
 }
 
-var defaultBulkLimits = bulkLimits{minRows: 10_000, minCommit: 8 << 20, shortCommit: 32 << 20, maxCommit: 2 << 30}
+var defaultBulkLimits = bulkLimits{
+	minRows: 10_000, minCommit: 8 << 20, shortCommit: 32 << 20, maxCommit: 2 << 30, checkEvery: 8 << 20,
+}
 
 // errAbandoned ends a load in bulk, and says that what it has not committed must be settled again.
 var errAbandoned = errors.New("the load in bulk was abandoned")
@@ -107,7 +109,8 @@ type bulkLoad struct {
 	cancel  context.CancelCauseFunc
 	failure atomic.Pointer[error] // the first, which is errAbandoned
 
-	commitAfter int // a row; none at first, so that a small commit shows whether the store has other writers
+	commitAfter int   // a row; none at first, so that the first rows are stored and reported soon
+	checkedAt   int64 // what was uncommitted when the store was last checked for other writers
 	staysShort  bool
 
 	held     spill.Map    // the settledRows since the last commit, in order
@@ -159,11 +162,10 @@ func (b *bulkLoad) isDue(rowsDone int) bool {
 	return bytes >= b.limits.minCommit && rowsDone > b.commitAfter
 }
 
-// nextHalf returns the least of rows, rows/2, rows/4 and so on that is well past done.
-// Counting from the end keeps the last commit from rewriting the index for only a few rows.
-func nextHalf(done, rows int) int {
-	for rows/2 > done+done/2 {
-		rows /= 2
+// middleOrEnd returns the row after which the next commit is due.
+func middleOrEnd(done, rows int) int {
+	if done < rows/2 {
+		return rows / 2
 	}
 	return rows
 }
@@ -176,12 +178,27 @@ func (b *bulkLoad) uncommitted() int64 {
 
 // commit goes on even if ctx has ended, so that an interrupted replay keeps what it has done.
 func (b *bulkLoad) commit(ctx context.Context) error {
+	b.checkedAt = 0
+	return b.callStore(ctx, b.overlay.Commit)
+}
+
+// checkIfDue looks for other writers between commits, so that little is settled in vain if one has come.
+func (b *bulkLoad) checkIfDue(ctx context.Context) error {
+	bytes := b.uncommitted()
+	if b.staysShort || bytes < b.checkedAt+b.limits.checkEvery {
+		return nil
+	}
+	b.checkedAt = bytes
+	return b.callStore(ctx, b.overlay.CheckCommit)
+}
+
+func (b *bulkLoad) callStore(ctx context.Context, call func(context.Context, storage.Bulk, bool) (bool, error)) error {
 	if failure := b.failure.Load(); failure != nil {
 		return *failure
 	}
 	// A writer that has come since the last commit could time out behind a long one.
 	isLong := !b.staysShort && b.uncommitted() > 2*b.limits.shortCommit
-	isShared, err := b.overlay.Commit(context.WithoutCancel(ctx), b.store, isLong)
+	isShared, err := call(context.WithoutCancel(ctx), b.store, isLong)
 	if err != nil {
 		return *b.failure.Load()
 	}
@@ -221,10 +238,14 @@ func (b *bulkLoad) release(deliver func(settledRows)) error {
 
 // commitIfDue may be called between any two rows, by the goroutine that reads them.
 func (t *tracker) commitIfDue(ctx context.Context) error {
-	if t.run.bulk == nil || !t.run.bulk.isDue(t.started) {
+	switch b := t.run.bulk; {
+	case b == nil:
 		return nil
+	case b.isDue(t.started):
+		return t.waitAndCommit(ctx)
+	default:
+		return b.checkIfDue(ctx)
 	}
-	return t.waitAndCommit(ctx)
 }
 
 // waitAndCommit does nothing unless the rows are being loaded in bulk.
@@ -247,7 +268,7 @@ func (t *tracker) commit(ctx context.Context) error {
 	if err := r.bulk.commit(ctx); err != nil {
 		return err
 	}
-	r.bulk.commitAfter = nextHalf(t.started, r.rows)
+	r.bulk.commitAfter = middleOrEnd(t.started, r.rows)
 	if err := r.bulk.release(t.deliver); err != nil {
 		return err
 	}

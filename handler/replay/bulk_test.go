@@ -213,7 +213,28 @@ func TestBulkLoadGivesWayToAHandlerThatStartsInItsFile(t *testing.T) {
 	}
 }
 
-func TestBulkLoadCommitsAtHalvesOfItsInput(t *testing.T) {
+func TestBulkLoadNoticesAnotherWriterLongBeforeItsNextCommit(t *testing.T) {
+	t.Parallel()
+	const rows = 40
+	w := newWatchedStore(t)
+	var read atomic.Int64
+	options := replay.Options{Map: func(row bus.Envelope) ([]bus.Message, error) {
+		read.Add(1)
+		return []bus.Message{{ID: string(row.Body), Key: string(row.Body), Time: day(1), Data: row.Body}}, nil
+	}}
+	w.before = func(commit int) {
+		if commit == 3 { // the first has a row, and the second its cursor
+			_, err := keeperOf(t, w.unseen, quiet).Process(t.Context(), bus.Message{ID: "live", Key: "other", Time: day(1)})
+			testenv.Must(t, err)
+		}
+	}
+	wantRun(t, file(t, numbered(rows)), into(t, w.store, oneAtATime), replay.CheckingOften(options), verdicts{handler.Applied: rows})
+	if again := read.Load() - 2*rows; again < 1 || again > rows/4 { // each is read to be checked, and to be settled
+		t.Errorf("%d rows were settled again", again)
+	}
+}
+
+func TestBulkLoadCommitsAtTheStartMiddleAndEndOfItsInput(t *testing.T) {
 	t.Parallel()
 	const rows = 200
 	w := newWatchedStore(t)
@@ -221,8 +242,8 @@ func TestBulkLoadCommitsAtHalvesOfItsInput(t *testing.T) {
 	w.before = func(int) { stored = append(stored, len(records(t, w.unseen))) }
 	wantRun(t, file(t, numbered(rows)), into(t, w.store, oneAtATime), replay.InSmallSteps(mapped), verdicts{handler.Applied: rows})
 	stored = slices.Compact(stored)
-	if want := []int{26, 51, 101, rows}; !slices.Equal(stored[max(len(stored)-len(want), 0):], want) {
-		t.Errorf("the commits left %v rows stored, which should end in %v", stored, want)
+	if want := []int{0, 1, rows/2 + 1, rows}; !slices.Equal(stored, want) {
+		t.Errorf("the commits left %v rows stored, want %v", stored, want)
 	}
 }
 

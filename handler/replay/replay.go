@@ -92,7 +92,7 @@ type Progress struct {
 // or killed the same call does the rest. One that has finished starts again from
 // the first row, and finds duplicates.
 //
-// A large input for a record keeper in SQLite is committed in steps that double in size, and
+// A large input for a record keeper in SQLite is committed in a few large steps, and
 // rows are reported only when they are committed. If ctx ends, Run commits the step that it is in.
 //
 // Beside an error, the summary counts what was settled until then.

@@ -280,11 +280,7 @@ func (o *Overlay) Uncommitted() int64 {
 func (o *Overlay) Commit(ctx context.Context, bulk storage.Bulk, isLong bool) (shared bool, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.guardsMu.Lock()
-	guards := maps.Clone(o.guards)
-	o.guardsMu.Unlock()
-
-	shared, err = bulk.Write(ctx, guards, func(yield func(storage.BulkWrite, error) bool) {
+	shared, err = bulk.Write(ctx, o.copyGuards(), func(yield func(storage.BulkWrite, error) bool) {
 		for entry, err := range o.written.All() {
 			if err != nil {
 				yield(storage.BulkWrite{}, err)
@@ -301,6 +297,21 @@ func (o *Overlay) Commit(ctx context.Context, bulk storage.Bulk, isLong bool) (s
 	o.written.Clear()
 	clear(o.ranges)
 	return shared, nil
+}
+
+// CheckCommit returns what Commit would, but stores no rows.
+func (o *Overlay) CheckCommit(ctx context.Context, bulk storage.Bulk, isLong bool) (shared bool, err error) {
+	shared, err = bulk.Write(ctx, o.copyGuards(), func(func(storage.BulkWrite, error) bool) {}, isLong)
+	if err != nil {
+		return false, o.fail(err)
+	}
+	return shared, nil
+}
+
+func (o *Overlay) copyGuards() map[string]storage.Row {
+	o.guardsMu.Lock()
+	defer o.guardsMu.Unlock()
+	return maps.Clone(o.guards)
 }
 
 // Discard throws away what has not been committed, and frees its files.

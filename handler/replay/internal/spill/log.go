@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // An entry in the log is the lengths of its key and value, and then those.
@@ -58,7 +59,7 @@ func (m *Map) each(use func(Entry) bool) error {
 		}
 	}
 	if m.log != nil {
-		return m.mergeRuns(use)
+		return m.mergeAhead(use)
 	}
 	for _, key := range slices.Sorted(maps.Keys(m.recent)) {
 		if !use(Entry{key, m.recent[key]}) {
@@ -66,6 +67,40 @@ func (m *Map) each(use func(Entry) bool) error {
 		}
 	}
 	return nil
+}
+
+// mergeAhead merges on another goroutine. An entry costs more the more runs there are, and a
+// long log may have to be read back from the disk, so the caller's own work should not wait for that.
+func (m *Map) mergeAhead(use func(Entry) bool) (err error) {
+	const chunkBytes, chunksAhead = 256 << 10, 3
+	chunks := make(chan []Entry, chunksAhead)
+	var isStopped atomic.Bool
+	go func() {
+		defer close(chunks)
+		var chunk []Entry
+		size := 0
+		err = m.mergeRuns(func(entry Entry) bool {
+			chunk = append(chunk, entry)
+			size += entryHeaderBytes + len(entry.Key) + len(entry.Value)
+			if size >= chunkBytes {
+				chunks <- chunk
+				chunk, size = nil, 0
+			}
+			return !isStopped.Load()
+		})
+		chunks <- chunk
+	}()
+	for chunk := range chunks { // to the end, so that the merge has returned
+		for _, entry := range chunk {
+			if !isStopped.Load() && !use(entry) {
+				isStopped.Store(true)
+			}
+		}
+	}
+	if isStopped.Load() {
+		return nil
+	}
+	return err
 }
 
 func (m *Map) mergeRuns(use func(Entry) bool) error {
