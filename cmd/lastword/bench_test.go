@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
 
@@ -60,52 +58,16 @@ func copiesOf(b *testing.B, log [][]string, dir string, copies int) string {
 	return file.Name()
 }
 
-// BenchmarkTenTimesRandomKeys replays 100,000 rows whose keys and IDs are random UUIDs
-// into an empty SQLite store, and then a million. TMPDIR must be on a disk.
-func BenchmarkTenTimesRandomKeys(b *testing.B) {
-	once, tenTimes := randomRows(b, 100_000), randomRows(b, 1_000_000)
-	for name, flags := range map[string]string{"real": "", "dry": " --dry-run"} {
-		b.Run(name, func(b *testing.B) {
-			replayAfresh := func(path string) usage {
-				store := filepath.Join(b.TempDir(), "lastword.db")
-				return measure(b, "replay "+path+" --id id --key key --time at --store sqlite:"+store+flags)
-			}
-			for b.Loop() {
-				before, long, after := replayAfresh(once), replayAfresh(tenTimes), replayAfresh(once)
-				b.ReportMetric((before.took+after.took).Seconds()/2, "s/once")
-				b.ReportMetric(2*float64(long.took)/float64(before.took+after.took), "times-as-long")
-				b.ReportMetric(2*float64(long.cpu)/float64(before.cpu+after.cpu), "times-the-CPU")
-				b.ReportMetric(before.memoryMB, "MB/once")
-				b.ReportMetric(long.memoryMB, "MB/ten-times")
-				b.ReportMetric(before.writtenMB, "MB-written/once")
-				b.ReportMetric(long.writtenMB, "MB-written/ten-times")
-			}
-		})
-	}
-}
-
-func randomRows(b *testing.B, count int) string {
-	file, err := os.Create(filepath.Join(b.TempDir(), "rows.csv"))
-	testenv.Must(b, err)
-	out := csv.NewWriter(file)
-	testenv.Must(b, out.Write([]string{"id", "key", "at", "name"}))
-	for i := range count {
-		row := []string{uuid.NewString(), uuid.NewString(), strconv.Itoa(1600000000 + i), "name " + strconv.Itoa(i)}
-		testenv.Must(b, out.Write(row))
-	}
-	out.Flush()
-	testenv.Must(b, errors.Join(out.Error(), file.Close()))
-	return file.Name()
-}
-
 // usage is what one run of the command line has cost.
 type usage struct {
 	took, cpu           time.Duration
 	memoryMB, writtenMB float64
 }
 
+// blockBytes is the unit of syscall.Rusage.Oublock.
+const blockBytes = 512
+
 func measure(b *testing.B, args string) (used usage) {
-	const blockBytes = 512
 	cmd, began, done := exec.Command(binary, splitArgs(args)...), time.Now(), make(chan error, 1)
 	testenv.Must(b, cmd.Start())
 	go func() { done <- cmd.Wait() }()
