@@ -274,12 +274,7 @@ func (a *Acknowledger) acknowledge(ctx context.Context, g *ackGroup) error {
 	}
 	a.onChecked()
 
-	// The store may have failed over between a commit and the checkpoint, which then says nothing of it.
-	receipts := make([]state.Receipt, len(g.messages))
-	for i := range g.messages {
-		receipts[i] = g.messages[i].receipt
-	}
-	statuses, err := a.handler.Namespace.CheckReceipts(ctx, receipts)
+	statuses, err := a.checkReceipts(ctx, g)
 	if err == nil {
 		err = a.handler.findSettledRetries(ctx, g.messages, statuses)
 	}

@@ -129,6 +129,7 @@ func (a *attempt) judge() (needsCode bool) {
 func (a *attempt) afterFirstTask(err error) {
 	job := &a.work.job
 	for err == nil && job.Next() == process.Done {
+		job.Task.Mark.SetTimeline(a.lease.Timeline())
 		a.settled++
 		if a.settled == len(a.tasks) || job.Task.Err != nil {
 			break

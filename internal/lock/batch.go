@@ -37,9 +37,18 @@ func (c *Client) takeBatch() []*Request {
 	return batch
 }
 
+func (c *Client) takeWatchers() []*Request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	watchers := c.watchers
+	c.watchers = nil
+	return watchers
+}
+
 // sendUntilAnswered repeats the very same batch, because only the answer to that says whether an
 // earlier sending was carried out. It stops early if all of the requests have been given up.
 func (c *Client) sendUntilAnswered(requests []*Request) {
+	requests = append(requests, c.takeWatchers()...)
 	batch := c.assemble(requests)
 	firstSent := time.Now()
 	defer c.markDownAfterLease()()
@@ -52,7 +61,7 @@ func (c *Client) sendUntilAnswered(requests []*Request) {
 		if err == nil {
 			c.accept(batch, reply, givenUp)
 			for _, r := range requests {
-				r.answer(reply, firstSent)
+				r.answer(reply, firstSent, c.timeline)
 			}
 			return
 		}
@@ -157,6 +166,7 @@ func (c *Client) giveUp(requests []*Request, cause error) (kept, givenUp []*Requ
 
 // accept does what a reply calls for, apart from answering the requests that still wait for it.
 func (c *Client) accept(batch *storage.Batch, reply *storage.Reply, givenUp []*Request) {
+	c.timeline = c.timeline.Next(reply)
 	c.outageLog.Succeeded()
 	c.lastErr.Store(nil)
 	for i, held := range reply.Held {

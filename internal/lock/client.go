@@ -40,6 +40,7 @@ type Client struct {
 
 	mu       sync.Mutex
 	queue    []*Request
+	watchers []*Request // are empty, and join the next batch but start none
 	sending  bool // some goroutine is sending batches, and will see to the queue
 	down     context.Context
 	markDown context.CancelCauseFunc
@@ -51,6 +52,7 @@ type Client struct {
 	// These belong to the goroutine that is sending.
 	session   string
 	number    uint64
+	timeline  *storage.Timeline // of the last batch that was answered
 	outageLog backoff.OutageLog
 }
 

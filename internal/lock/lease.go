@@ -40,9 +40,10 @@ type Lease struct {
 // renewer renews the leases that one request was granted, with one timer and in one request.
 // The store still checks each lease by itself, so losing one does not harm the others.
 type renewer struct {
-	client *Client
-	ctx    context.Context
-	token  storage.Token
+	client   *Client
+	ctx      context.Context
+	token    storage.Token
+	timeline *storage.Timeline
 
 	mu     sync.Mutex
 	leases []Lease
@@ -59,7 +60,8 @@ func IsGranted(grant *storage.Grant) bool {
 // the caller must End them. The others must not be used. Once ctx has ended, renewals
 // no longer wait for a store that hangs.
 func (c *Client) Hold(ctx context.Context, claims []storage.Claim, response *Response) []Lease {
-	r := &renewer{client: c, ctx: ctx, token: response.Token, leases: make([]Lease, len(claims))}
+	r := &renewer{client: c, ctx: ctx, token: response.Token, timeline: response.Timeline}
+	r.leases = make([]Lease, len(claims))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	expires := response.Sent.Add(c.cfg.Lease)
@@ -77,6 +79,9 @@ func (c *Client) Hold(ctx context.Context, claims []storage.Claim, response *Res
 
 // Token is the lease's fencing token.
 func (l *Lease) Token() storage.Token { return l.renewer.token }
+
+// Timeline is that of the lease's claim. If it also has a batch from after the commit, it has all of the lease's writes.
+func (l *Lease) Timeline() *storage.Timeline { return l.renewer.timeline }
 
 // Commit returns the commit that stores writes and releases the locks.
 func (l *Lease) Commit(writes []storage.Write) storage.Commit {

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"context"
 	"time"
 
 	"github.com/lastword/lastword/internal/storage"
@@ -40,6 +41,8 @@ type Response struct {
 
 	// Sent is when the request was first sent. A lease that it started cannot have begun earlier.
 	Sent time.Time
+
+	Timeline *storage.Timeline // of its batch
 }
 
 // Do sends a request, with whatever others have queued, and waits for the answer. It never
@@ -55,6 +58,21 @@ func (c *Client) Do(r *Request) (Response, error) {
 	}
 	<-r.done
 	return r.response, r.err
+}
+
+// NextTimeline waits for others to send a batch, and returns that batch's timeline. So it shows what the store
+// still had after the call began, and costs no round trip. It returns nil if the batch fails, or ctx ends first.
+func (c *Client) NextTimeline(ctx context.Context) *storage.Timeline {
+	r := &Request{NoRetry: true, done: make(chan struct{})}
+	c.mu.Lock()
+	c.watchers = append(c.watchers, r)
+	c.mu.Unlock()
+	select {
+	case <-r.done:
+		return r.response.Timeline
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 // enqueueUnlessIdle returns true if the caller must send the request, and then see to the queue.
@@ -79,7 +97,7 @@ func (r *Request) fail(err error) {
 }
 
 // answer gives the request its part of the reply to a batch.
-func (r *Request) answer(reply *storage.Reply, sent time.Time) {
+func (r *Request) answer(reply *storage.Reply, sent time.Time, timeline *storage.Timeline) {
 	r.response = Response{
 		Reply: storage.Reply{
 			Token:  reply.Token,
@@ -87,7 +105,8 @@ func (r *Request) answer(reply *storage.Reply, sent time.Time) {
 			Grants: reply.Grants[r.firstClaim:][:len(r.Claims)],
 			Values: reply.Values[r.firstRead:][:len(r.Reads)],
 		},
-		Sent: sent,
+		Sent:     sent,
+		Timeline: timeline,
 	}
 	close(r.done)
 }

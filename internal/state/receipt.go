@@ -16,7 +16,19 @@ type Receipt struct {
 	storage.Ref
 	since   int64 // the mark's storage.Write.Since
 	settled int64 // the mark's format.SettledMilli, if it was written with this receipt
+
+	timeline *storage.Timeline // of the lease under which it was written, if any
 }
+
+// SetTimeline does nothing for a mark that was only read, since a read is not always part of its batch.
+func (r *Receipt) SetTimeline(t *storage.Timeline) {
+	if r.settled != 0 {
+		r.timeline = t
+	}
+}
+
+// HasTimeline reports whether CheckReceipts may be able to do without reading the row.
+func (r Receipt) HasTimeline() bool { return r.timeline != nil }
 
 // CaseReceipt is the receipt of a message that has a case and no mark. id may be empty.
 func CaseReceipt(id string) Receipt {
@@ -82,8 +94,6 @@ const (
 
 func (r Receipt) statusFor(value []byte, loss *checkpoint.Loss) ReceiptStatus {
 	switch {
-	case r.Table == nil:
-		return VerdictStored
 	case value == nil || r.IsMark() && !format.HasVerdict(value):
 		return VerdictLost
 	case r.settled != 0 && r.settled != format.SettledMilli(value) && !r.mayBeSwept(loss):
@@ -92,16 +102,24 @@ func (r Receipt) statusFor(value []byte, loss *checkpoint.Loss) ReceiptStatus {
 	return VerdictStored
 }
 
-// CheckReceipts returns the status of each receipt.
-func (ns *Namespace) CheckReceipts(ctx context.Context, receipts []Receipt) ([]ReceiptStatus, error) {
+// CheckReceipts returns the status of each receipt. current is nil, or the timeline
+// of a batch that was sent after their commits. The rows that were written on it are not read.
+func (ns *Namespace) CheckReceipts(
+	ctx context.Context, receipts []Receipt, current *storage.Timeline,
+) ([]ReceiptStatus, error) {
 	const maxAtOnce = 2048
-	statuses := make([]ReceiptStatus, 0, len(receipts))
-	for chunk := range slices.Chunk(receipts, maxAtOnce) {
+	var unsure []int
+	for i := range receipts {
+		if r := &receipts[i]; r.Table != nil && (current == nil || r.timeline != current) {
+			unsure = append(unsure, i)
+		}
+	}
+
+	statuses := make([]ReceiptStatus, len(receipts)) // all VerdictStored
+	for chunk := range slices.Chunk(unsure, maxAtOnce) {
 		refs := make([]storage.Ref, 0, len(chunk)+1)
-		for _, r := range chunk {
-			if r.Table != nil {
-				refs = append(refs, r.Ref)
-			}
+		for _, i := range chunk {
+			refs = append(refs, receipts[i].Ref)
 		}
 		values, err := ns.getVerified(ctx, append(refs, format.LossRef)...)
 		if err != nil {
@@ -111,13 +129,8 @@ func (ns *Namespace) CheckReceipts(ctx context.Context, receipts []Receipt) ([]R
 		if err != nil {
 			return nil, err
 		}
-		for _, r := range chunk {
-			var value []byte
-			if r.Table != nil {
-				value = values[0]
-				values = values[1:]
-			}
-			statuses = append(statuses, r.statusFor(value, &loss))
+		for n, i := range chunk {
+			statuses[i] = receipts[i].statusFor(values[n], &loss)
 		}
 	}
 	return statuses, nil
