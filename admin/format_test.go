@@ -211,7 +211,7 @@ func (w *world) isWhole(version int, wantDump string) {
 	}
 
 	audit := new(backup.Audit)
-	ledgers, err := state.FindAll(w.Context(), testenv.Driver(w.store), "")
+	ledgers, err := (&state.Catalog{Driver: testenv.Driver(w.store)}).Find(w.Context(), "")
 	testenv.Must(w, err)
 	ledgers = slices.DeleteFunc(ledgers, func(ns *state.Namespace) bool { return ns.Name == shardedName })
 	for _, l := range ledgers {

@@ -109,13 +109,17 @@ func (w *world) handler(name string, config handler.Config) *handler.Handler {
 	return testenv.NewHandler(w, name, w.backend, w.handle, configured(config))
 }
 
+// contextOf gives some keys a trace, so that the samples have rows with and without one.
+func contextOf(ctx context.Context, m bus.Message) context.Context {
+	if m.Key == "cy" || m.Key == "dee" || m.Key == "eve" {
+		return propagation.Baggage{}.Extract(ctx, propagation.MapCarrier{"baggage": "of=" + m.Key})
+	}
+	return ctx
+}
+
 func (w *world) process(h *handler.Handler, want handler.Verdict, m bus.Message) handler.Outcome {
 	w.Helper()
-	ctx := w.Context()
-	if m.Key == "cy" || m.Key == "dee" || m.Key == "eve" { // so that the samples have rows with and without a trace
-		ctx = propagation.Baggage{}.Extract(ctx, propagation.MapCarrier{"baggage": "of=" + m.Key})
-	}
-	outcome, err := h.Process(ctx, m)
+	outcome, err := h.Process(contextOf(w.Context(), m), m)
 	if outcome.Verdict != want || (err != nil) != (want == "") {
 		w.Fatalf("message %s is %q, %s %v; want %q", m.ID, outcome.Verdict, outcome.Reason, err, want)
 	}
@@ -169,7 +173,11 @@ func (w *world) dieWith(name string, config handler.Config, m bus.Message) {
 	})
 	h, err := handler.New(name, dying, w.handle, configured(config))
 	testenv.Must(w, err)
-	w.process(h, "", m)
+	e := m.Envelope("updates")
+	e.Header[bus.HeaderRemoved] = []string{"fax"}
+	if _, err := h.ProcessEnvelope(contextOf(w.Context(), m), e); !errors.Is(err, storage.ErrClosed) {
+		w.Fatalf("the replica has not died: %v", err)
+	}
 	w.locked(func() { w.ran = nil })
 }
 

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/query"
@@ -211,13 +212,14 @@ func checkIdle(ctx context.Context, ns *state.Namespace) error {
 	replicas, err := query.New(ns).Replicas(ctx)
 	var running []string
 	for _, r := range replicas {
-		if query.IsRunning(r) {
+		byStoresClock := r.LastSeen.Add(-r.Ahead) // its own may be slow
+		if query.IsRunning(r) || (!r.Stopped && time.Since(byStoresClock).Abs() < query.SilenceLimit) {
 			running = append(running, r.Name)
 		}
 	}
 	if len(running) > 0 {
 		return refuse("its service is running, as %s; stop every replica first. "+
-			"One that was killed counts as running for half a minute", strings.Join(running, ", "))
+			"One that was killed, or is of stored format 1, counts as running for half a minute", strings.Join(running, ", "))
 	}
 	return err
 }

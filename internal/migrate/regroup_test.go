@@ -20,6 +20,8 @@ import (
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
 	"github.com/lastword/lastword/internal/format"
+	"github.com/lastword/lastword/internal/access"
+	"github.com/lastword/lastword/internal/engine"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )
@@ -386,6 +388,21 @@ func TestRunningServiceIsNotMigrated(t *testing.T) {
 		time.Sleep(time.Minute)
 		c.must(early.Health(t.Context()))
 		c.must(stop())
+	})
+}
+
+func TestReplicaWithASlowClockIsSeenToRun(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		c := newContacts(t, testenv.Memory(t), whole)
+		slow := *access.Unwrap(c.replica).Config()
+		slow.Clock = func() time.Time { return time.Now().Add(-5 * time.Minute) }
+		stop := testenv.Background(t, func(ctx context.Context) error { return engine.New(slow).Maintain(ctx, nil) })
+		time.Sleep(10 * time.Second)
+		_, err := c.migrate(perField)
+		wantErrorWith(t, err, admin.ErrCannotMigrate, "stop every replica")
+		c.must(stop())
+		c.mustMigrate(perField)
 	})
 }
 

@@ -122,5 +122,8 @@ func (q Reader) Replicas(ctx context.Context) ([]format.Replica, error) {
 // IsRunning reports whether a replica has reported lately, and has not stopped since.
 func IsRunning(r format.Replica) bool { return !r.Stopped && IsRecent(r.LastSeen) }
 
+// SilenceLimit is how long after its last report a replica counts as running.
+const SilenceLimit = 30 * time.Second
+
 // IsRecent reports whether a replica that was last seen at a given time counts as running.
-func IsRecent(lastSeen time.Time) bool { return time.Since(lastSeen) < 30*time.Second }
+func IsRecent(lastSeen time.Time) bool { return time.Since(lastSeen) < SilenceLimit }
