@@ -19,9 +19,9 @@ import (
 	"github.com/lastword/lastword/dedupstore"
 	"github.com/lastword/lastword/handler"
 	"github.com/lastword/lastword/handler/replay"
-	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/access"
 	"github.com/lastword/lastword/internal/engine"
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/storage"
 	"github.com/lastword/lastword/internal/testing/testenv"
 )

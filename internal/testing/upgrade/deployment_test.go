@@ -143,6 +143,14 @@ func (d *deployment) command(version programs, args ...string) string {
 	return out
 }
 
+// fails runs the command line, which must fail and say why.
+func (d *deployment) fails(version programs, why string, args ...string) {
+	d.Helper()
+	if out, err := d.try(version, args...); err == nil || !strings.Contains(out, why) {
+		d.Fatalf("%s %q should fail with %q: %v\n%s", version.lastword, args, why, err, out)
+	}
+}
+
 func (d *deployment) try(version programs, args ...string) (output string, _ error) {
 	cmd := exec.Command(version.lastword, args...)
 	cmd.Env = []string{"LASTWORD_STORE=" + d.store.Address, "NATS_URL=" + d.stream.URL()}
@@ -192,6 +200,10 @@ func (d *deployment) publishAndAwaitHalf() {
 // publishAllAgain also waits until the whole stream has been acknowledged.
 func (d *deployment) publishAllAgain() {
 	d.stream.Publish(d.published...)
+	d.awaitAcknowledged()
+}
+
+func (d *deployment) awaitAcknowledged() {
 	for _, name := range d.handlers {
 		d.stream.AwaitAcknowledged(name)
 	}
@@ -220,8 +232,19 @@ func (d *deployment) paid() int {
 	return len(ids)
 }
 
-// checkOutcome checks that nothing is lost, and returns the idempotency keys of each message's runs in each handler.
+// checkOutcome is checkRuns that also checks the records.
 func (d *deployment) checkOutcome(version programs) map[string][]string {
+	records := d.command(version, "export", "--handler", "contacts")
+	for _, newest := range d.published[len(d.published)-keyCount:] {
+		if !strings.Contains(records, string(newest.Data)) {
+			d.Errorf("%s should end with %s, and the records are:\n%s", newest.Key, newest.Data, records)
+		}
+	}
+	return d.checkRuns(version)
+}
+
+// checkRuns checks that nothing is lost, and returns the idempotency keys of each message's runs in each handler.
+func (d *deployment) checkRuns(version programs) map[string][]string {
 	idempotencyKeys := map[string][]string{}
 	lastRun := map[string]string{}
 	for _, r := range d.runs() {
@@ -244,11 +267,9 @@ func (d *deployment) checkOutcome(version programs) map[string][]string {
 		}
 	}
 
-	records := d.command(version, "export", "--handler", "contacts")
 	for _, newest := range d.published[len(d.published)-keyCount:] {
-		if lastRun[newest.Key] != newest.ID || !strings.Contains(records, string(newest.Data)) {
-			d.Errorf("%s should end with %s. Its last run was of %s, and the records are:\n%s",
-				newest.Key, newest.ID, lastRun[newest.Key], records)
+		if lastRun[newest.Key] != newest.ID {
+			d.Errorf("%s should end with %s, and its last run was of %s", newest.Key, newest.ID, lastRun[newest.Key])
 		}
 	}
 	if cases := d.command(version, "anomalies", "list", "--all-handlers", "--json"); strings.Contains(cases, `"kind"`) {
@@ -259,7 +280,11 @@ func (d *deployment) checkOutcome(version programs) map[string][]string {
 
 // checkEachRanOnce is checkOutcome for a deployment that has cut no run short.
 func (d *deployment) checkEachRanOnce(version programs) {
-	for id, keys := range d.checkOutcome(version) {
+	d.checkNoneRepeated(d.checkOutcome(version))
+}
+
+func (d *deployment) checkNoneRepeated(idempotencyKeys map[string][]string) {
+	for id, keys := range idempotencyKeys {
 		if len(keys) > 1 {
 			d.Errorf("%s ran %d times", id, len(keys))
 		}

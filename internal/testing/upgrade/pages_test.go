@@ -3,7 +3,6 @@
 package upgrade
 
 import (
-	"strings"
 	"syscall"
 	"time"
 
@@ -66,9 +65,7 @@ func convertBesideReleased(d *deployment, server *testenv.Redis, released, curre
 	long.awaitStop(dedupstore.ErrEmptied, dedupstore.ErrVersion) // docs/format.md says why it may be the first
 
 	// That error advises a restore or a restart, and neither does any harm.
-	if out, err := d.try(released, "restore", backup); err == nil || !strings.Contains(out, dedupstore.ErrVersion.Error()) {
-		d.Errorf("the release's restore: %v\n%s", err, out)
-	}
+	d.fails(released, dedupstore.ErrVersion.Error(), "restore", backup)
 	log, err := d.service(released).CombinedOutput()
 	testenv.Must(d, err)
 	d.checkStopped(string(log), dedupstore.ErrVersion)

@@ -50,6 +50,14 @@ func TestUpgrade(t *testing.T) {
 			startBesideReleased(newDeployment(t, store), released, current)
 		})
 	})
+	t.Run("to DigestOnly", func(t *testing.T) {
+		t.Parallel()
+		dropDataBesideReleased(newDeployment(t, testenv.SQLite(t)), released, current)
+	})
+	t.Run("with a migration", func(t *testing.T) {
+		t.Parallel()
+		migrateBesideReleased(newDeployment(t, testenv.StartRedis(t).Backend()), released, current)
+	})
 	t.Run("through the conversion to pages", func(t *testing.T) {
 		t.Parallel()
 		server := testenv.StartRedis(t)
@@ -98,9 +106,7 @@ func startBesideReleased(d *deployment, released, current programs) {
 	}
 
 	d.sweepRecords()
-	if out, err := d.try(released, "export", "--handler", "contacts"); err == nil || !strings.Contains(out, "identity is in format 2") {
-		d.Errorf("the release can open a state whose records have been swept: %v\n%s", err, out)
-	}
+	d.fails(released, "identity is in format 2", "export", "--handler", "contacts")
 	d.publishAllAgain()
 	if log := upgraded.log(); strings.Contains(log, "stopped: ") {
 		d.Errorf("the sweep has stopped a new replica:\n%s", log)
