@@ -36,9 +36,9 @@ func BenchmarkTenTimesRandomKeys(b *testing.B) {
 	}{
 		{"uuid", 100_000, uuid.NewString},
 		{"hot", 100_000, func() string { return strconv.Itoa(rand.N(10)) }},
-		{"long", 100_000, func() string { return randomText(216) }},
-		{"prefix", 100_000, func() string { return strings.Repeat("p", 180) + uuid.NewString() }},
-		{"longest", 20_000, func() string { return randomText(1024) }}, // a million would fill 12 GB
+		{"long", 50_000, func() string { return randomText(216) }},
+		{"prefix", 50_000, func() string { return strings.Repeat("p", 180) + uuid.NewString() }},
+		{"longest", 10_000, func() string { return randomText(1024) }}, // a million would fill 19 GB
 	} {
 		b.Run(keys.name, func(b *testing.B) {
 			once, tenTimes := randomRows(b, keys.rows, keys.next), randomRows(b, 10*keys.rows, keys.next)

@@ -26,13 +26,17 @@ func (d *driver) BeginBulk(ctx context.Context) (storage.Bulk, error) {
 	if err := d.write(ctx, func(w *writer) error { return b.saveReceipts(w, nil) }); err != nil {
 		return nil, err
 	}
-	// The log keeps its size until Close, since overwriting a file costs less than growing it again for each commit.
+	// The log keeps its size between short commits, since overwriting a file costs less than growing it again.
 	return b, wrap(d.writer.pragma(ctx, "journal_size_limit(-1)"))
 }
 
-// Close ignores errors. If another connection is using the log, a later commit cuts it back.
 func (b *bulk) Close(ctx context.Context) {
-	_ = b.driver.writer.pragma(ctx, limitLog)
+	_ = b.driver.writer.pragma(ctx, limitLog) // without it, the log only stays larger
+	b.emptyLog(ctx)
+}
+
+// emptyLog ignores errors. If another connection is using the log, a commit after Close cuts it back.
+func (b *bulk) emptyLog(ctx context.Context) {
 	_ = b.driver.writer.pragma(ctx, "wal_checkpoint(TRUNCATE)")
 }
 
@@ -58,13 +62,18 @@ func (b *bulk) Write(
 	ctx context.Context, guards map[string]storage.Row, writes iter.Seq2[storage.BulkWrite, error], isLong bool,
 ) (shared bool, err error) {
 	const maxTries, pause = 10, 25 * time.Millisecond
-	for try := 1; ; try++ {
+	for range maxTries {
 		shared, err = b.tryWrite(ctx, guards, writes, isLong)
-		if !errors.Is(err, errLocked) || try == maxTries {
-			return shared, err
+		if !errors.Is(err, errLocked) {
+			break
 		}
 		time.Sleep(pause)
 	}
+	if isLong {
+		// By the next commit the system may have dropped the log from its cache, and would read each page to overwrite it.
+		b.emptyLog(ctx)
+	}
+	return shared, err
 }
 
 func (b *bulk) tryWrite(

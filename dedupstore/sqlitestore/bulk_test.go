@@ -112,6 +112,9 @@ func TestBulkWriteIsRefusedIfAnyoneHasComeBetween(t *testing.T) {
 			if errors.Is(err, storage.ErrContended) != test.refused || shared != test.shared {
 				t.Errorf("got %v, and shared is %v", err, shared)
 			}
+			if log, err := os.Stat(path + "-wal"); err != nil || (log.Size() == 0) != test.isLong {
+				t.Errorf("the log should be emptied only after a long write: %+v, %v", log, err)
+			}
 			if stored, err := client.Get(ctx, row.Ref); (stored.Value == nil) != test.refused || err != nil {
 				t.Errorf("the row is %q, %v", stored.Value, err)
 			}
