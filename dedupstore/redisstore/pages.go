@@ -12,7 +12,7 @@ import (
 
 // layout.lua says how a table is laid out. This is what a reader needs of that.
 
-// pageSize is the bytes of an average page. Splitting one holds up the server for a few milliseconds.
+// pageSize is the bytes of an average page. Splitting one holds up the server for some tens of milliseconds.
 const pageSize = 2 << 20
 
 // oldPage is OLD_PAGE in pages.lua.

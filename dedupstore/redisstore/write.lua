@@ -17,7 +17,7 @@ local function asPairs(rows)
   if not rows.areEntries then return rows end
   local list = {}
   for n = 1, rows.count do appendEntries(list, rows.list[rows.offset + n]) end
-  return {list = list, offset = 0, count = rows.count, places = rows.places}
+  return {list = list, offset = 0, count = rows.count, deletes = rows.deletes, places = rows.places}
 end
 
 -- asEntries undoes asPairs.
@@ -36,14 +36,26 @@ local function overheadOf(t, key)
   return #key + 80 + (t.ordered and #key + 96 or 0)
 end
 
+-- storedLengths returns the lengths of the values that a span of rows is to replace, which are zero for new rows.
+local function storedLengths(page, rows, first, last)
+  local lengths, keys = {}, {}
+  for n = first, last do keys[#keys + 1] = rows.list[rows.offset + n * 2 - 1] end
+  if rows.deletes then -- these probably exist, and may be large
+    for i, key in ipairs(keys) do lengths[i] = call('HSTRLEN', page, key) end
+  else
+    for i, value in ipairs(call('HMGET', page, unpack(keys))) do lengths[i] = value and #value or 0 end
+  end
+  return lengths
+end
+
 -- putFields writes a span of rows to their page. It appends their keys to changes.added or changes.deleted.
 local function putFields(t, page, rows, first, last, changes)
   isIntact(t, page)
   local list, added, deleted = rows.list, changes.added, changes.deleted
   local sets, count, firstDeleted, bytes = {}, 0, #deleted + 1, 0
-  for at = rows.offset + first * 2, rows.offset + last * 2, 2 do
+  for i, before in ipairs(storedLengths(page, rows, first, last)) do
+    local at = rows.offset + (first + i - 1) * 2
     local key, value = list[at - 1], list[at]
-    local before = call('HSTRLEN', page, key)
     bytes = bytes + #value - before
     if value == '' then
       deleted[#deleted + 1] = key
