@@ -41,7 +41,7 @@ type Client struct {
 	mu       sync.Mutex
 	queue    []*Request
 	watchers []*Request // are empty, and join the next batch but start none
-	sending  bool // some goroutine is sending batches, and will see to the queue
+	sending  bool       // some goroutine is sending batches, and will see to the queue
 	down     context.Context
 	markDown context.CancelCauseFunc
 
