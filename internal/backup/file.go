@@ -16,7 +16,7 @@ const (
 
 // Each entry is a kind, a number and two strings.
 const (
-	headEntry   = 0xf0 // the time, the handler
+	headEntry   = 0xf0 // the time, the handler, the stored format of the writer unless that is 1
 	intentEntry = 0xf1 // the lock, its intent
 	endEntry    = 0xf2 // the last token
 	shardEntry  = 0xf3 // what follows is of the next shard
@@ -30,6 +30,9 @@ type Summary struct {
 	Shards    int
 	Rows      int
 	LastToken storage.Token
+
+	// ByFormat1 is set if that release wrote the file, and so left out any tables that it does not know.
+	ByFormat1 bool
 }
 
 // Visitor is a storage.Visitor that is shown a handler's shards, one after another.

@@ -39,6 +39,7 @@ func Read(file io.ReadSeeker, tables []*storage.Table, visitor Visitor) (Summary
 		case first:
 			summary.Handler = string(e.key)
 			summary.Taken = time.Unix(0, e.number).UTC()
+			summary.ByFormat1 = len(e.value) == 0
 		case e.kind == endEntry:
 			summary.LastToken = storage.Token(e.number)
 			return summary, nil

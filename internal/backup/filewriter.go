@@ -10,6 +10,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/lastword/lastword/internal/format"
 	"github.com/lastword/lastword/internal/storage"
 )
 
@@ -33,7 +34,7 @@ func NewWriter(to io.Writer, handler string, taken time.Time) *Writer {
 	summed := io.MultiWriter(w.file, w.sum)
 	_, _ = fmt.Fprintf(summed, "%s%d\n", magic, version)
 	w.entries, _ = flate.NewWriter(summed, flate.BestSpeed) // only a bad level fails
-	_ = w.entry(headEntry, taken.UnixNano(), handler, nil)
+	_ = w.entry(headEntry, taken.UnixNano(), handler, []byte{format.Version})
 	return w
 }
 

@@ -19,6 +19,10 @@ type Restoration struct {
 	ctx    context.Context
 	shards state.Shards
 
+	// dropsCheckpoints is set if the file may lack messages that waited for a retry, which its checkpoints
+	// would vouch for. Without those the handler reads its whole stream again.
+	dropsCheckpoints bool
+
 	shard      int      // that is being stored
 	identities [][]byte // of each shard, as they were backed up
 
@@ -50,6 +54,7 @@ func BeginRestoration(ctx context.Context, driver storage.Driver, of Summary, na
 	}
 	return &Restoration{
 		ctx: ctx, shards: shards, identities: make([][]byte, len(shards)), writes: map[storage.Ref]storage.Write{},
+		dropsCheckpoints: of.ByFormat1,
 	}, nil
 }
 
@@ -75,6 +80,9 @@ func awaitToken(ctx context.Context, rows *storage.Client, last storage.Token) e
 
 // Row implements storage.Visitor.
 func (r *Restoration) Row(w storage.Write) error {
+	if _, isCheckpoint := format.QueueOfCheckpoint(w.Ref); isCheckpoint && r.dropsCheckpoints {
+		return nil
+	}
 	switch w.Ref {
 	case format.IdentityRef:
 		r.identities[r.shard] = w.Value

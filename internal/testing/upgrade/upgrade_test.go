@@ -50,6 +50,10 @@ func TestUpgrade(t *testing.T) {
 			startBesideReleased(newDeployment(t, store), released, current)
 		})
 	})
+	t.Run("with backups still taken by the release", func(t *testing.T) {
+		t.Parallel()
+		restoreBackupOfReleased(newDeployment(t, testenv.SQLite(t)), released, current)
+	})
 	t.Run("to DigestOnly", func(t *testing.T) {
 		t.Parallel()
 		dropDataBesideReleased(newDeployment(t, testenv.SQLite(t)), released, current)
@@ -111,6 +115,29 @@ func startBesideReleased(d *deployment, released, current programs) {
 	if log := upgraded.log(); strings.Contains(log, "stopped: ") {
 		d.Errorf("the sweep has stopped a new replica:\n%s", log)
 	}
+}
+
+// restoreBackupOfReleased has a file that would lack any waiting messages, so its checkpoint must not be believed.
+func restoreBackupOfReleased(d *deployment, released, current programs) {
+	old := d.start(released)
+	d.publish()
+	d.awaitAcknowledged()
+	old.End(syscall.SIGTERM)
+	upgraded := d.start(current)
+	d.publish()
+	d.awaitAcknowledged()
+	upgraded.End(syscall.SIGTERM)
+
+	backup := d.backUp(released)
+	d.command(current, "reset", "--handler", "contacts", "--yes")
+	d.command(current, "restore", backup)
+	restored := d.start(current)
+	testenv.Eventually(d, "the whole stream is read again", func() bool {
+		return strings.Contains(restored.log(), fmt.Sprintf("messages 1 to %d", len(d.published)))
+	})
+	d.publish()
+	d.awaitAcknowledged()
+	d.checkOutcome(current)
 }
 
 const recordRetention = 24 * time.Hour
