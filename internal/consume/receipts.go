@@ -15,7 +15,7 @@ import (
 // Reading the marks again would be a tenth of a store's work. So a busy replica waits for its
 // next batch of locks instead, whose reply shows whether the store has all the batches before it.
 func (a *Acknowledger) checkReceipts(ctx context.Context, g *ackGroup) ([]state.ReceiptStatus, error) {
-	const manyReceipts, patience = 32, 20 * time.Millisecond
+	const manyReceipts, patience = 32, 50 * time.Millisecond
 	receipts := make([]state.Receipt, len(g.messages))
 	for i := range g.messages {
 		receipts[i] = g.messages[i].receipt
