@@ -22,16 +22,20 @@ type writer struct {
 // limitLog has the write-ahead log cut back to 64 MiB whenever it starts afresh.
 const limitLog = "journal_size_limit(67108864)"
 
+// limitCache gives the cache 16 MiB. SQLite turns that into pages, so it must follow a change of their size.
+const limitCache = "cache_size(-16384)"
+
+// setUpFile is written to the file, whose page size it changes only if that is new. In a smaller
+// page the longest keys would not fit a cell of the index, and each would take a page of its own.
+const setUpFile = "PRAGMA page_size(8192); PRAGMA journal_mode(WAL); PRAGMA " + limitCache
+
 func openWriter(ctx context.Context, path string, mode openMode) (*writer, error) {
 	pragmas := []string{
 		"foreign_keys(ON)", // for transactional handlers' tables
-		"cache_size(-16384)",
+		limitCache,
 		"temp_store(MEMORY)",
-		"wal_autocheckpoint(8192)", // pages; batches rewrite many of the same ones
+		"wal_autocheckpoint(4096)", // pages; batches rewrite many of the same ones
 		limitLog,
-	}
-	if mode == mayCreate { // unlike the others, this setting is written to the file
-		pragmas = append(pragmas, "journal_mode(WAL)")
 	}
 	db, err := sql.Open("sqlite", dataSource(path, mode, pragmas...))
 	if err != nil {
@@ -44,6 +48,15 @@ func openWriter(ctx context.Context, path string, mode openMode) (*writer, error
 	})
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
+	}
+	if mode == mayCreate {
+		err = whileBusy(ctx, func() error {
+			_, err := w.conn.ExecContext(ctx, setUpFile)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, w.conn.Close(), db.Close())
 	}
 	return w, nil
 }
