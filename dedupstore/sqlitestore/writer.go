@@ -25,8 +25,8 @@ const limitLog = "journal_size_limit(67108864)"
 // limitCache gives the cache 16 MiB. SQLite turns that into pages, so it must follow a change of their size.
 const limitCache = "cache_size(-16384)"
 
-// setUpFile is written to the file, whose page size it changes only if that is new. In a smaller
-// page the longest keys would not fit a cell of the index, and each would take a page of its own.
+// setUpFile has the settings that are stored in the file. The page size applies only to a new file. With SQLite's
+// default of 4 KiB, the longest keys would not fit in a cell of the index, and each would take a page of its own.
 const setUpFile = "PRAGMA page_size(8192); PRAGMA journal_mode(WAL); PRAGMA " + limitCache
 
 func openWriter(ctx context.Context, path string, mode openMode) (*writer, error) {

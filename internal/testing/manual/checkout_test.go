@@ -43,7 +43,11 @@ func TestCommandsForACheckoutNameWhatExists(t *testing.T) {
 				if flag, _, _ := strings.Cut(strings.TrimLeft(word, "-"), "="); word[0] == '-' && !slices.Contains(goFlags, flag) {
 					wanted = append(wanted, `"`+flag+`"`)
 				} else if word == "-bench" {
-					wanted = append(wanted, "func Benchmark"+words[i+1])
+					names := strings.Split(words[i+1], "/")
+					wanted = append(wanted, "func Benchmark"+names[0])
+					for _, sub := range names[1:] {
+						wanted = append(wanted, `"`+sub+`"`)
+					}
 				}
 			}
 			for _, want := range wanted {
