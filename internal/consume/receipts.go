@@ -12,7 +12,7 @@ import (
 
 // checkReceipts follows a group's checkpoint, which says nothing of a commit that the store lost just before it.
 //
-// Reading the marks again would be a tenth of a store's work. So a busy replica waits for its
+// Reading the marks again costs the store a lookup for each message. So a busy replica waits for its
 // next batch of locks instead, whose reply shows whether the store has all the batches before it.
 func (a *Acknowledger) checkReceipts(ctx context.Context, g *ackGroup) ([]state.ReceiptStatus, error) {
 	const manyReceipts, patience = 32, 50 * time.Millisecond
